@@ -1,0 +1,95 @@
+//! What became of one attempt, with the HTTP taken out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Everything that the controller learns from one attempt.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// For the stage tables only: decisions rest on `outcome`.
+    pub status: Option<u16>,
+    /// For the stage tables only.
+    pub body_bytes: Option<u64>,
+    /// How long the site asked us to stay away, from now. Never zero. On a clean answer it holds without a cut.
+    pub retry_after: Option<Duration>,
+    /// Time to first byte, without queue, connect or upload time.
+    pub latency: Option<Duration>,
+    /// Each limit that the answer announced. All of them bind.
+    pub quotas: Vec<Quota>,
+    /// A hash of the quota's resource, where the site names one (`x-ratelimit-resource`); otherwise 0.
+    pub resource: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// The site answered and did not push back. A 404 or a 500 is clean too.
+    #[default]
+    Clean,
+    /// The site said to slow down: a 429, a block page, a refusal with a Retry-After.
+    Pushback(Signal),
+    /// Overload or chance: a bare 502, 503 or 504, a timeout, a reset. Several are pushback, and many an outage.
+    Failure(Signal),
+    /// A 403 or a refused connection. Only an unbroken run, from a site that was answering, is pushback.
+    Denial(Signal),
+    /// A refusal that going slower will not cure, such as spent credit. Back off, but learn no knee.
+    Unrelated(Signal),
+    /// A page that may be a block page is about to be fetched again: hold once, and cut nothing.
+    SecondLook,
+    /// The attempt says nothing about the site's limit: the exit failed, or the site could not be verified.
+    Unknown,
+}
+
+/// The evidence behind an outcome. Its name is a log field and a metric label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Signal {
+    /// 429, or another status that means the same.
+    TooManyRequests,
+    RetryAfter,
+    QuotaSpent,
+    BlockPage,
+    Challenge,
+    Forbidden,
+    CreditSpent,
+    ServerError,
+    Timeout,
+    Reset,
+    ConnectionRefused,
+    Latency,
+    /// The scraper reported it.
+    Feedback,
+}
+
+impl Signal {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TooManyRequests => "too-many-requests",
+            Self::RetryAfter => "retry-after",
+            Self::QuotaSpent => "quota-spent",
+            Self::BlockPage => "block-page",
+            Self::Challenge => "challenge",
+            Self::Forbidden => "forbidden",
+            Self::CreditSpent => "credit-spent",
+            Self::ServerError => "server-error",
+            Self::Timeout => "timeout",
+            Self::Reset => "reset",
+            Self::ConnectionRefused => "connection-refused",
+            Self::Latency => "latency",
+            Self::Feedback => "feedback",
+        }
+    }
+}
+
+/// One announced limit. Dialects differ in which parts they give.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Quota {
+    /// Requests per window.
+    pub limit: Option<u64>,
+    /// Requests left, after the one that this answers.
+    pub remaining: Option<u64>,
+    /// From now until the reset has surely passed: the site's rounding is already added.
+    pub reset: Option<Duration>,
+    pub window: Option<Duration>,
+}
