@@ -1,0 +1,206 @@
+//! Reads as little of a body as its verdict needs.
+
+use std::time::Duration;
+
+use http::Method;
+
+use crate::decode::{Coding, Decoder, STEP_BYTES};
+use crate::head::{Media, Outline};
+use crate::memory::{MAX_EXAMINED_BYTES, Sample};
+use crate::search::Search;
+use crate::{Checks, Head, Usual, json, status, vendor};
+
+/// The most of a reply, in wire bytes, that is held back from the client. Nearly every HTML page is smaller.
+pub const MAX_HELD_BYTES: usize = 2 << 20;
+
+/// The longest that a reply is held back after its head. Block pages come at once; what is slow is a real page.
+pub const MAX_HELD_TIME: Duration = Duration::from_secs(2);
+
+/// Decoding stops here, whatever a body expands to.
+pub const MAX_DECODED_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// An HTML 200 to a GET.
+    Page,
+    /// A JSON 200, which may hold an error.
+    Json,
+    /// It may say why, and for how long.
+    Refusal,
+}
+
+impl Kind {
+    pub fn of(head: &Head, outline: &Outline) -> Option<Self> {
+        match (head.status.as_u16(), outline.media) {
+            _ if head.method == Method::HEAD => None,
+            (200, Media::Html) if head.method == Method::GET => Some(Self::Page),
+            (200, Media::Json) => Some(Self::Json),
+            (code, Media::Html | Media::Json | Media::Text) if status::may_be_refusal(code) => Some(Self::Refusal),
+            _ => None,
+        }
+    }
+}
+
+pub struct Body<'a> {
+    kind: Kind,
+    outline: Outline,
+    /// Pages that weigh less than this are read to the end, to be compared with others.
+    examine_under: u64,
+    decoder: Option<Box<Decoder>>,
+    pub search: Option<Box<Search<'a>>>,
+    /// The first decoded bytes.
+    pub text: Vec<u8>,
+    wire_bytes: u64,
+    pub decoded_bytes: u64,
+    /// Whether a vendor's mark is in the page's first bytes, once there are enough of them.
+    is_marked: Option<bool>,
+    /// A JSON value has closed. What follows, if anything, is a stream.
+    has_value: bool,
+    /// Some bytes went by undecoded.
+    has_gap: bool,
+}
+
+impl<'a> Body<'a> {
+    /// Allocates nothing unless the user has checks.
+    pub fn new(kind: Kind, head: &Head, outline: Outline, checks: &'a Checks, usual: Usual) -> Self {
+        let is_download = outline.length.is_some_and(|length| length > MAX_HELD_BYTES as u64);
+        let has_checks = checks.describe_real_pages() || !checks.markers.is_empty();
+        let search = (has_checks && kind != Kind::Refusal && !is_download)
+            .then(|| Search::new(checks, kind == Kind::Page, head.charset()).map(Box::new));
+        Self {
+            kind,
+            outline,
+            examine_under: if checks.describe_real_pages() { 0 } else { usual.examine_under() },
+            decoder: None,
+            search: search.flatten(),
+            text: Vec::new(),
+            wire_bytes: 0,
+            decoded_bytes: 0,
+            is_marked: None,
+            has_value: false,
+            has_gap: is_download || outline.coding == Coding::Opaque,
+        }
+    }
+
+    pub fn wants_more(&self) -> bool {
+        !self.has_all() && self.wire_bytes < MAX_HELD_BYTES as u64 && self.is_curious()
+    }
+
+    pub fn feed(&mut self, mut wire: &[u8]) {
+        let was_curious = self.is_curious();
+        self.wire_bytes += wire.len() as u64;
+        if !was_curious {
+            self.has_gap |= !wire.is_empty();
+        } else if self.outline.coding == Coding::Identity {
+            self.take(wire);
+        } else {
+            let mut decoder = self.decoder.take().unwrap_or_else(|| Box::new(Decoder::new(self.outline.coding)));
+            let mut buffer = [0; STEP_BYTES];
+            while self.is_curious()
+                && let Some(text) = decoder.next(&mut wire, &mut buffer)
+            {
+                self.take(text);
+            }
+            self.has_gap |= !wire.is_empty() || decoder.is_broken();
+            self.decoder = Some(decoder);
+        }
+    }
+
+    /// The length on the wire, if it is known.
+    pub fn length(&self, complete: bool) -> Option<u64> {
+        self.outline.length.or(complete.then_some(self.wire_bytes))
+    }
+
+    /// Whether the body has ended and all of it was decoded.
+    pub fn is_whole(&self, complete: bool) -> bool {
+        let has_ended = if self.outline.length.is_some() { self.has_all() } else { complete };
+        has_ended && !self.has_gap && self.decoder.as_ref().is_none_or(|decoder| decoder.is_at_rest())
+    }
+
+    /// The text, if it is all there is.
+    pub fn whole_text(&self, complete: bool) -> Option<&[u8]> {
+        let is_kept = self.text.len() as u64 == self.decoded_bytes;
+        (is_kept && (self.has_value || self.is_whole(complete))).then_some(&self.text)
+    }
+
+    pub fn sample(&self) -> Sample {
+        Sample { compressed: self.outline.coding != Coding::Identity }
+    }
+
+    /// The least that the page weighs, on the scale of the origin's usual size.
+    pub fn weight(&self) -> u64 {
+        self.sample().weigh(self.least_length())
+    }
+
+    fn least_length(&self) -> u64 {
+        self.outline.length.unwrap_or(self.wire_bytes)
+    }
+
+    fn has_all(&self) -> bool {
+        self.outline.length.is_some_and(|length| self.wire_bytes >= length)
+    }
+
+    /// Whether more text could change the verdict.
+    fn is_curious(&self) -> bool {
+        if self.has_gap || self.decoded_bytes >= MAX_DECODED_BYTES as u64 {
+            return false;
+        }
+        match self.kind {
+            Kind::Refusal => self.decoded_bytes < SMALL_PAGE_BYTES,
+            Kind::Json => !self.has_value && self.least_length().max(self.decoded_bytes) <= SMALL_JSON_BYTES,
+            Kind::Page => match &self.search {
+                Some(search) if search.wants_more() => true,
+                Some(search) if search.vouches() => false,
+                _ => self.may_be_small() || self.may_be_a_vendors(),
+            },
+        }
+    }
+
+    fn may_be_small(&self) -> bool {
+        self.weight() < self.examine_under && self.decoded_bytes <= MAX_EXAMINED_BYTES
+    }
+
+    /// Vendors' pages are small, so a page that is known to be larger is not read at all.
+    fn may_be_a_vendors(&self) -> bool {
+        let is_cheap = self.outline.coding == Coding::Identity && self.outline.length.is_some();
+        // HTML shrinks to a half at the very least.
+        let least_text = self.least_length().saturating_mul(if self.sample().compressed { 2 } else { 1 });
+        least_text.max(self.decoded_bytes) <= SMALL_PAGE_BYTES && (is_cheap || self.is_marked != Some(false))
+    }
+
+    fn take(&mut self, text: &[u8]) {
+        if let Some(search) = &mut self.search {
+            search.feed(text);
+        }
+        let is_in_order = self.text.len() as u64 == self.decoded_bytes;
+        self.decoded_bytes += text.len() as u64;
+        let is_wanted = match self.kind {
+            Kind::Page => self.decoded_bytes <= SMALL_PAGE_BYTES || self.may_be_small(),
+            Kind::Json => self.decoded_bytes <= SMALL_JSON_BYTES,
+            Kind::Refusal => true,
+        };
+        if is_in_order {
+            let room = if is_wanted { MAX_EXAMINED_BYTES as usize } else { EXCERPT_BYTES };
+            self.text.extend_from_slice(text.get(..room.saturating_sub(self.text.len())).unwrap_or(text));
+        }
+        match self.kind {
+            Kind::Page if is_wanted && self.is_marked.is_none() && self.text.len() >= PREFIX_BYTES => {
+                self.is_marked = Some(vendor::marks_a_page(&self.text));
+            }
+            Kind::Json if is_wanted && self.outline.length.is_none() => self.has_value = json::has_value(&self.text),
+            _ => {}
+        }
+    }
+}
+
+/// A vendor's page is one that is no larger than this. Those described in public have from 0.2 to 15 KiB.
+pub const SMALL_PAGE_BYTES: u64 = 32 << 10;
+
+/// Where reading on costs decoding or waiting, a vendor's mark has to be within this much.
+const PREFIX_BYTES: usize = 8 << 10;
+
+/// An API's error is a few hundred bytes; this leaves room for a long trace.
+const SMALL_JSON_BYTES: u64 = 8 << 10;
+
+/// Of a large page only the top is kept, for its title.
+const EXCERPT_BYTES: usize = 4 << 10;

@@ -1,0 +1,145 @@
+//! A reply's head, and what it says about the body.
+
+use http::header::{self, AsHeaderName};
+use http::{HeaderMap, Method, StatusCode};
+use pace::Moment;
+
+use crate::decode::Coding;
+use crate::{quota, time};
+
+/// A reply's head, with the request that it answers.
+#[derive(Clone, Copy, Debug)]
+pub struct Head<'a> {
+    pub method: &'a Method,
+    /// In lower case. A port is ignored.
+    pub host: &'a str,
+    pub path_and_query: &'a str,
+    /// A hash of the URL.
+    pub url: u64,
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    /// Wall time. The site's dates count from its own `Date` where it sends one.
+    pub now: Moment,
+    /// False if the request cannot be sent again, so that no second look is asked of it.
+    pub may_look_again: bool,
+}
+
+/// What one pass over the fields finds. Most replies need no other look at them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outline {
+    pub media: Media,
+    pub coding: Coding,
+    pub length: Option<u64>,
+    pub cached: bool,
+    pub has_retry_after: bool,
+    pub has_quota: bool,
+    attachment: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Media {
+    Html,
+    Json,
+    /// Plain text, XML, or no stated type.
+    #[default]
+    Text,
+    /// Streams, downloads and everything else that is never read.
+    Other,
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn outline(&self) -> Outline {
+        let mut outline = Outline::default();
+        for (name, value) in self.headers {
+            let text = || value.to_str().unwrap_or_default().trim();
+            match name.as_str() {
+                "content-type" => outline.media = Media::of(text()),
+                "content-length" => outline.length = text().parse().ok(),
+                "content-encoding" => outline.coding = outline.coding.then(Coding::named(value.as_bytes())),
+                "content-disposition" => outline.attachment = starts_with(value.as_bytes(), "attachment"),
+                "age" => outline.cached = text().parse::<u64>().is_ok_and(|age| age > 0),
+                "retry-after" | "retry-after-ms" | "x-ms-retry-after-ms" => outline.has_retry_after = true,
+                name => outline.has_quota |= quota::is_field(name),
+            }
+        }
+        if outline.attachment {
+            outline.media = Media::Other;
+        }
+        outline
+    }
+
+    pub(crate) fn field(&self, name: impl AsHeaderName) -> Option<&'a str> {
+        str::from_utf8(self.headers.get(name)?.as_bytes()).ok().map(str::trim)
+    }
+
+    /// Every line of a field.
+    pub(crate) fn lines(&self, name: &'static str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
+    }
+
+    /// The time on the site's clock, which is up to a second behind when it comes from `Date`.
+    pub(crate) fn site_time(&self) -> Moment {
+        self.field(header::DATE).and_then(time::date).unwrap_or(self.now)
+    }
+
+    pub(crate) fn host_name(&self) -> &'a str {
+        without_port(self.host)
+    }
+
+    /// Where a redirect leads: the host, and the path with its query.
+    pub(crate) fn redirect(&self) -> Option<(&'a str, String)> {
+        let location = self.status.is_redirection().then(|| self.field(header::LOCATION))??;
+        let location = location.split('#').next()?;
+        let absolute = ["https://", "http://", "//"].iter().find(|start| starts_with(location.as_bytes(), start));
+        if let Some(rest) = absolute.and_then(|start| location.get(start.len()..)) {
+            let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            let host = without_port(authority.rsplit('@').next()?);
+            return Some((host, format!("/{}", path.strip_prefix('/').unwrap_or(path))));
+        }
+        let own = self.path_and_query.split('?').next()?;
+        let base = match location.as_bytes().first() {
+            Some(b'/') => "",
+            Some(b'?') | None => own,
+            Some(_) => own.trim_end_matches(|c| c != '/'),
+        };
+        Some((self.host_name(), format!("{base}{}", location.trim_start_matches("./"))))
+    }
+
+    pub(crate) fn charset(&self) -> Option<&'static encoding_rs::Encoding> {
+        charset_in(self.headers.get(header::CONTENT_TYPE)?.as_bytes())
+    }
+}
+
+impl Media {
+    fn of(content_type: &str) -> Self {
+        let essence = content_type.split([';', ',']).next().unwrap_or_default().trim_end().as_bytes();
+        let is = |name: &str| essence.eq_ignore_ascii_case(name.as_bytes());
+        let ends = |end: &str| essence.rsplit(|&b| b == b'+').next().is_some_and(|last| last == end.as_bytes());
+        if is("text/html") || is("application/xhtml+xml") {
+            Self::Html
+        } else if is("application/json") || is("text/json") || (ends("json") && !is("application/stream+json")) {
+            Self::Json
+        } else if is("") || is("text/plain") || is("text/xml") || is("application/xml") {
+            Self::Text
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// The encoding after the first `charset=`, in a `Content-Type` or at the top of a page.
+pub(crate) fn charset_in(text: &[u8]) -> Option<&'static encoding_rs::Encoding> {
+    const KEY: &[u8] = b"charset=";
+    let at = text.windows(KEY.len()).position(|window| window.eq_ignore_ascii_case(KEY))?;
+    let mut labels = text.get(at + KEY.len()..)?.split(|b| b"\"'; >/".contains(b));
+    encoding_rs::Encoding::for_label(labels.find(|label| !label.is_empty())?)
+}
+
+/// Ignores ASCII case.
+pub(crate) fn starts_with(text: &[u8], start: &str) -> bool {
+    text.get(..start.len()).is_some_and(|first| first.eq_ignore_ascii_case(start.as_bytes()))
+}
+
+fn without_port(host: &str) -> &str {
+    host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name)
+}

@@ -1,0 +1,34 @@
+//! Reads a reply's head and first bytes, and says whether the site is asking us to slow down.
+//!
+//! Start an [`Inspection`], feed it while it wants more, and finish it with the origin's [`Memory`] for a [`Verdict`].
+//! Nothing here reads a clock or a socket, and what a verdict does to the rate is decided in `pace`.
+
+mod body;
+mod checks;
+mod decode;
+mod exit;
+mod glob;
+mod head;
+mod inspection;
+mod json;
+mod memory;
+mod prose;
+mod quota;
+mod retry_after;
+mod robots;
+mod search;
+mod status;
+mod time;
+mod vendor;
+mod verdict;
+
+pub use body::{MAX_DECODED_BYTES, MAX_HELD_BYTES, MAX_HELD_TIME};
+pub use checks::{Checks, ChecksError, SoftBlock};
+pub use decode::decode;
+pub use exit::exit_error;
+pub use glob::Glob;
+pub use head::Head;
+pub use inspection::Inspection;
+pub use memory::{Memory, Sample, Usual};
+pub use robots::{ROBOTS_MAX_BYTES, Robots};
+pub use verdict::{Label, Retry, Verdict};

@@ -1,0 +1,110 @@
+//! What is remembered about one origin's pages.
+
+mod expectations;
+mod lookalikes;
+mod sizes;
+mod words;
+
+use pace::Moment;
+use serde::{Deserialize, Serialize};
+
+use crate::Verdict;
+use expectations::Expectations;
+use lookalikes::Lookalikes;
+pub use sizes::Sample;
+use sizes::Sizes;
+
+/// One pointer until the origin has served HTML, and a few KiB at most after that.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pages: Option<Box<Pages>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Pages {
+    sizes: Sizes,
+    lookalikes: Lookalikes,
+    expectations: Expectations,
+}
+
+/// What an [`crate::Inspection`] needs from [`Memory`] before it reads a body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usual {
+    examine_under: u64,
+}
+
+/// An HTML 200 that nothing else has found fault with.
+pub(crate) struct Page<'a> {
+    pub url: u64,
+    /// A lower bound while the page is `unfinished`.
+    pub weight: u64,
+    pub unfinished: Option<Sample>,
+    /// All of it, where that was read and may be judged by its size.
+    pub text: Option<&'a [u8]>,
+    pub may_look_again: bool,
+}
+
+impl Memory {
+    pub fn usual(&self) -> Usual {
+        let under = self.pages.as_ref().map_or(0, |pages| pages.sizes.small_under().max(pages.lookalikes.reach()));
+        Usual { examine_under: under.min(MAX_EXAMINED_BYTES) }
+    }
+
+    /// Takes the size of a page that was still arriving at its verdict.
+    pub fn saw_size(&mut self, sample: Sample, wire_bytes: u64) {
+        let (sizes, weight) = (&mut self.pages().sizes, sample.weigh(wire_bytes));
+        // A small page that was too slow to be examined may have been a block page.
+        if weight >= sizes.small_under() {
+            sizes.add(weight);
+        }
+    }
+
+    /// Sentences for `explain`.
+    pub fn notes(&self, now: Moment) -> Vec<String> {
+        let Some(pages) = &self.pages else { return Vec::new() };
+        pages.sizes.note().into_iter().chain(pages.lookalikes.notes(now)).chain(pages.expectations.notes()).collect()
+    }
+
+    /// A likely mistake in the configuration. Each is given once.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.pages.as_mut()?.expectations.take_warning()
+    }
+
+    /// Whether something worth saving was learned since the last call.
+    pub fn take_dirty(&mut self) -> bool {
+        self.pages.as_mut().is_some_and(|pages| {
+            std::mem::take(&mut pages.lookalikes.dirty) | std::mem::take(&mut pages.expectations.dirty)
+        })
+    }
+
+    /// Notes whether a page had the sentinel or the selector.
+    pub(crate) fn expected(&mut self, key: &str, text: &str, is_there: bool) {
+        self.pages().expectations.record(key, text, is_there);
+    }
+
+    pub(crate) fn judge(&mut self, page: &Page, now: Moment) -> Verdict {
+        let Pages { sizes, lookalikes, .. } = self.pages();
+        let (mut verdict, is_typical) = lookalikes.judge(page, sizes, now);
+        match page.unfinished {
+            None if is_typical => sizes.add(page.weight),
+            sample => verdict.sample = sample,
+        }
+        verdict
+    }
+
+    fn pages(&mut self) -> &mut Pages {
+        self.pages.get_or_insert_default()
+    }
+}
+
+impl Usual {
+    pub(crate) fn examine_under(self) -> u64 {
+        self.examine_under
+    }
+}
+
+/// The most text that is kept of one page.
+pub(crate) const MAX_EXAMINED_BYTES: u64 = 128 << 10;

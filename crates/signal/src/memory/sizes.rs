@@ -1,0 +1,71 @@
+//! An origin's usual page size.
+
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_EXAMINED_BYTES, Page};
+
+/// The weights of the latest pages, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sizes {
+    latest: Vec<u32>,
+    /// 0 while there are too few.
+    median: u32,
+}
+
+/// How to weigh a page once its length is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub(crate) compressed: bool,
+}
+
+impl Sample {
+    /// Puts plain and compressed pages on one scale without decoding them: sites often compress all but the block page.
+    pub(crate) fn weigh(self, wire_bytes: u64) -> u64 {
+        wire_bytes.saturating_mul(if self.compressed { COMPRESSION } else { 1 })
+    }
+}
+
+impl Sizes {
+    pub fn add(&mut self, weight: u64) {
+        self.latest.drain(..self.latest.len().saturating_sub(KEPT - 1));
+        self.latest.push(u32::try_from(weight).unwrap_or(u32::MAX));
+        let mut scratch = [0; KEPT];
+        if let Some(scratch) = scratch.get_mut(..self.latest.len()).filter(|scratch| scratch.len() >= FEWEST) {
+            scratch.copy_from_slice(&self.latest);
+            self.median = *scratch.select_nth_unstable(self.latest.len() / 2).1;
+        }
+    }
+
+    /// A quarter of the median, but so that a page of twice this weight can still be examined.
+    pub fn small_under(&self) -> u64 {
+        (u64::from(self.median) / 4).min(MAX_EXAMINED_BYTES / 2)
+    }
+
+    /// The text's own length keeps a page that merely compresses well from counting as small.
+    pub fn is_small(&self, page: &Page) -> bool {
+        page.weight < self.small_under() && page.text.is_some_and(|text| text.len() < self.median as usize)
+    }
+
+    pub fn usual(&self) -> String {
+        kib(self.median.into())
+    }
+
+    pub fn note(&self) -> Option<String> {
+        let (usual, small) = (self.usual(), kib(self.small_under()));
+        (self.median > 0).then(|| format!("a page is usually about {usual}; one under {small} counts as small"))
+    }
+}
+
+pub fn kib(bytes: u64) -> String {
+    if bytes < 2048 { format!("{bytes} bytes") } else { format!("{} KiB", bytes / 1024) }
+}
+
+/// HTML usually shrinks to between a third and a sixth.
+const COMPRESSION: u64 = 4;
+
+/// Enough for a steady median, and few enough to follow a crawl into another part of the site.
+const KEPT: usize = 31;
+
+/// The fewest from which a median ignores one odd page. A site may start blocking within its first few replies.
+const FEWEST: usize = 3;

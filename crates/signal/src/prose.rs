@@ -1,0 +1,63 @@
+//! The words of a page, and text that is safe to show.
+
+use memchr::{memchr, memmem};
+
+use crate::head::starts_with;
+
+/// The runs of text between tags, without scripts, styles and comments.
+pub fn visible(mut html: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (text, tag) = html.split_at(memchr(b'<', html).unwrap_or(html.len()));
+        let is_done = html.is_empty();
+        html = after_markup(tag).unwrap_or_default();
+        (!is_done).then_some(text)
+    })
+}
+
+fn after_markup(tag: &[u8]) -> Option<&[u8]> {
+    if tag.starts_with(b"<!--") {
+        return tag.get(memmem::find(tag, b"-->")? + 3..);
+    }
+    let hidden = [("<script", "</script"), ("<style", "</style")].into_iter().find(|(open, _)| starts_with(tag, open));
+    let last = match hidden {
+        Some((_, close)) => {
+            memchr::memchr_iter(b'<', tag).filter_map(|at| tag.get(at..)).find(|t| starts_with(t, close))?
+        }
+        None => tag,
+    };
+    last.get(memchr(b'>', last)? + 1..)
+}
+
+/// A page's title and first words.
+pub fn excerpt(html: &[u8]) -> Option<String> {
+    let words = visible(html).flat_map(|text| text.split(u8::is_ascii_whitespace)).filter(|word| !word.is_empty());
+    let spaced: Vec<u8> = words.flat_map(|word| word.iter().chain(b" ")).take(4 * MAX_CHARS + 4).copied().collect();
+    Some(printable(String::from_utf8_lossy(&spaced).trim_end())).filter(|text| !text.is_empty())
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", printable(text))
+}
+
+/// Bounded, and without what could move a terminal's cursor or turn its text around.
+fn printable(text: &str) -> String {
+    let is_unseen =
+        |c| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+    let mut chars = text.chars().filter(|&c| !c.is_control() && !is_unseen(c));
+    let mut shown: String = chars.by_ref().take(MAX_CHARS).collect();
+    if chars.next().is_some() {
+        shown.push('…');
+    }
+    shown
+}
+
+/// FNV-1a with a final mix. Its values are stored, so it has to be the same in every run and release.
+pub fn hash(bytes: &[u8]) -> u64 {
+    let sum =
+        bytes.iter().fold(0xcbf2_9ce4_8422_2325, |sum: u64, &b| (sum ^ u64::from(b)).wrapping_mul(0x100_0000_01b3));
+    let mixed = (sum ^ (sum >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ (mixed >> 32)
+}
+
+/// A line and a half of a terminal.
+const MAX_CHARS: usize = 120;

@@ -1,0 +1,39 @@
+//! What a status means when no vendor and no rule of the user's has claimed the reply.
+
+use std::time::Duration;
+
+use pace::{Outcome, Signal};
+
+use crate::{Label, Retry, Verdict};
+
+/// What else the reply said.
+pub struct Hints {
+    /// It named a wait, even if not a usable one.
+    pub has_retry_after: bool,
+    pub wait: Option<Duration>,
+    pub is_quota_spent: bool,
+}
+
+pub fn judge(status: u16, hints: &Hints) -> Verdict {
+    let throttled = |signal, more: &str| {
+        Verdict::new(Outcome::Pushback(signal), Label::Throttled, Retry::Yes, format!("status {status}{more}"))
+    };
+    let failed =
+        |label, retry| Verdict::new(Outcome::Failure(Signal::ServerError), label, retry, format!("status {status}"));
+    match status {
+        403 | 429 if hints.is_quota_spent => throttled(Signal::QuotaSpent, " with no quota remaining"),
+        418 | 420 | 429 | 430 | 509 | 529 => throttled(Signal::TooManyRequests, ""),
+        400..=499 | 503 if hints.has_retry_after => throttled(Signal::RetryAfter, " with a Retry-After"),
+        403 => Verdict::new(Outcome::Denial(Signal::Forbidden), Label::Ok, Retry::No, "status 403"),
+        503 => failed(Label::Throttled, Retry::Yes),
+        // Cloudflare puts a Retry-After on these by itself, so it does not speak for the whole site.
+        500 if hints.wait.is_none() => Verdict::default(),
+        500 | 502 | 504 | 520..=524 => failed(Label::Ok, hints.wait.map_or(Retry::Yes, Retry::After)),
+        _ => Verdict::default(),
+    }
+}
+
+/// Whether the body is worth reading. A missing page's never is.
+pub fn may_be_refusal(status: u16) -> bool {
+    matches!(status, 400..=403 | 405..=409 | 411..=499 | 503 | 509 | 529)
+}
