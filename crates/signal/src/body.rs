@@ -52,7 +52,7 @@ pub struct Body<'a> {
     pub text: Vec<u8>,
     wire_bytes: u64,
     pub decoded_bytes: u64,
-    /// Whether a vendor's mark is in the page's first bytes, once there are enough of them.
+    /// Whether the page's first bytes, once there are enough of them, are reason to look for a vendor's marks.
     is_marked: Option<bool>,
     /// A JSON value has closed. What follows, if anything, is a stream.
     has_value: bool,
@@ -76,7 +76,8 @@ impl<'a> Body<'a> {
             text: Vec::new(),
             wire_bytes: 0,
             decoded_bytes: 0,
-            is_marked: None,
+            // Until the usual size is known, a vendor's page cannot stand out by being small.
+            is_marked: (usual.examine_under() == 0).then_some(true),
             has_value: false,
             has_gap: is_download || outline.coding == Coding::Opaque,
         }
@@ -184,8 +185,8 @@ impl<'a> Body<'a> {
             self.text.extend_from_slice(text.get(..room.saturating_sub(self.text.len())).unwrap_or(text));
         }
         match self.kind {
-            Kind::Page if is_wanted && self.is_marked.is_none() && self.text.len() >= PREFIX_BYTES => {
-                self.is_marked = Some(vendor::marks_a_page(&self.text));
+            Kind::Page if is_wanted && self.is_marked.is_none() => {
+                self.is_marked = self.text.get(..PREFIX_BYTES).map(vendor::marks_a_page);
             }
             Kind::Json if is_wanted && self.outline.length.is_none() => self.has_value = json::has_value(&self.text),
             _ => {}
@@ -196,8 +197,8 @@ impl<'a> Body<'a> {
 /// A vendor's page is one that is no larger than this. Those described in public have from 0.2 to 15 KiB.
 pub const SMALL_PAGE_BYTES: u64 = 32 << 10;
 
-/// Where reading on costs decoding or waiting, a vendor's mark has to be within this much.
-const PREFIX_BYTES: usize = 8 << 10;
+/// Where reading on costs decoding or waiting, a page of the usual size has this much to show a vendor's mark.
+const PREFIX_BYTES: usize = 4 << 10;
 
 /// An API's error is a few hundred bytes; this leaves room for a long trace.
 const SMALL_JSON_BYTES: u64 = 8 << 10;

@@ -68,7 +68,7 @@ impl Checks {
                 ..Verdict::block_page(format!("status {status} is in soft_block.statuses"))
             });
         }
-        let (host, path) = head.redirect()?;
+        let (host, path) = (!self.redirects.is_empty()).then(|| head.redirect())??;
         let urls = ["https", "http"].map(|scheme| format!("{scheme}://{host}{path}"));
         let leads_there = |glob: &&Glob| glob.matches(&path) || urls.iter().any(|url| glob.matches(url));
         // A scraper that asked for /login and is sent to /login/ has not been turned away.

@@ -1,7 +1,7 @@
 //! A reply's head, and what it says about the body.
 
 use http::header::{self, AsHeaderName};
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pace::Moment;
 
 use crate::decode::Coding;
@@ -51,7 +51,7 @@ impl<'a> Head<'a> {
     pub(crate) fn outline(&self) -> Outline {
         let mut outline = Outline::default();
         for (name, value) in self.headers {
-            let text = || value.to_str().unwrap_or_default().trim();
+            let text = || readable(value);
             match name.as_str() {
                 "content-type" => outline.media = Media::of(text()),
                 "content-length" => outline.length = text().parse().ok(),
@@ -69,12 +69,12 @@ impl<'a> Head<'a> {
     }
 
     pub(crate) fn field(&self, name: impl AsHeaderName) -> Option<&'a str> {
-        str::from_utf8(self.headers.get(name)?.as_bytes()).ok().map(str::trim)
+        self.headers.get(name).map(readable)
     }
 
     /// Every line of a field.
     pub(crate) fn lines(&self, name: &'static str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
+        self.headers.get_all(name).into_iter().map(readable)
     }
 
     /// The time on the site's clock, which is up to a second behind when it comes from `Date`.
@@ -97,12 +97,17 @@ impl<'a> Head<'a> {
             return Some((host, format!("/{}", path.strip_prefix('/').unwrap_or(path))));
         }
         let own = self.path_and_query.split('?').next()?;
-        let base = match location.as_bytes().first() {
+        let mut base = match location.as_bytes().first() {
             Some(b'/') => "",
             Some(b'?') | None => own,
             Some(_) => own.trim_end_matches(|c| c != '/'),
         };
-        Some((self.host_name(), format!("{base}{}", location.trim_start_matches("./"))))
+        let mut location = location.trim_start_matches("./");
+        while let Some(rest) = location.strip_prefix("../") {
+            let parent = base.strip_suffix('/').filter(|parent| !parent.is_empty());
+            (base, location) = (parent.map_or(base, |parent| parent.trim_end_matches(|c| c != '/')), rest);
+        }
+        Some((self.host_name(), format!("{base}{location}")))
     }
 
     pub(crate) fn charset(&self) -> Option<&'static encoding_rs::Encoding> {
@@ -133,6 +138,11 @@ pub(crate) fn charset_in(text: &[u8]) -> Option<&'static encoding_rs::Encoding> 
     let at = text.windows(KEY.len()).position(|window| window.eq_ignore_ascii_case(KEY))?;
     let mut labels = text.get(at + KEY.len()..)?.split(|b| b"\"'; >/".contains(b));
     encoding_rs::Encoding::for_label(labels.find(|label| !label.is_empty())?)
+}
+
+/// A value up to its first byte that is not UTF-8, so that a stray byte does not hide the number before it.
+pub(crate) fn readable(value: &HeaderValue) -> &str {
+    value.to_str().unwrap_or_else(|_| value.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid())).trim()
 }
 
 /// Ignores ASCII case.

@@ -108,7 +108,8 @@ impl<'a> Inspection<'a> {
         if let Some(verdict) = search.and_then(|search| search.judge(body.is_whole(complete), memory)) {
             return Some(verdict);
         }
-        (*kind == Kind::Page).then(|| {
+        // A stub that forwards to a page's new address is a redirect in all but status.
+        (*kind == Kind::Page && !text.is_some_and(prose::is_forwarding_stub)).then(|| {
             let page = Page {
                 url: head.url,
                 weight: body.weight(),

@@ -28,6 +28,17 @@ fn after_markup(tag: &[u8]) -> Option<&[u8]> {
     last.get(memchr(b'>', last)? + 1..)
 }
 
+/// Whether a tiny page sends its reader on at once, and links to the same place for those who are not sent.
+pub fn is_forwarding_stub(html: &[u8]) -> bool {
+    let target = || {
+        let html = str::from_utf8(html).ok()?.to_ascii_lowercase().replace(['"', '\'', ' '], "");
+        let tag = html.split(['<', '>']).find(|tag| tag.starts_with("meta") && tag.contains("http-equiv=refresh"))?;
+        let url = tag.split_once("content=0;url=")?.1.split("http-equiv").next()?.trim_end_matches('/');
+        Some(!url.is_empty() && html.contains(&format!("href={url}")))
+    };
+    html.len() <= STUB_BYTES && target() == Some(true)
+}
+
 /// A page's title and first words.
 pub fn excerpt(html: &[u8]) -> Option<String> {
     let words = visible(html).flat_map(|text| text.split(u8::is_ascii_whitespace)).filter(|word| !word.is_empty());
@@ -58,6 +69,9 @@ pub fn hash(bytes: &[u8]) -> u64 {
     let mixed = (sum ^ (sum >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     mixed ^ (mixed >> 32)
 }
+
+/// Site generators write stubs of a few hundred bytes, and up to this with a script for fragments.
+const STUB_BYTES: usize = 2048;
 
 /// A line and a half of a terminal.
 const MAX_CHARS: usize = 120;

@@ -17,10 +17,12 @@ pub struct Lookalikes {
     /// URLs that are being fetched again.
     #[serde(skip)]
     looks: Vec<Look>,
-    /// Look-alikes that vary and those that do not pay for their holds apart, so that a site's many stubs cannot
-    /// use up the look that its one block page needs.
+    /// For a new page that has come twice word for word, as block pages do.
     #[serde(skip)]
-    allowances: [Allowance; 2],
+    urgent: Allowance,
+    /// For renewals and for pages that are merely alike, which so cannot use up the look that a block page needs.
+    #[serde(skip)]
+    routine: Allowance,
     /// The family of the latest pages, and how many of them came with no other page between.
     #[serde(skip)]
     run: (u32, u32),
@@ -118,11 +120,12 @@ impl Lookalikes {
         match nearest {
             Some((at, shared)) => {
                 let may_look = page.may_look_again && look.is_none();
-                (self.on_member(at, shared, page, may_look, now, small), false)
+                let is_typical = self.families.get(at).is_some_and(|family| family.is_typical(sizes, now));
+                (self.on_member(at, shared, page, may_look, now, small), is_typical)
             }
             None => {
                 self.found_family(words, page, prose::excerpt(text), now);
-                (suspect(small), true)
+                (if sizes.is_tentative() { Verdict::default() } else { suspect(small) }, true)
             }
         }
     }
@@ -165,7 +168,7 @@ impl Lookalikes {
         if family.standing == Standing::Block || family.words.shared_with(words) < ALIKE || now < look.hold_ends {
             return None;
         }
-        if !matches!(family.standing, Standing::Real { until } if now < until) {
+        if !family.is_real(now) {
             let term = REAL_FOR.saturating_mul(4u32.saturating_pow(family.proofs.into())).min(REAL_FOR_AT_MOST);
             family.standing = Standing::Real { until: now + term };
             family.proofs = family.proofs.saturating_add(1);
@@ -200,10 +203,9 @@ impl Lookalikes {
         let run = self.extend_run(id);
         let Some(family) = self.families.get_mut(at) else { return suspect(small) };
         family.seen = now;
-        let is_real = matches!(family.standing, Standing::Real { until } if now < until);
         let doubt = LONG_RUNS.get(usize::from(family.doubts)).filter(|(length, _)| shared == SAME && run >= *length);
         let under_way = self.looks.iter().filter(|look| look.family == id).map(|look| look.hold_ends).max();
-        if is_real && doubt.is_none() && under_way.is_none_or(|hold_ends| now >= hold_ends) {
+        if family.is_real(now) && doubt.is_none() && under_way.is_none_or(|hold_ends| now >= hold_ends) {
             return real(run);
         }
         if !may_look || self.looks.len() >= MAX_LOOKS || family.first_url == page.url {
@@ -223,8 +225,8 @@ impl Lookalikes {
                 now + hold.saturating_sub(SLACK)
             }
             (None, None) => {
-                let [varied, same] = &mut self.allowances;
-                if !(if shared == SAME { same } else { varied }).spend(now) {
+                let is_urgent = shared == SAME && family.standing == Standing::Unjudged;
+                if !((is_urgent && self.urgent.spend(now, URGENT_BURST)) || self.routine.spend(now, 1)) {
                     return Verdict { evidence: verdict.evidence, ..suspect(String::new()) };
                 }
                 if family.standing == Standing::Unjudged {
@@ -284,9 +286,20 @@ impl Lookalikes {
     }
 }
 
+impl Family {
+    fn is_real(&self, now: Moment) -> bool {
+        matches!(self.standing, Standing::Real { until } if now < until)
+    }
+
+    /// Whether these may be the site's usual pages: little speaks against it, or they have outlasted every hold.
+    fn is_typical(&self, sizes: &Sizes, now: Moment) -> bool {
+        self.is_real(now) && (sizes.is_tentative() || usize::from(self.doubts) >= LONG_RUNS.len())
+    }
+}
+
 impl Allowance {
-    fn spend(&mut self, now: Moment) -> bool {
-        let is_granted = self.0 <= now + LOOK_EVERY * (LOOKS_AT_ONCE - 1);
+    fn spend(&mut self, now: Moment, burst: u32) -> bool {
+        let is_granted = self.0 <= now + LOOK_EVERY * (burst - 1);
         if is_granted {
             self.0 = self.0.max(now) + LOOK_EVERY;
         }
@@ -308,9 +321,9 @@ const ALIKE: u8 = 70;
 /// A third page of a kind may differ a little more than the first two did.
 const LEEWAY: u8 = 10;
 
-/// With two allowances and a hold of about 1.1 s, second looks take under 4% of a long crawl.
-const LOOK_EVERY: Duration = Duration::from_secs(60);
-const LOOKS_AT_ONCE: u32 = 2;
+/// With two allowances and a hold of about 1.1 s, second looks take under 2.5% of a long crawl.
+const LOOK_EVERY: Duration = Duration::from_secs(90);
+const URGENT_BURST: u32 = 2;
 
 /// The controller's shortest hold, and how much earlier it may seem to end on the wall clock.
 const SHORTEST_HOLD: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use super::{MAX_EXAMINED_BYTES, Page};
 #[serde(default)]
 pub struct Sizes {
     latest: Vec<u32>,
-    /// 0 while there are too few.
+    /// 0 until there is a page.
     median: u32,
 }
 
@@ -31,7 +31,7 @@ impl Sizes {
         self.latest.drain(..self.latest.len().saturating_sub(KEPT - 1));
         self.latest.push(u32::try_from(weight).unwrap_or(u32::MAX));
         let mut scratch = [0; KEPT];
-        if let Some(scratch) = scratch.get_mut(..self.latest.len()).filter(|scratch| scratch.len() >= FEWEST) {
+        if let Some(scratch) = scratch.get_mut(..self.latest.len()) {
             scratch.copy_from_slice(&self.latest);
             self.median = *scratch.select_nth_unstable(self.latest.len() / 2).1;
         }
@@ -45,6 +45,11 @@ impl Sizes {
     /// The text's own length keeps a page that merely compresses well from counting as small.
     pub fn is_small(&self, page: &Page) -> bool {
         page.weight < self.small_under() && page.text.is_some_and(|text| text.len() < self.median as usize)
+    }
+
+    /// Whether the median rests on so few pages that it may only be the home page's size.
+    pub fn is_tentative(&self) -> bool {
+        self.latest.iter().filter(|&&weight| u64::from(weight) >= self.small_under()).nth(FEWEST - 1).is_none()
     }
 
     pub fn usual(&self) -> String {
@@ -67,5 +72,5 @@ const COMPRESSION: u64 = 4;
 /// Enough for a steady median, and few enough to follow a crawl into another part of the site.
 const KEPT: usize = 31;
 
-/// The fewest from which a median ignores one odd page. A site may start blocking within its first few replies.
+/// The fewest from which a median ignores one odd page.
 const FEWEST: usize = 3;

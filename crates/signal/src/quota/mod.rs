@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use pace::{Moment, Quota};
 
-use crate::Head;
+use crate::head::{Head, readable};
 use crate::time::{self, LONGEST, ROUNDING};
 
 /// Each announced limit.
 pub fn read(head: &Head) -> Vec<Quota> {
     let now = site_time(head);
     let fields: Vec<Field> = (head.headers.iter())
-        .filter_map(|(name, value)| Some(Field { name: stem(name.as_str())?, value: value.to_str().ok()?.trim() }))
+        .filter_map(|(name, value)| Some(Field { name: stem(name.as_str())?, value: readable(value) }))
         .take(MAX_FIELDS)
         .collect();
     let mut quotas = separate::read(&fields, now);

@@ -9,7 +9,8 @@ use crate::time::{self, ROUNDING};
 
 pub fn read(fields: &[Field], now: Moment) -> Vec<Quota> {
     let mut quotas = Vec::new();
-    for (scope, seconds) in SCOPES {
+    let is_used = |scope: &str| fields.iter().any(|field| field.name.starts_with(scope) || field.name.ends_with(scope));
+    for (scope, seconds) in SCOPES.into_iter().filter(|(scope, _)| is_used(scope)) {
         let family = Family { fields, scope };
         if family.items("limit").any(|item| time::number(bare(item)).is_some_and(|limit| limit < 0.0)) {
             continue;

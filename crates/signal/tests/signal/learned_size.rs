@@ -164,6 +164,91 @@ fn a_page_that_one_url_always_gets_while_others_are_served_is_acquitted() {
 }
 
 #[test]
+fn a_stub_that_forwards_is_neither_suspect_nor_a_sample() {
+    let mut origin = after_full_pages();
+    for n in 0..40 {
+        let stub =
+            format!(r#"<meta http-equiv="refresh" content="0; URL='../{n}.html'"><a href="../{n}.html">Moved</a>"#);
+        assert_eq!(origin.judge(&Reply::page(stub).at(n)).label, Label::Ok);
+    }
+    let reloads = |n| Reply::page(r#"<meta http-equiv="refresh" content="5;url=/"><a href="/">Busy</a>"#).at(n);
+    look(&mut origin, reloads, full);
+    assert_blocked(&origin.judge(&reloads(3)));
+}
+
+#[test]
+fn real_look_alikes_do_not_use_up_the_look_that_a_block_page_needs() {
+    let mut origin = after_full_pages();
+    for n in 100..140 {
+        let Reply { mut body, .. } = unique(n / 2);
+        body.extend(if n % 2 == 0 { b"red" } else { b"tan" });
+        if origin.judge(&Reply::page(&body).at(n)).retry == Retry::SecondLook {
+            origin.wait(1.0);
+            origin.judge(&Reply::page(&body).at(n));
+        }
+        origin.judge(&full(n + 100));
+    }
+    look(&mut origin, sorry, full);
+    assert_blocked(&origin.judge(&sorry(3)));
+}
+
+#[test]
+fn a_block_page_that_names_the_url_is_learned_too() {
+    let naming = |n: usize| {
+        let name = ["hats", "caps", "socks", "belts"][n];
+        Reply::page(format!("<p>We cannot show {name} to you right now, so please return a little later.")).at(n)
+    };
+    let mut origin = after_full_pages();
+    look(&mut origin, naming, full);
+    assert_blocked(&origin.judge(&naming(3)));
+}
+
+#[test]
+fn a_vendors_page_of_the_usual_size_is_still_known() {
+    let page = |top: &str| Reply::page(format!("{top}{}", &listing()[..20_000])).encoded("gzip");
+    let mut origin = Origin::default();
+    (0..3).for_each(|_| assert_eq!(origin.judge(&page("")).label, Label::Ok));
+    assert_eq!(origin.judge(&page("<div id=px-captcha>")).label, Label::Challenge);
+}
+
+#[test]
+fn a_site_that_blocks_after_its_first_page_is_caught() {
+    let mut origin = Origin::default();
+    origin.judge(&full(0));
+    assert_eq!([1, 2].map(|n| origin.judge(&sorry(n)).retry), [Retry::No, Retry::SecondLook]);
+    origin.wait(1.0);
+    origin.judge(&full(2));
+    assert_blocked(&origin.judge(&sorry(3)));
+}
+
+/// Crawls `pages` of one shell, and returns the number of second looks and the last label.
+fn crawl_a_shell(origin: &mut Origin, pages: usize) -> (usize, Label) {
+    let (mut looks, mut label) = (0, Label::Ok);
+    for n in 1..pages {
+        let verdict = origin.judge(&nothing_found(n + 2000));
+        if verdict.retry == Retry::SecondLook {
+            looks += 1;
+            origin.wait(verdict.report.retry_after.map_or(1.0, |hold| hold.as_secs_f64()));
+            origin.judge(&nothing_found(n + 2000));
+        }
+        label = verdict.label;
+    }
+    (looks, label)
+}
+
+#[test]
+fn a_large_home_page_before_small_ones_costs_one_look() {
+    let mut origin = Origin::default();
+    origin.judge(&full(0));
+    assert_eq!(crawl_a_shell(&mut origin, 600), (1, Label::Ok));
+}
+
+#[test]
+fn a_shell_that_outlasts_every_hold_becomes_the_usual_page() {
+    assert_eq!(crawl_a_shell(&mut after_full_pages(), 4200), (4, Label::Ok));
+}
+
+#[test]
 fn one_small_url_fetched_often_costs_no_look() {
     let mut origin = after_full_pages();
     (0..10).for_each(|_| assert_eq!(origin.judge(&nothing_found(1)).retry, Retry::No));
@@ -194,7 +279,7 @@ fn many_kinds_of_small_page_cost_little_time_and_bounded_memory() {
         }
         origin.wait(0.05);
     }
-    assert!((1..=27).contains(&looks), "{looks} looks in ten minutes");
+    assert!((1..=16).contains(&looks), "{looks} looks in ten minutes");
     assert!(serde_json::to_string(&origin.memory).unwrap().len() < 16_000);
 }
 

@@ -1,5 +1,13 @@
 //! The crate through its public interface: replies in, verdicts out, on virtual time.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "clippy exempts tests, but not their helpers")]
 
+mod checks;
+mod decoding;
 mod learned_size;
+mod properties;
+mod quotas;
 mod reply;
+mod retry_after;
+mod robots;
+mod statuses;
+mod vendors;
