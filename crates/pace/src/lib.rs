@@ -1,15 +1,58 @@
 //! curtsy's decisions: when a request may leave, through which exit, and what its answer teaches.
 //!
 //! Time and seeds come in as arguments and deadlines go out, so the daemon and the simulator run the same code.
+//!
+//! A request's life is [`Origin::admit`] (or a wait in a [`Queue`]), [`Origin::depart`], [`Origin::report`] and
+//! [`Origin::release`]. An origin has a bucket for each exit, and a bucket joins a few small controllers that know
+//! nothing of each other.
 
+// The vocabulary.
 mod budget;
+mod event;
 mod moment;
 mod outcome;
 mod policy;
+mod pool;
 mod rate;
+mod snapshot;
+mod stage;
+mod ticket;
+
+// The controllers, each with one question to answer.
+mod aimd;
+mod dice;
+mod grudge;
+mod hold;
+mod knee;
+mod latency;
+mod noise;
+mod overlap;
+mod pacer;
+mod quota;
+mod schedule;
+mod spread;
+mod staircase;
+mod strain;
+mod stretch;
+mod trace;
+
+// What joins them.
+mod bucket;
+mod origin;
+mod queue;
+mod roster;
+mod terms;
 
 pub use budget::{Allowance, Period, Spending};
+pub use event::{Event, EventKind};
 pub use moment::Moment;
+pub use origin::{Origin, Plan, ProbeRefused};
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
+pub use pool::{ExitId, Pool, PoolExit, Rules};
+pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
+pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};
+pub use stage::{Phase, Stage, StaircaseView, Trigger, Verdict};
+pub use staircase::estimate;
+pub use ticket::{Cause, Departure, Kind, Ticket, Wait, Want};

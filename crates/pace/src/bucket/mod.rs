@@ -1,0 +1,234 @@
+//! One pace and one hold, for one exit or for all together. The small controllers meet here and nowhere else.
+
+mod learn;
+mod view;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::aimd::Aimd;
+use crate::hold::Hold;
+use crate::knee::Knee;
+use crate::latency::Latency;
+use crate::overlap::Overlap;
+use crate::pacer::{Pace, Pacer};
+use crate::staircase::Staircase;
+use crate::strain::Strain;
+use crate::terms::{Journal, Terms};
+use crate::ticket::Stop;
+use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, StaircaseView, Ticket};
+use learn::Trouble;
+
+pub(crate) use learn::Lesson;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Bucket {
+    /// `None` for the gate.
+    exit: Option<ExitId>,
+    pacer: Pacer,
+    #[serde(skip_serializing_if = "is_default")]
+    hold: Hold,
+    #[serde(skip_serializing_if = "is_default")]
+    aimd: Aimd,
+    /// The last measurement. It stands while a new staircase is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    knee: Option<Box<Knee>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    staircase: Option<Box<Staircase>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trouble: Option<Box<Trouble>>,
+    #[serde(skip_serializing_if = "is_default")]
+    strain: Strain,
+    latency: Latency,
+    overlap: Overlap,
+    /// Clean answers since the last pushback.
+    clean_run: u32,
+    answered: bool,
+    #[serde(skip)]
+    filled: bool,
+}
+
+impl Bucket {
+    pub fn new(exit: Option<ExitId>) -> Self {
+        Self { exit, ..Self::default() }
+    }
+
+    /// A bucket to stand for all of `exits`.
+    pub fn for_all<'a>(mut exits: impl Iterator<Item = &'a Self>) -> Self {
+        Self { answered: exits.any(|bucket| bucket.answered), ..Self::default() }
+    }
+
+    pub fn exit(&self) -> Option<ExitId> {
+        self.exit
+    }
+
+    /// The rate in force. `None` is unlimited.
+    pub fn rate(&self, terms: &Terms) -> Option<Rate> {
+        match &self.staircase {
+            Some(staircase) => Some(staircase.rate().min(terms.top)),
+            None => Some(self.aimd.rate(self.ceiling(terms)?, terms.policy.min_rate)),
+        }
+    }
+
+    pub fn ceiling(&self, terms: &Terms) -> Option<Rate> {
+        terms.ceiling(self.knee())
+    }
+
+    pub fn knee(&self) -> Option<Knee> {
+        self.knee.as_deref().copied()
+    }
+
+    pub fn set_knee(&mut self, knee: Option<Knee>) {
+        self.knee = knee.map(Box::new);
+    }
+
+    pub fn staircase(&self) -> Option<&Staircase> {
+        self.staircase.as_deref()
+    }
+
+    pub fn hold(&self) -> &Hold {
+        &self.hold
+    }
+
+    pub fn concurrency(&self, terms: &Terms) -> u32 {
+        self.overlap.limit().unwrap_or(u32::MAX).min(terms.policy.concurrency).max(1)
+    }
+
+    pub fn check(&self, terms: &Terms) -> Result<(), Stop> {
+        self.hold.check(terms.now)?;
+        Stop::until(self.ready_at(terms), Cause::Pace, terms.now)
+    }
+
+    pub fn ready_at(&self, terms: &Terms) -> Moment {
+        self.pace(terms).map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace)).max(self.hold.ready_at())
+    }
+
+    /// Lets a request through, and stamps its ticket with what is needed to judge the answer.
+    pub fn take(&mut self, ticket: &mut Ticket, terms: &Terms) {
+        ticket.scout |= self.hold.pass(terms.now);
+        ticket.rate = self.rate(terms);
+        if let Some(pace) = self.pace_of(ticket, terms) {
+            ticket.missed = self.pacer.take(terms.now, pace, self.hold.open_since());
+            self.filled = ticket.missed == 0;
+        }
+    }
+
+    pub fn writable_at(&self, ticket: &Ticket, terms: &Terms) -> Moment {
+        self.pace_of(ticket, terms).map_or(Moment::EPOCH, |pace| self.pacer.writable_at(pace))
+    }
+
+    pub fn write(&mut self, ticket: &Ticket, terms: &Terms) {
+        if let Some(pace) = self.pace_of(ticket, terms) {
+            self.pacer.write(terms.now, pace);
+        }
+    }
+
+    pub fn recall_scout(&mut self, sent: Moment) {
+        self.hold.recall_scout(sent);
+    }
+
+    /// When a fresh bucket in its place could send no sooner than this one.
+    pub fn rested_at(&self, terms: &Terms) -> Moment {
+        self.pace(terms).map_or(Moment::EPOCH, |pace| self.pacer.rested_at(pace))
+    }
+
+    pub fn start(&mut self, staircase: Staircase, terms: &Terms, journal: &mut Journal) {
+        journal.tell(terms.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
+        self.staircase = Some(Box::new(staircase));
+    }
+
+    /// Ends the staircase early, with the best knee that it has.
+    pub fn stop(&mut self, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
+        let found = self.staircase.as_mut()?.stop(terms.now);
+        self.finish(found, terms, journal)
+    }
+
+    /// Drops the staircase with nothing learned, and without going faster than it did.
+    pub fn abandon(&mut self, terms: &Terms) {
+        let (Some(staircase), Some(ceiling)) = (self.staircase.take(), self.ceiling(terms)) else { return };
+        let floor = terms.policy.min_rate;
+        while self.aimd.rate(ceiling, floor) > staircase.rate().max(floor).times(1.001) {
+            self.aimd.cut(ceiling, floor);
+        }
+    }
+
+    /// Drops all that was learned. The pace stays, so that this cannot be used to skip a wait.
+    pub fn forget(&mut self, also_holds: bool) {
+        let hold = if self.hold.was_asked() && !also_holds { self.hold } else { Hold::default() };
+        *self = Self { exit: self.exit, pacer: self.pacer, hold, ..Self::default() };
+    }
+
+    /// The exit leads somewhere else now, so its knee does not apply. Its hold and its cut do no harm.
+    pub fn move_house(&mut self) {
+        (self.knee, self.staircase, self.latency) = Default::default();
+    }
+
+    /// Leaves the measuring to a bucket for all exits. If `acquitted`, its own cuts were about their total.
+    pub fn step_aside(&mut self, acquitted: bool) {
+        self.hold.skip_scout();
+        (self.trouble, self.strain) = Default::default();
+        if acquitted {
+            (self.aimd, self.staircase) = Default::default();
+        }
+    }
+
+    /// Takes over from the bucket for all exits: its hold, and its knee if this exit is now `alone`.
+    pub fn succeed(&mut self, shared: &Self, alone: bool) {
+        if shared.hold.until() > self.hold.until() {
+            self.hold = shared.hold;
+        }
+        if alone && shared.knee.is_some() {
+            self.knee.clone_from(&shared.knee);
+        }
+    }
+
+    pub fn restore_rate(&mut self) {
+        self.aimd = Aimd::default();
+    }
+
+    pub fn overlap_limit(&self) -> Option<u32> {
+        self.overlap.limit()
+    }
+
+    pub fn forget_overlap(&mut self) {
+        self.overlap = Overlap::default();
+    }
+
+    fn finish(&mut self, found: Option<Knee>, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
+        let view = self.staircase.take()?.into_view(self.exit, found);
+        if let Some(trouble) = &mut self.trouble {
+            trouble.close_search();
+        }
+        let Some(knee) = found else {
+            journal.tell(terms.now, self.exit, EventKind::NoKnee);
+            return Some(Box::new(view));
+        };
+        // A probe that was cut short below the known knee says nothing against it.
+        let stands = self.knee().filter(|old| knee.is_lower_bound() && old.rate > knee.rate && knee.rate < terms.top);
+        let knee = stands.unwrap_or(knee);
+        self.set_knee(Some(knee));
+        self.aimd = Aimd::default();
+        let rate = self.ceiling(terms).unwrap_or(knee.rate);
+        let event = EventKind::KneeFound { knee: knee.rate, lower_bound: knee.is_lower_bound(), rate };
+        journal.tell(terms.now, self.exit, event);
+        Some(Box::new(view))
+    }
+
+    fn pace(&self, terms: &Terms) -> Option<Pace> {
+        Some(Pace::new(self.rate(terms)?, terms.policy.burst))
+    }
+
+    /// The pace whose slot this request uses up.
+    fn pace_of(&self, ticket: &Ticket, terms: &Terms) -> Option<Pace> {
+        self.pace(terms).filter(|pace| ticket.want.kind != Kind::Robots || pace.interval() <= LONGEST_ROBOTS_SLOT)
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The first request to a site waits for robots.txt, and must not wait a long interval on top of that.
+const LONGEST_ROBOTS_SLOT: Duration = Duration::from_millis(250);

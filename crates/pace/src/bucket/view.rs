@@ -1,0 +1,87 @@
+//! How a bucket describes itself.
+
+use std::time::Duration;
+
+use super::Bucket;
+use crate::event::doing;
+use crate::terms::Terms;
+use crate::{BucketView, Limit, Note, Phase, RateMode, SetBy};
+
+impl Bucket {
+    /// `outer` is the tightest limit on the origin as a whole, which may be what really sets the rate.
+    pub fn view(&self, terms: &Terms, outer: Option<&Limit>) -> BucketView {
+        let knee = self.knee().or(terms.inherited);
+        let own = self.rate(terms);
+        let outer = outer.filter(|limit| own.is_none_or(|own| limit.rate <= own));
+        let held_for = self.hold.until().since(terms.now);
+        let incident = self.trouble.as_ref().and_then(|trouble| trouble.open_incident());
+        let (set_by, reason) = match (outer, incident) {
+            _ if terms.policy.observe => (SetBy::Demand, "only observing".into()),
+            _ if !held_for.is_zero() && self.hold.was_asked() => (SetBy::Site, "held, as the site asked".into()),
+            (_, Some((signal, _))) => (SetBy::Site, format!("backing off after {}", signal.description())),
+            (Some(limit), None) => (limit.source.set_by(), limit.detail.clone()),
+            (None, None) => self.reason(terms),
+        };
+        BucketView {
+            exit: self.exit,
+            phase: self.phase(terms),
+            rate: outer.map(|limit| limit.rate).or(own),
+            knee: knee.map(|knee| knee.rate),
+            lower_bound: knee.is_some_and(|knee| knee.is_lower_bound()),
+            measured_at: knee.map(|knee| knee.measured_at),
+            held_for,
+            set_by: if held_for.is_zero() && !self.is_busy(terms) && outer.is_none() { SetBy::Demand } else { set_by },
+            reason,
+        }
+    }
+
+    pub fn phase(&self, terms: &Terms) -> Phase {
+        self.staircase().filter(|staircase| !staircase.is_parked(terms.announced)).map_or(Phase::Cruise, |s| s.phase())
+    }
+
+    pub fn latency_baseline(&self) -> Option<Duration> {
+        self.latency.baseline()
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.answered
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Note> {
+        let trouble = self.trouble.as_deref();
+        let incident = trouble.and_then(|trouble| trouble.open_incident());
+        [
+            self.overlap.limit().map(|limit| Note::ConcurrencyLowered { to: limit }),
+            trouble.filter(|trouble| trouble.is_noisy()).map(|_| Note::RandomRefusals),
+            incident.filter(|(signal, _)| signal.suggests_outage()).map(|(_, since)| Note::Failing { since }),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// Whether demand fills the rate just now.
+    fn is_busy(&self, terms: &Terms) -> bool {
+        self.filled && self.rested_at(terms).max(self.hold.until()) + Duration::from_secs(1) > terms.now
+    }
+
+    fn reason(&self, terms: &Terms) -> (SetBy, String) {
+        let percent = (terms.policy.margin * 100.0).round();
+        match (self.phase(terms), terms.mode, self.knee().or(terms.inherited)) {
+            (Phase::Cruise, ..) if self.staircase.is_some() => {
+                (SetBy::Site, "at the limit that the site announced".into())
+            }
+            (Phase::Cruise, ..) if self.aimd.is_cut() => (SetBy::Site, "recovering from pushback".into()),
+            (Phase::Cruise, RateMode::Unlimited, _) => (SetBy::Demand, "no rate is set".into()),
+            (Phase::Cruise, RateMode::Fixed(_), _) => (SetBy::Configuration, "the configured rate".into()),
+            (Phase::Cruise, RateMode::Auto, None) => (SetBy::Configuration, "start_rate, until there is a knee".into()),
+            (Phase::Cruise, RateMode::Auto, Some(_)) if self.ceiling(terms) == Some(terms.top) => {
+                (SetBy::Configuration, "max_rate".into())
+            }
+            (Phase::Cruise, RateMode::Auto, Some(knee)) if knee.is_lower_bound() => {
+                (SetBy::Configuration, format!("{percent}% of the highest rate tried, which drew no pushback"))
+            }
+            (Phase::Cruise, RateMode::Auto, Some(_)) => (SetBy::Site, format!("{percent}% of the knee")),
+            (phase, ..) => (SetBy::Site, format!("looking for the knee: {}", doing(phase))),
+        }
+    }
+}

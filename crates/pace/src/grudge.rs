@@ -1,0 +1,49 @@
+//! Notices a URL that is always refused while others pass.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Grudges(Vec<Grudge>);
+
+/// A URL that has been refused, and not accepted since.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Grudge {
+    url: u64,
+    refusals: u8,
+    /// Another URL has been accepted since the last of them.
+    singled_out: bool,
+    proven: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    Rate,
+    Url { news: bool },
+}
+
+impl Grudges {
+    pub fn accept(&mut self, url: u64) {
+        self.0.retain_mut(|grudge| {
+            grudge.singled_out = true;
+            grudge.url != url
+        });
+    }
+
+    pub fn refuse(&mut self, url: u64) -> Blame {
+        let known = self.0.iter().position(|grudge| grudge.url == url).map(|position| self.0.remove(position));
+        let Grudge { refusals, singled_out, proven, .. } = known.unwrap_or_default();
+        let guilty = singled_out && refusals >= REFUSALS_BEFORE;
+        self.0.drain(..(self.0.len() + 1).saturating_sub(MOST_URLS));
+        self.0.push(Grudge { url, refusals: refusals.saturating_add(1), singled_out: false, proven: proven || guilty });
+        if guilty { Blame::Url { news: !proven } } else { Blame::Rate }
+    }
+
+    pub fn proven(&self) -> usize {
+        self.0.iter().filter(|grudge| grudge.proven).count()
+    }
+}
+
+/// A request and its two retries can all meet a real limit.
+const REFUSALS_BEFORE: u8 = 3;
+const MOST_URLS: usize = 16;

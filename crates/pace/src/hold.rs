@@ -1,0 +1,95 @@
+//! A time in which nothing is sent, and the one request that goes first afterwards.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Moment;
+use crate::ticket::{Cause, Stop};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Hold {
+    until: Moment,
+    /// The site asked for some of it.
+    asked: bool,
+    /// No request has been answered since it ended.
+    untested: bool,
+    /// When the scout left, while it is out; afterwards, when it came back.
+    #[serde(skip)]
+    scout: Moment,
+}
+
+impl Hold {
+    /// Holds only grow. Returns whether this one did.
+    pub fn extend(&mut self, now: Moment, span: Duration, asked: bool) -> bool {
+        let grew = now + span > self.until;
+        self.asked = asked || self.asked && self.until > now;
+        self.until = self.until.max(now + span);
+        self.untested = true;
+        self.scout = Moment::EPOCH;
+        grew
+    }
+
+    pub fn check(&self, now: Moment) -> Result<(), Stop> {
+        Stop::until(self.until, Cause::Hold, now)?;
+        let patience = self.ready_at();
+        if patience > now { Err(Stop { alarm: Some(patience), ..Stop::pending(Cause::Hold) }) } else { Ok(()) }
+    }
+
+    /// When a request may leave, if the scout never comes back.
+    pub fn ready_at(&self) -> Moment {
+        if self.untested && self.scout != Moment::EPOCH { self.scout + SCOUT_PATIENCE } else { self.until }
+    }
+
+    /// Notes that a request leaves, and returns whether it is the scout.
+    pub fn pass(&mut self, now: Moment) -> bool {
+        if self.untested {
+            self.scout = now;
+        }
+        self.untested
+    }
+
+    /// The site answered a request sent after the hold, so the rest may follow.
+    pub fn lift(&mut self, now: Moment) {
+        *self = Self { until: self.until, scout: now, ..Self::default() };
+    }
+
+    /// The scout learned nothing, so another may go.
+    pub fn recall_scout(&mut self, sent: Moment) {
+        if self.untested && self.scout == sent {
+            self.scout = Moment::EPOCH;
+        }
+    }
+
+    /// Keeps the deadline, and leaves the scouting to someone else.
+    pub fn skip_scout(&mut self) {
+        (self.untested, self.scout) = (false, Moment::EPOCH);
+    }
+
+    /// Whether a request sent at `sent` shows what the site does now that the hold is over.
+    pub fn is_tested_by(&self, sent: Moment) -> bool {
+        self.untested && sent >= self.until
+    }
+
+    /// Whether a hold began after a request was admitted.
+    pub fn overtook(&self, admitted: Moment) -> bool {
+        admitted < self.until
+    }
+
+    /// Slots before this were not there to be used.
+    pub fn open_since(&self) -> Moment {
+        if self.untested { self.until } else { self.until.max(self.scout) }
+    }
+
+    pub fn until(&self) -> Moment {
+        self.until
+    }
+
+    pub fn was_asked(&self) -> bool {
+        self.asked
+    }
+}
+
+/// Longer than nearly any page takes, and short enough that one lost request does not stall a crawl.
+const SCOUT_PATIENCE: Duration = Duration::from_secs(30);

@@ -1,0 +1,176 @@
+//! What an origin makes of each answer, and which bucket gets to hear of it.
+
+use std::time::Duration;
+
+use super::Origin;
+use crate::grudge::Blame;
+use crate::ticket::Retry;
+use crate::{EventKind, ExitId, Kind, Moment, Outcome, Report, Rules, Scope, Signal, Ticket, Want};
+
+impl Origin {
+    /// Call at most once for a ticket, when its answer has been classified.
+    pub fn report(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) {
+        self.cleared.add(ticket.exit);
+        if rules.policy.observe {
+            if let Outcome::Pushback(signal) = report.outcome {
+                self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
+            }
+        } else if let Some(position) = self.roster.position(ticket.exit) {
+            self.note_whether_it_answers(ticket, report);
+            if !self.quota_explains(now, rules, position, ticket, report)
+                && !self.url_explains(now, rules, ticket, report)
+            {
+                self.teach(now, rules, position, ticket, report);
+            }
+            self.recall_scout(ticket);
+            if self.roster.seats().len() > 1 {
+                self.requeue(now, rules, ticket);
+            }
+        }
+        self.total_events(now, rules);
+    }
+
+    /// The earliest that a retry could leave on the same exit, or `None` if there should be none. It spends from the
+    /// retry budget, so call it once.
+    pub fn retry_at(&mut self, now: Moment, rules: &Rules, ticket: &Ticket) -> Option<Moment> {
+        let not_before = match ticket.retry {
+            Retry::Pointless => return None,
+            Retry::Charged { .. } if self.retry_debt + 1.0 > RETRY_CREDIT => return None,
+            Retry::Charged { not_before } => {
+                self.retry_debt += 1.0;
+                not_before
+            }
+            Retry::AfterHold => now,
+        };
+        let want = Want { exit: Some(ticket.exit), kind: Kind::Retry, ..ticket.want };
+        Some(self.forecast(now, rules, &want, |_| 0).until.unwrap_or(now).max(not_before).max(now))
+    }
+
+    /// The scraper saw a block that we could not. Without an `exit` it counts for all of them.
+    pub fn feedback(&mut self, now: Moment, rules: &Rules, exit: Option<ExitId>, retry_after: Option<Duration>) {
+        let report = Report { outcome: Outcome::Pushback(Signal::Feedback), retry_after, ..Report::default() };
+        self.journal.tell(now, exit, EventKind::Pushback { signal: Signal::Feedback });
+        if !rules.policy.observe {
+            let terms = self.terms(now, rules);
+            let named = exit.and_then(|exit| rules.pool.get(exit));
+            let first = || self.roster.newcomer(&rules.pool).filter(|_| self.roster.seats().is_empty());
+            let position = named.or_else(first).map_or(0, |exit| self.roster.seat(exit, &rules.pool, &terms));
+            let for_all = named.is_none() && rules.pool.len() > 1 && self.shared.is_none();
+            if for_all {
+                self.share_briefly(now, rules);
+            }
+            if let Some(seat) = self.roster.seats().get(position) {
+                let mut ticket = Ticket::new(now, seat.exit(), Want::default());
+                let told = self.journal.events.len();
+                self.teach(now, rules, position, &mut ticket, &report);
+                let mut news = self.journal.events.split_off(told);
+                news.retain(|event| !matches!(event.kind, EventKind::Pushback { .. }));
+                self.journal.events.append(&mut news);
+            }
+        }
+        self.refresh(now, rules);
+    }
+
+    fn teach(&mut self, now: Moment, rules: &Rules, position: usize, ticket: &mut Ticket, report: &Report) {
+        if self.shared.is_some() {
+            return self.teach_shared(now, rules, ticket, report);
+        }
+        let terms = self.terms(now, rules);
+        let mut lesson = self.roster.seats_mut()[position].bucket.learn(ticket, report, &terms, &mut self.journal);
+        if let Some(view) = lesson.finished.take() {
+            self.conclude(now, rules, view);
+        }
+        if self.spread.is_some() {
+            self.weigh_with_others(now, rules, ticket, report, &lesson);
+        } else if lesson.remeasure {
+            self.roster.seats_mut()[position].bucket.remeasure(&terms, &mut self.journal);
+        }
+    }
+
+    /// Takes in the announced quotas, and returns whether a spent one is the whole reason for a refusal.
+    fn quota_explains(
+        &mut self,
+        now: Moment,
+        rules: &Rules,
+        position: usize,
+        ticket: &mut Ticket,
+        report: &Report,
+    ) -> bool {
+        let per_exit = rules.policy.scope == Scope::Exit;
+        let seat = &mut self.roster.seats_mut()[position];
+        let known =
+            if per_exit { seat.quotas.is_some() } else { self.extras.as_ref().is_some_and(|e| e.quotas.is_some()) };
+        if ticket.want.kind == Kind::Robots || report.quotas.is_empty() && (!known || report.outcome != Outcome::Clean)
+        {
+            return false;
+        }
+        let (quotas, in_flight) = match per_exit {
+            true => (&mut **seat.quotas.get_or_insert_default(), seat.in_flight),
+            false => (self.extras.get_or_insert_default().quotas.get_or_insert_default(), self.in_flight),
+        };
+        let change = quotas.update(now, ticket, report, in_flight.saturating_sub(1), &rules.policy);
+        self.journal.dirty |= change.worth_saving;
+        let (Outcome::Pushback(signal), Some(until)) = (report.outcome, change.spent_until) else { return false };
+        // A reset that is already past would let refusals follow each other at full speed.
+        if until < now + SHORTEST_QUOTA_WAIT {
+            return false;
+        }
+        self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
+        self.journal.tell(now, per_exit.then_some(ticket.exit), EventKind::QuotaSpent { resets_in: until.since(now) });
+        ticket.retry = Retry::AfterHold;
+        true
+    }
+
+    /// Returns whether a refusal is about its URL and not about the rate.
+    fn url_explains(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) -> bool {
+        let signal = match (report.outcome, &mut self.extras) {
+            (Outcome::Pushback(signal), _) if ticket.want.kind != Kind::Probe => signal,
+            (Outcome::Clean, Some(extras)) => {
+                extras.grudges.accept(ticket.want.url);
+                return false;
+            }
+            _ => return false,
+        };
+        let Blame::Url { news } = self.extras().grudges.refuse(ticket.want.url) else { return false };
+        self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
+        if news {
+            self.journal.tell(now, None, EventKind::UrlAlwaysRefused);
+        }
+        ticket.retry = Retry::Pointless;
+        if let (Some(span), Some(position)) = (report.retry_after, self.roster.position(ticket.exit)) {
+            let terms = self.terms(now, rules);
+            let own = &mut self.roster.seats_mut()[position].bucket;
+            self.shared.as_mut().map_or(own, |shared| &mut shared.bucket).hold_as_asked(
+                span,
+                &terms,
+                &mut self.journal,
+            );
+        }
+        true
+    }
+
+    fn note_whether_it_answers(&mut self, ticket: &Ticket, report: &Report) {
+        match (report.outcome, &mut self.extras) {
+            _ if ticket.want.kind == Kind::Robots => {}
+            (Outcome::Clean, Some(extras)) => extras.never_answered = false,
+            (Outcome::Pushback(_) | Outcome::Denial(_) | Outcome::Unrelated(_), _) => {
+                let mut buckets = self.shared().into_iter().chain(self.roster.seats().iter().map(|seat| &seat.bucket));
+                if !buckets.any(|bucket| bucket.has_answered()) {
+                    drop(buckets);
+                    self.extras().never_answered = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn requeue(&mut self, now: Moment, rules: &Rules, ticket: &Ticket) {
+        if let Some(position) = self.roster.position(ticket.exit) {
+            self.roster.requeue(position, &ticket.want, &self.terms(now, rules));
+        }
+    }
+}
+
+/// Enough for a short stumble at full concurrency.
+const RETRY_CREDIT: f32 = 10.0;
+const SHORTEST_QUOTA_WAIT: Duration = Duration::from_millis(500);

@@ -1,0 +1,248 @@
+//! All pacing state of one origin.
+
+mod admit;
+mod exits;
+mod learn;
+mod probe;
+mod view;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bucket::{Bucket, is_default};
+use crate::dice::Dice;
+use crate::grudge::Grudges;
+use crate::pacer::Pacer;
+use crate::queue::Cleared;
+use crate::quota::Quotas;
+use crate::roster::Roster;
+use crate::schedule::Schedule;
+use crate::spread::Spread;
+use crate::terms::{Journal, Terms};
+use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
+use exits::Shared;
+
+pub use probe::{Plan, ProbeRefused};
+
+/// Plain data: it holds neither its rules nor its waiters, and can be stored and read back at any point.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    roster: Roster,
+    /// Paces all exits together.
+    #[serde(skip_serializing_if = "is_default")]
+    gate: Pacer,
+    /// Set while the site is known to count all exits together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared: Option<Box<Shared>>,
+    /// Set once a second exit may be used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spread: Option<Box<Spread>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extras: Option<Box<Extras>>,
+    #[serde(skip_serializing_if = "is_default")]
+    schedule: Schedule,
+    #[serde(skip_serializing_if = "is_default")]
+    paused: bool,
+    /// Retries taken on credit. First attempts pay it off.
+    #[serde(skip_serializing_if = "is_default")]
+    retry_debt: f32,
+    #[serde(rename = "dice")]
+    journal: Journal,
+    /// When to look at the schedule again.
+    #[serde(skip)]
+    probe_due: Moment,
+    #[serde(skip)]
+    in_flight: u32,
+    #[serde(skip)]
+    cleared: Cleared,
+}
+
+/// What most origins never need.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Extras {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    robots: Option<Rate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quotas: Option<Quotas>,
+    /// By the position of their rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    paths: Vec<Pacer>,
+    grudges: Grudges,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_staircase: Option<Box<StaircaseView>>,
+    /// A knee that can no longer be relied on, until a new one is found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<Rate>,
+    #[serde(skip_serializing_if = "is_default")]
+    never_answered: bool,
+}
+
+impl Origin {
+    pub fn new(now: Moment, rules: &Rules, seed: u64) -> Self {
+        let mut dice = Dice(seed);
+        let roster = Roster::new((dice.roll() * f64::from(u32::MAX)) as u32);
+        let mut origin = Self { roster, journal: Journal { dice, ..Journal::default() }, ..Self::default() };
+        origin.reconfigure(now, rules);
+        origin
+    }
+
+    /// Call after the rules change, and after reading an origin back. Knees, cuts and holds stay.
+    pub fn reconfigure(&mut self, now: Moment, rules: &Rules) {
+        self.follow_pool(now, rules);
+        if rules.policy.rate != RateMode::Auto || rules.policy.observe {
+            self.abandon_staircases(now, rules);
+        }
+        self.review_knee(now, rules);
+        self.refresh(now, rules);
+    }
+
+    /// Call after reading an origin from disk.
+    pub fn restarted(&mut self, now: Moment, rules: &Rules) {
+        self.in_flight = 0;
+        for seat in self.roster.seats_mut() {
+            seat.in_flight = 0;
+            seat.quotas.iter_mut().for_each(|quotas| quotas.distrust());
+        }
+        self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::distrust);
+        self.reconfigure(now, rules);
+        self.expire_knees(now, rules);
+        self.refresh(now, rules);
+    }
+
+    /// A ceiling for all exits together, from robots.txt.
+    pub fn set_robots_limit(&mut self, now: Moment, rules: &Rules, limit: Option<Rate>) {
+        if limit != self.robots() {
+            self.extras().robots = limit;
+            self.journal.dirty = true;
+            self.refresh(now, rules);
+        }
+    }
+
+    pub fn pause(&mut self, now: Moment) {
+        if !std::mem::replace(&mut self.paused, true) {
+            self.journal.tell(now, None, EventKind::Paused);
+        }
+    }
+
+    pub fn resume(&mut self, now: Moment) {
+        if std::mem::take(&mut self.paused) {
+            self.journal.tell(now, None, EventKind::Resumed);
+            self.cleared = Cleared::All;
+        }
+    }
+
+    /// Drops what was learned. A pause stays, and so does a wait that the site asked for, unless `also_holds`.
+    pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
+        self.unshare(now, rules);
+        for seat in self.roster.seats_mut() {
+            seat.bucket.forget(also_holds);
+            seat.quotas.take_if(|_| also_holds);
+        }
+        if let Some(extras) = self.extras.take() {
+            let Extras { robots, quotas, paths, .. } = *extras;
+            self.extras =
+                Some(Box::new(Extras { robots, quotas: quotas.filter(|_| !also_holds), paths, ..Extras::default() }));
+        }
+        (self.spread, self.schedule, self.retry_debt) = Default::default();
+        self.journal.tell(now, None, EventKind::Forgotten);
+        self.reconfigure(now, rules);
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.journal.totalled = 0;
+        std::mem::take(&mut self.journal.events)
+    }
+
+    /// True once after anything worth saving has changed.
+    pub fn take_dirty(&mut self) -> bool {
+        std::mem::take(&mut self.journal.dirty)
+    }
+
+    /// Whether dropping it, after saving it if it was ever dirty, can speed nothing up.
+    pub fn evictable(&self, now: Moment, rules: &Rules) -> bool {
+        let terms = self.terms(now, rules);
+        let quotas_idle = |quotas: Option<&Quotas>| quotas.is_none_or(|quotas| quotas.is_idle(now));
+        let path_rested = |(position, pacer): (usize, &Pacer)| {
+            admit::path_pace(rules, position).is_none_or(|pace| pacer.rested_at(pace) <= now)
+        };
+        self.in_flight == 0
+            && self.roster.seats().iter().all(|s| s.bucket.rested_at(&terms) <= now && quotas_idle(s.quotas.as_deref()))
+            && self.shared().is_none_or(|gate| gate.rested_at(&self.shared_terms(now, rules)) <= now)
+            && self.gate_pace(&terms, rules).is_none_or(|pace| self.gate.rested_at(pace) <= now)
+            && self.extras.iter().all(|extras| extras.paths.iter().enumerate().all(path_rested))
+            && quotas_idle(self.quotas())
+    }
+
+    pub(crate) fn take_cleared(&mut self) -> Cleared {
+        std::mem::replace(&mut self.cleared, Cleared::Nothing)
+    }
+
+    /// The terms for each exit's bucket.
+    fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+        let policy = &*rules.policy;
+        let lead = self.roster.seats().first();
+        let top = policy.max_total_rate.map_or(policy.max_rate, |total| total.min(policy.max_rate));
+        let announced = self.announced();
+        let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
+        let mut terms = Terms { now, policy, mode: policy.rate, top, inherited, announced };
+        if policy.rate == RateMode::Auto && inherited.is_none() {
+            if self.shared_limit().is_some() {
+                terms.mode = RateMode::Fixed(top);
+            } else if let Some(parked) =
+                lead.and_then(|lead| lead.bucket.staircase()).filter(|s| s.is_parked(announced))
+            {
+                terms.mode = RateMode::Fixed(parked.rate());
+            }
+        }
+        terms
+    }
+
+    /// The rate beyond which there is nothing to probe for, because the site has named its limit.
+    fn announced(&self) -> Option<Rate> {
+        let quotas = self.quotas().or_else(|| self.roster.seats().first()?.quotas.as_deref());
+        // A bucket a little faster than the quota leaves the pacing to the quota.
+        lower(self.robots(), quotas.and_then(Quotas::rate).map(|rate| rate.times(1.2)))
+    }
+
+    /// Call after a change that concerns more than one bucket.
+    fn refresh(&mut self, now: Moment, rules: &Rules) {
+        self.roster.reindex(&rules.pool, &self.terms(now, rules));
+        self.probe_due = self.schedule.next(Moment::EPOCH, &rules.policy).unwrap_or(Moment::NEVER);
+        self.cleared = Cleared::All;
+        self.total_events(now, rules);
+    }
+
+    /// Gives the newest events the totals that they led to.
+    fn total_events(&mut self, now: Moment, rules: &Rules) {
+        let totalled = self.journal.totalled as usize;
+        if totalled < self.journal.events.len() {
+            let summary = self.summary(now, rules);
+            for event in self.journal.events.iter_mut().skip(totalled) {
+                (event.rate, event.knee) = (summary.rate, summary.knee);
+            }
+            self.journal.totalled = self.journal.events.len() as u32;
+        }
+    }
+
+    fn shared(&self) -> Option<&Bucket> {
+        self.shared.as_ref().map(|shared| &shared.bucket)
+    }
+
+    fn robots(&self) -> Option<Rate> {
+        self.extras.as_ref()?.robots
+    }
+
+    fn quotas(&self) -> Option<&Quotas> {
+        self.extras.as_ref()?.quotas.as_ref()
+    }
+
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+}
+
+/// The lower of two limits, where `None` is no limit.
+fn lower(a: Option<Rate>, b: Option<Rate>) -> Option<Rate> {
+    a.into_iter().chain(b).reduce(Rate::min)
+}

@@ -1,0 +1,264 @@
+//! When a staircase starts, on which exit, and what becomes of its knee.
+
+use super::Origin;
+use crate::bucket::Bucket;
+use crate::dice::scale;
+use crate::knee::{Basis, Knee};
+use crate::schedule::Schedule;
+use crate::spread::{Ramp, Spread};
+use crate::staircase::{MOST_STAGES, Staircase};
+use crate::terms::{Journal, Terms};
+use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
+
+/// A probe that someone asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub exit: Option<ExitId>,
+    /// Empty for curtsy's own staircase. Otherwise the textbook method, at exactly these rates.
+    pub stages: Vec<Rate>,
+    pub requests_per_stage: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ProbeRefused {
+    #[error("this origin is paused; resume it first")]
+    Paused,
+    #[error("this origin is only observed (observe = true), so nothing is probed")]
+    Observing,
+    #[error(
+        "this origin's rate is set in the configuration, so a knee would not be used; set rate = \"auto\" to probe it"
+    )]
+    NotAuto,
+    #[error("a probe that was asked for earlier is still under way")]
+    Busy,
+    #[error("that exit is down, or this origin may not use it")]
+    NoSuchExit,
+    #[error("no exit is up")]
+    NoExit,
+    #[error("every stage is over {0}, the most that max_rate and the site's announced limits allow")]
+    TooFast(Rate),
+    #[error("a probe can have at most {MOST_STAGES} stages")]
+    TooManyStages,
+}
+
+impl Origin {
+    pub fn start_probe(&mut self, now: Moment, rules: &Rules, plan: Plan) -> Result<(), ProbeRefused> {
+        let running = self.prober_bucket().and_then(Bucket::staircase);
+        match plan.exit {
+            _ if self.paused => return Err(ProbeRefused::Paused),
+            _ if rules.policy.observe => return Err(ProbeRefused::Observing),
+            _ if rules.policy.rate != RateMode::Auto => return Err(ProbeRefused::NotAuto),
+            _ if running.is_some_and(|staircase| staircase.trigger() == Trigger::Manual) => {
+                return Err(ProbeRefused::Busy);
+            }
+            _ if plan.stages.len() > MOST_STAGES => return Err(ProbeRefused::TooManyStages),
+            Some(exit) if !rules.pool.is_up(exit) => return Err(ProbeRefused::NoSuchExit),
+            None if !rules.pool.any_up() => return Err(ProbeRefused::NoExit),
+            _ => {}
+        }
+        let terms = self.prober_terms(now, rules);
+        let top = terms.announced.map_or(terms.top, |limit| limit.min(terms.top));
+        let textbook = Staircase::textbook(&plan.stages, plan.requests_per_stage, top, now);
+        if textbook.is_none() && !plan.stages.is_empty() {
+            return Err(ProbeRefused::TooFast(top));
+        }
+        self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
+        self.appoint(now, rules, plan.exit);
+        self.with_prober(now, rules, |bucket, terms, journal| {
+            let from = bucket.rate(terms).map_or(terms.policy.start_rate, |rate| rate.min(terms.policy.start_rate));
+            bucket.start(textbook.unwrap_or_else(|| Staircase::search(Trigger::Manual, from, terms)), terms, journal);
+        });
+        self.refresh(now, rules);
+        Ok(())
+    }
+
+    /// Ends the staircase with the stages done. If nothing pushed back, its knee is a lower bound.
+    pub fn stop_probe(&mut self, now: Moment, rules: &Rules) {
+        if let Some(view) = self.with_prober(now, rules, Bucket::stop).flatten() {
+            self.conclude(now, rules, view);
+        }
+    }
+
+    /// Whether a staircase is under way and can use requests.
+    pub fn probing(&self) -> bool {
+        self.prober_bucket().and_then(Bucket::staircase).is_some_and(|staircase| !staircase.is_parked(self.announced()))
+    }
+
+    /// The exit that is being probed. `None` if there is no probe, or it is of all exits together.
+    pub fn probe_exit(&self) -> Option<ExitId> {
+        self.prober_bucket().filter(|bucket| bucket.staircase().is_some())?.exit()
+    }
+
+    /// Starts the first probe, or one that is due, without waiting for a request.
+    pub fn tick(&mut self, now: Moment, rules: &Rules) {
+        if !self.paused && self.schedule.next(now, &rules.policy).is_none_or(|due| due <= now) {
+            self.prepare(now, rules, &Want::default());
+        }
+    }
+
+    /// When the knee is next measured. `None` while that is under way, and before the first time.
+    pub fn next_probe(&self, rules: &Rules) -> Option<Moment> {
+        let idle = self.prober_bucket().is_none_or(|bucket| bucket.staircase().is_none());
+        let probes = rules.policy.rate == RateMode::Auto && !rules.policy.observe;
+        (idle && probes && self.probe_due != Moment::NEVER).then_some(self.probe_due)
+    }
+
+    /// Makes sure that a staircase is under way if one should be.
+    pub(super) fn prepare(&mut self, now: Moment, rules: &Rules, want: &Want) {
+        if self.spread.is_none() && rules.pool.len() > 1 && self.needs_second_exit(now, rules, want) {
+            self.spread = Some(Box::new(Spread { ramp: Ramp::new(now), ..Spread::default() }));
+        }
+        if rules.policy.rate != RateMode::Auto || rules.policy.observe || want.kind == Kind::Robots {
+            return;
+        }
+        let prober = self.prober_bucket();
+        let running = prober.is_some_and(|bucket| bucket.staircase().is_some());
+        let measured = prober.and_then(Bucket::knee).is_some() || self.shared.is_none() && self.pool_knee().is_some();
+        let trigger = match prober {
+            Some(bucket) if running && !self.is_stranded(bucket, now, rules, want) => return,
+            _ if !measured && want.kind != Kind::Probe => Trigger::First,
+            _ if running || !measured || now < self.probe_due => return,
+            _ => match self.schedule.next(now, &rules.policy) {
+                Some(due) if due <= now => Trigger::Schedule,
+                due => return self.probe_due = due.unwrap_or(Moment::NEVER),
+            },
+        };
+        if !rules.pool.any_up() || self.prober_terms(now, rules).mode != RateMode::Auto && !running {
+            return;
+        }
+        self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
+        self.appoint(now, rules, want.exit.filter(|&exit| !measured && rules.pool.is_up(exit)));
+        let hint = self.extras.as_ref().and_then(|extras| extras.hint);
+        self.with_prober(now, rules, |bucket, terms, journal| {
+            let from = match (trigger, hint) {
+                (Trigger::First, Some(hint)) => hint.times(terms.policy.margin / 2.0),
+                _ => bucket.rate(terms).unwrap_or(terms.policy.start_rate),
+            };
+            bucket.forget_overlap();
+            bucket.start(Staircase::search(trigger, from, terms), terms, journal);
+        });
+        self.refresh(now, rules);
+    }
+
+    /// Files a finished staircase, and passes its knee on to the exits that have none.
+    pub(super) fn conclude(&mut self, now: Moment, rules: &Rules, view: Box<StaircaseView>) {
+        let by_lead = view.exit.is_some() && view.exit == self.roster.seats().first().map(|lead| lead.exit());
+        let on_request =
+            self.spread.as_mut().and_then(|spread| spread.prober.take_if(|&mut exit| Some(exit) == view.exit));
+        // Trouble on the lead says no more about the others than trouble on any exit does.
+        let for_all = by_lead && (view.trigger != Trigger::Failures || self.roster.seats().len() == 1);
+        let knee = self.roster.seats().first().and_then(|lead| lead.bucket.knee());
+        if let Some(knee) = knee.filter(|_| for_all && rules.pool.len() > 1 && view.knee.is_some()) {
+            let spread = self.spread.get_or_insert_default();
+            if spread.knee.replace(knee).is_none_or(|old| knee.rate > old.rate.times(1.5)) {
+                spread.ramp = Ramp::new(now);
+            }
+            self.drop_knees_before(now - rules.policy.probe_every / 2);
+        }
+        if for_all || view.exit.is_none() {
+            self.schedule = Schedule::after_probe(now, &mut self.journal.dice);
+            self.extras().hint.take_if(|_| view.knee.is_some());
+        }
+        if by_lead || view.exit.is_none() || on_request.is_some() {
+            self.extras().last_staircase = Some(view);
+        }
+        self.refresh(now, rules);
+    }
+
+    /// A knee that only shows how far the probe was allowed to go is out of date once it may go further.
+    pub(super) fn review_knee(&mut self, now: Moment, rules: &Rules) {
+        let top = self.prober_terms(now, rules).top;
+        if self.prober_bucket().and_then(Bucket::knee).is_some_and(|knee| knee.basis == Basis::Top && knee.rate < top) {
+            self.schedule = self.schedule.overdue();
+        }
+    }
+
+    pub(super) fn expire_knees(&mut self, now: Moment, rules: &Rules) {
+        let cutoff = now - scale(rules.policy.probe_every, EXPIRY);
+        let knee = self.prober_bucket().and_then(Bucket::knee).or(self.pool_knee());
+        if let Some(knee) = knee.filter(|knee| knee.measured_at < cutoff) {
+            self.abandon_staircases(now, rules);
+            self.demote(knee.rate);
+        }
+    }
+
+    /// Turns the knee into a hint for where the next staircase starts.
+    pub(super) fn demote(&mut self, knee: Rate) {
+        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.set_knee(None));
+        self.shared.iter_mut().for_each(|shared| shared.bucket.set_knee(None));
+        (self.spread, self.schedule) = Default::default();
+        self.extras().hint = Some(knee);
+    }
+
+    pub(super) fn abandon_staircases(&mut self, now: Moment, rules: &Rules) {
+        let (terms, shared_terms) = (self.terms(now, rules), self.shared_terms(now, rules));
+        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.abandon(&terms));
+        self.shared.iter_mut().for_each(|shared| shared.bucket.abandon(&shared_terms));
+    }
+
+    /// The bucket that scheduled and requested probes run on.
+    pub(super) fn prober_bucket(&self) -> Option<&Bucket> {
+        self.shared().or_else(|| Some(&self.roster.seats().get(self.prober_position())?.bucket))
+    }
+
+    pub(super) fn prober_terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+        if self.shared.is_some() { self.shared_terms(now, rules) } else { self.terms(now, rules) }
+    }
+
+    fn with_prober<T>(
+        &mut self,
+        now: Moment,
+        rules: &Rules,
+        act: impl FnOnce(&mut Bucket, &Terms, &mut Journal) -> T,
+    ) -> Option<T> {
+        let (terms, position) = (self.prober_terms(now, rules), self.prober_position());
+        let own = self.roster.seats_mut().get_mut(position).map(|seat| &mut seat.bucket);
+        Some(act(self.shared.as_mut().map(|shared| &mut shared.bucket).or(own)?, &terms, &mut self.journal))
+    }
+
+    fn prober_position(&self) -> usize {
+        self.spread.as_ref().and_then(|spread| self.roster.position(spread.prober?)).unwrap_or(0)
+    }
+
+    /// Picks the exit to probe. It becomes the lead, unless it was `wished` for and the pool already has its knee.
+    fn appoint(&mut self, now: Moment, rules: &Rules, wished: Option<ExitId>) {
+        let (pool, terms) = (&rules.pool, self.terms(now, rules));
+        let lead = self.roster.seats().first().map(|lead| lead.exit()).filter(|&lead| pool.is_up(lead));
+        let exit = wished.or(lead).or_else(|| self.roster.soonest(pool).map(|seat| seat.exit()));
+        let Some(exit) = exit.and_then(|exit| pool.get(exit)).or_else(|| self.roster.newcomer(pool)) else { return };
+        let position = self.roster.seat(exit, pool, &terms);
+        let aside = wished.filter(|_| position != 0 && terms.inherited.is_some());
+        self.spread.iter_mut().for_each(|spread| spread.prober = aside);
+        if aside.is_none() && position != 0 {
+            self.roster.make_lead(position, pool, &terms);
+        }
+    }
+
+    /// Whether a first staircase waits on an exit that is down, or that the scraper has stopped using.
+    fn is_stranded(&self, prober: &Bucket, now: Moment, rules: &Rules, want: &Want) -> bool {
+        let (Some(exit), Some(staircase), true) = (prober.exit(), prober.staircase(), rules.pool.len() > 1) else {
+            return false;
+        };
+        let idle = || prober.rested_at(&self.terms(now, rules)).max(prober.hold().until()) + rules.policy.window < now;
+        let deserted = want.exit.is_some_and(|wanted| wanted != exit) && staircase.phase() == Phase::Climb && idle();
+        staircase.trigger() == Trigger::First && (deserted || !rules.pool.is_up(exit))
+    }
+
+    fn needs_second_exit(&self, now: Moment, rules: &Rules, want: &Want) -> bool {
+        let Some(lead) = self.roster.seats().first() else { return false };
+        want.exit.is_some_and(|exit| exit != lead.exit()) || !self.keeps_to_lead(&self.terms(now, rules))
+    }
+
+    fn pool_knee(&self) -> Option<Knee> {
+        self.spread.as_ref()?.knee
+    }
+
+    fn drop_knees_before(&mut self, cutoff: Moment) {
+        for bucket in self.roster.seats_mut().iter_mut().map(|seat| &mut seat.bucket) {
+            bucket.set_knee(bucket.knee().filter(|knee| knee.measured_at >= cutoff));
+        }
+    }
+}
+
+/// A knee this many times `probe.every` old has missed its probe by more than its hours explain.
+const EXPIRY: f64 = 1.5;

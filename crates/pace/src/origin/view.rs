@@ -1,0 +1,126 @@
+//! How an origin describes itself.
+
+use super::admit::total_limit;
+use super::exits::Why;
+use super::{Origin, lower};
+use crate::bucket::Bucket;
+use crate::terms::Terms;
+use crate::{Limit, Moment, Note, Rate, RateMode, Rules, Snapshot, Source, Summary};
+
+impl Origin {
+    pub fn summary(&self, now: Moment, rules: &Rules) -> Summary {
+        let terms = self.terms(now, rules);
+        let sum = |a: Rate, b: Rate| Rate::per_second(a.get() + b.get());
+        let working = || self.in_use(&terms, rules).filter(|bucket| bucket.exit().is_some_and(|e| rules.pool.is_up(e)));
+        let own = working().filter_map(|bucket| bucket.rate(&terms)).reduce(sum).or(terms.ceiling(None));
+        let shared = self.shared().and_then(|bucket| bucket.rate(&self.shared_terms(now, rules)));
+        let knee = match self.shared_limit() {
+            Some(bucket) => bucket.knee().map(|knee| knee.rate),
+            None => working().filter_map(|bucket| bucket.knee().or(terms.inherited)).map(|knee| knee.rate).reduce(sum),
+        };
+        let buckets = self.roster.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
+        let outer = lower(lower(self.robots(), total_limit(rules)), self.ramp_rate(&terms, rules));
+        Summary {
+            rate: lower(lower(own, shared), outer).filter(|_| !rules.policy.observe),
+            knee,
+            held_for: buckets.map(|bucket| bucket.hold().until().since(now)).max().unwrap_or_default(),
+            paused: self.paused,
+            buckets: self.in_use(&terms, rules).count() + usize::from(self.shared_limit().is_some()),
+        }
+    }
+
+    pub fn snapshot(&self, now: Moment, rules: &Rules) -> Snapshot {
+        let (terms, prober_terms) = (self.terms(now, rules), self.prober_terms(now, rules));
+        let (prober, rate) = (self.prober_bucket(), self.summary(now, rules).rate);
+        let limits = self.limits(&prober_terms, rules, rate);
+        let is_outer = |limit: &&Limit| matches!(limit.source, Source::MaxTotalRate | Source::Robots | Source::Quota);
+        let outer = limits.iter().filter(is_outer).find(|limit| limit.binding);
+        let gate = self.shared_limit().map(|bucket| bucket.view(&prober_terms, outer));
+        let exits = self.in_use(&terms, rules).map(|bucket| {
+            let view = bucket.view(&terms, outer);
+            match self.shared() {
+                Some(shared) => view.under(&shared.view(&prober_terms, outer)),
+                None => view,
+            }
+        });
+        let last = || self.extras.as_ref()?.last_staircase.as_deref().cloned();
+        let running = prober.and_then(|bucket| Some(bucket.staircase()?.view(bucket.exit(), self.probing())));
+        Snapshot {
+            paused: self.paused,
+            shared_limit: gate.is_some(),
+            rate,
+            buckets: gate.into_iter().chain(exits).collect(),
+            staircase: running.or_else(last),
+            next_probe: self.next_probe(rules),
+            window: prober_terms.window(prober.and_then(Bucket::knee)),
+            latency_baseline: prober.and_then(Bucket::latency_baseline),
+            notes: self.notes(&terms, rules),
+            limits,
+        }
+    }
+
+    /// The bucket for all exits, unless it only sees them through an interruption.
+    pub(super) fn shared_limit(&self) -> Option<&Bucket> {
+        self.shared.as_ref().filter(|shared| shared.why != Why::Interrupted).map(|shared| &shared.bucket)
+    }
+
+    /// Leaves out exits that have left the pool, and any that was passed over before it was ever answered.
+    fn in_use(&self, terms: &Terms, rules: &Rules) -> impl Iterator<Item = &Bucket> {
+        let shown = move |bucket: &&Bucket| {
+            let listed = |exit| rules.pool.is_up(exit) || bucket.has_answered() && rules.pool.get(exit).is_some();
+            bucket.exit().is_some_and(listed)
+                || rules.pool.len() == 1 && self.roster.seats().len() == 1
+                || bucket.hold().until() > terms.now
+        };
+        self.roster.seats().iter().map(|seat| &seat.bucket).filter(shown)
+    }
+
+    /// Every limit that applies, given the `total` rate in force.
+    fn limits(&self, terms: &Terms, rules: &Rules, total: Option<Rate>) -> Vec<Limit> {
+        let policy = terms.policy;
+        let limit = |source, rate, binding, detail: &str| Limit { source, rate, binding, detail: detail.to_owned() };
+        let caps = |source, rate, detail| limit(source, rate, total.is_none_or(|total| rate <= total), detail);
+        let lead_quotas = self.roster.seats().first().and_then(|lead| lead.quotas.as_deref());
+        let quotas = self.quotas().or(lead_quotas).into_iter().flat_map(|quotas| quotas.describe(terms.now));
+        let mut outer: Vec<Limit> =
+            quotas.map(|(rate, binds, detail)| limit(Source::Quota, rate, binds, &detail)).collect();
+        outer.extend(self.robots().map(|rate| caps(Source::Robots, rate, "the limit in robots.txt")));
+        outer.extend(total_limit(rules).map(|rate| caps(Source::MaxTotalRate, rate, "max_total_rate")));
+
+        let free = !outer.iter().any(|limit| limit.binding);
+        let prober = self.prober_bucket();
+        let mut limits = Vec::new();
+        match policy.rate {
+            RateMode::Unlimited => {}
+            RateMode::Fixed(rate) => limits.push(limit(Source::FixedRate, rate, free, "the configured rate, per exit")),
+            RateMode::Auto => {
+                let knee = prober.and_then(Bucket::knee).or(terms.inherited);
+                let safe = knee.map(|knee| knee.rate.times(policy.margin));
+                if let Some((knee, safe)) = knee.zip(safe) {
+                    let at_least = if knee.is_lower_bound() { "at least " } else { "" };
+                    let detail = format!("{:.0}% of a knee of {at_least}{}", policy.margin * 100.0, knee.rate);
+                    limits.push(limit(Source::Knee, safe, free && safe <= terms.top && !self.probing(), &detail));
+                }
+                let at_top = prober.and_then(|bucket| bucket.rate(terms)).is_some_and(|rate| rate >= terms.top);
+                limits.push(limit(Source::MaxRate, policy.max_rate, free && at_top, "max_rate, per exit"));
+            }
+        }
+        limits.append(&mut outer);
+        let paths = policy.path_rates.iter().enumerate().filter_map(|(path, &rate)| Some((path, rate?)));
+        limits.extend(paths.map(|(path, rate)| limit(Source::Path(path), rate, false, "for matching paths only")));
+        limits
+    }
+
+    fn notes(&self, terms: &Terms, rules: &Rules) -> Vec<Note> {
+        let mut notes: Vec<Note> = self.prober_bucket().into_iter().flat_map(Bucket::notes).collect();
+        if let Some(extras) = &self.extras {
+            let count = extras.grudges.proven();
+            notes.extend(extras.never_answered.then_some(Note::NeverAnswered));
+            notes.extend((count > 0).then_some(Note::UrlsAlwaysRefused { count }));
+            notes.extend(extras.hint.map(|knee| Note::KneeIsAHint { knee }));
+        }
+        let exits = self.width(rules);
+        notes.extend((exits < rules.pool.len() && !self.keeps_to_lead(terms)).then_some(Note::PoolWidening { exits }));
+        notes
+    }
+}

@@ -1,0 +1,75 @@
+//! Even spacing (GCRA) at whatever rate is in force when a request leaves.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Moment, Rate};
+
+/// Remembers the last slot and not the next, so a change of rate applies to those already waiting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pacer {
+    slot: Moment,
+    /// The same for requests as they are written, which may be a connect later.
+    #[serde(skip)]
+    written: Moment,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    interval: Duration,
+    burst: u32,
+}
+
+impl Pacer {
+    pub fn ready_at(&self, pace: Pace) -> Moment {
+        self.slot + pace.interval - pace.head_start()
+    }
+
+    /// When a whole burst is available again.
+    pub fn rested_at(&self, pace: Pace) -> Moment {
+        self.slot + pace.interval
+    }
+
+    /// Takes a slot, and returns how many went unused since the last one or `open_since`.
+    pub fn take(&mut self, now: Moment, pace: Pace, open_since: Moment) -> u32 {
+        let due = self.rested_at(pace).max(open_since.min(now));
+        let late = now.since(due);
+        // Counting from the slot that was due keeps late timers from slowing the pace. A long gap is no late timer.
+        let credit = if late <= LONGEST_LATE_WAKE { late.min(CATCH_UP.max(pace.interval / 4)) } else { Duration::ZERO };
+        self.slot = due.max(now - credit);
+        ((late - credit).as_secs_f64() / pace.interval.as_secs_f64()).round() as u32
+    }
+
+    pub fn writable_at(&self, pace: Pace) -> Moment {
+        self.written + pace.written_interval() - pace.head_start() - CATCH_UP
+    }
+
+    pub fn write(&mut self, now: Moment, pace: Pace) {
+        self.written = now.max(self.written + pace.written_interval());
+    }
+}
+
+impl Pace {
+    pub fn new(rate: Rate, burst: u32) -> Self {
+        Self { interval: rate.interval(), burst }
+    }
+
+    pub fn interval(self) -> Duration {
+        self.interval
+    }
+
+    fn head_start(self) -> Duration {
+        self.interval.saturating_mul(self.burst.saturating_sub(1))
+    }
+
+    /// A little short, so that the delay behind one slow connect melts away.
+    fn written_interval(self) -> Duration {
+        self.interval - self.interval / 8
+    }
+}
+
+/// Timers tick once a millisecond, and a busy machine skips a few ticks.
+const CATCH_UP: Duration = Duration::from_millis(5);
+const LONGEST_LATE_WAKE: Duration = Duration::from_millis(50);

@@ -1,0 +1,240 @@
+//! The limits that a site announces in its headers. They are a pace of their own, and teach no knee.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pacer::{Pace, Pacer};
+use crate::ticket::{Obstacle, Stop};
+use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Quotas {
+    accounts: Vec<Account>,
+    /// The resource that each route was last charged to, oldest first.
+    routes: Vec<(u64, u64)>,
+}
+
+/// The quotas of one credential for one resource.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Account {
+    credential: u64,
+    resource: u64,
+    windows: Vec<Window>,
+    pacer: Pacer,
+    /// Requests charged so far. It wraps.
+    charged: u32,
+    last_sent: Moment,
+    /// When the request left whose answer we go by.
+    as_of: Moment,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Window {
+    limit: u64,
+    /// Less the requests in flight. `None` if the site gives only its rate.
+    remaining: Option<u64>,
+    resets_at: Moment,
+    /// As announced, or else the longest wait for a reset seen so far.
+    length: Duration,
+}
+
+/// How an answer changed the quotas.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Change {
+    pub worth_saving: bool,
+    /// Set if the site says that nothing remains.
+    pub spent_until: Option<Moment>,
+}
+
+impl Quotas {
+    pub fn check(&self, want: &Want, now: Moment) -> Result<(), Stop> {
+        let Some(account) = self.position(want).map(|found| &self.accounts[found]) else { return Ok(()) };
+        let obstacle = Obstacle::Quota { credential: account.credential, resource: account.resource };
+        Stop::until(account.ready_at(), Cause::Quota, now).map_err(|stop| stop.at(obstacle))
+    }
+
+    pub fn charge(&mut self, ticket: &mut Ticket) {
+        let Some(account) = self.position(&ticket.want).map(|found| &mut self.accounts[found]) else { return };
+        if let Some(pace) = account.steady_pace() {
+            account.pacer.take(ticket.sent, pace, Moment::EPOCH);
+        }
+        for window in &mut account.windows {
+            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(1));
+        }
+        (account.charged, account.last_sent) = (account.charged.wrapping_add(1), ticket.sent);
+        ticket.quota_serial = Some(account.charged);
+    }
+
+    /// `in_flight` counts other requests that the answer may not reflect.
+    pub fn update(&mut self, now: Moment, ticket: &Ticket, report: &Report, in_flight: u32, policy: &Policy) -> Change {
+        let foreseen = self.position(&ticket.want);
+        if report.quotas.is_empty() {
+            // The site has stopped announcing it.
+            if let Some(found) = foreseen.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
+                self.accounts.swap_remove(found);
+            }
+            return Change::default();
+        }
+        self.learn_route(ticket.want.route, report.resource);
+        let position = self.position(&ticket.want);
+        let serial = ticket.quota_serial.filter(|_| position == foreseen);
+        let position = position.unwrap_or_else(|| self.open(ticket, report.resource));
+        let account = &mut self.accounts[position];
+        if ticket.sent < account.as_of && report.retry_after.is_none() {
+            return Change { worth_saving: false, spent_until: account.spent_until().filter(|_| is_spent(report)) };
+        }
+        let unseen = serial.map_or(in_flight, |serial| account.charged.wrapping_sub(serial).min(in_flight));
+        let before = account.scarcity();
+        account.as_of = ticket.sent;
+        account.windows.truncate(report.quotas.len());
+        for (position, quota) in report.quotas.iter().take(MOST_WINDOWS).enumerate() {
+            let mut window = Window::read(now, quota, account.windows.get(position), policy);
+            if let (Some(0), Some(span)) = (window.remaining, report.retry_after) {
+                window.resets_at = now + span.min(policy.max_hold);
+            }
+            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(unseen.into()));
+            match account.windows.get_mut(position) {
+                Some(known) => *known = window,
+                None => account.windows.push(window),
+            }
+        }
+        Change {
+            worth_saving: account.scarcity() > before,
+            spent_until: account.spent_until().filter(|_| is_spent(report)),
+        }
+    }
+
+    /// The most generous of the accounts' lasting rates.
+    pub fn rate(&self) -> Option<Rate> {
+        self.accounts.iter().filter_map(|account| account.tightest().map(Window::rate)).reduce(Rate::max)
+    }
+
+    /// Each account's lasting rate, whether it is holding requests back, and its state in words.
+    pub fn describe(&self, now: Moment) -> impl Iterator<Item = (Rate, bool, String)> {
+        self.accounts.iter().filter_map(move |account| {
+            let window = account.tightest()?;
+            let detail = match window.remaining.filter(|_| window.resets_at > now) {
+                Some(remaining) => {
+                    let resets_in = crate::event::Span(window.resets_at.since(now));
+                    format!("the site's quota: {remaining} of {} left, resets in {resets_in}", window.limit)
+                }
+                None => format!("the site's quota of {}", window.limit),
+            };
+            Some((window.rate(), account.ready_at() > now, detail))
+        })
+    }
+
+    pub fn is_idle(&self, now: Moment) -> bool {
+        self.accounts.iter().all(|account| account.is_over(now) || account.scarcity() == 0 && account.ready_at() <= now)
+    }
+
+    /// What is on disk is saved each time that the rest halves, so up to half of it may be gone.
+    pub fn distrust(&mut self) {
+        for window in self.accounts.iter_mut().flat_map(|account| &mut account.windows) {
+            window.remaining = window.remaining.map(|remaining| remaining / 2);
+        }
+    }
+
+    fn position(&self, want: &Want) -> Option<usize> {
+        let resource = self.routes.iter().find(|(route, _)| *route == want.route).map_or(0, |&(_, resource)| resource);
+        self.accounts.iter().position(|account| (account.credential, account.resource) == (want.credential, resource))
+    }
+
+    fn learn_route(&mut self, route: u64, resource: u64) {
+        self.routes.retain(|&(known, _)| known != route);
+        if resource != 0 {
+            self.routes.drain(..(self.routes.len() + 1).saturating_sub(MOST_ROUTES));
+            self.routes.push((route, resource));
+        }
+    }
+
+    fn open(&mut self, ticket: &Ticket, resource: u64) -> usize {
+        let least_needed = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at());
+        if let Some(position) = least_needed.filter(|_| self.accounts.len() >= MOST_ACCOUNTS) {
+            self.accounts.swap_remove(position);
+        }
+        let (credential, last_sent) = (ticket.want.credential, ticket.sent);
+        self.accounts.push(Account { credential, resource, last_sent, ..Account::default() });
+        self.accounts.len() - 1
+    }
+}
+
+impl Account {
+    fn ready_at(&self) -> Moment {
+        let steady = self.steady_pace().map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace));
+        self.windows.iter().map(|window| window.ready_at(self.last_sent)).fold(steady, Moment::max)
+    }
+
+    /// For windows whose count the site does not give.
+    fn steady_pace(&self) -> Option<Pace> {
+        let uncounted = self.windows.iter().filter(|window| window.remaining.is_none());
+        Some(Pace::new(uncounted.map(Window::rate).reduce(Rate::min)?.times(STEADY_SHARE), 1))
+    }
+
+    fn tightest(&self) -> Option<&Window> {
+        self.windows.iter().min_by_key(|window| std::cmp::Reverse(window.rate().interval()))
+    }
+
+    fn spent_until(&self) -> Option<Moment> {
+        self.windows.iter().filter(|window| window.remaining == Some(0)).map(|window| window.resets_at).max()
+    }
+
+    fn is_over(&self, now: Moment) -> bool {
+        self.windows.iter().all(|window| window.resets_at <= now)
+    }
+
+    /// How many times the scarcest window has halved.
+    fn scarcity(&self) -> u32 {
+        let halvings = |window: &Window| {
+            (window.limit.saturating_mul(2) / (window.remaining?.saturating_mul(2) | 1)).checked_ilog2()
+        };
+        self.windows.iter().filter(|window| window.length >= WORTH_SAVING).filter_map(halvings).max().unwrap_or(0)
+    }
+}
+
+impl Window {
+    fn read(now: Moment, quota: &Quota, known: Option<&Self>, policy: &Policy) -> Self {
+        let reset = quota.reset.or(quota.window).unwrap_or(policy.window).min(policy.max_hold);
+        let most_seen = quota.remaining.unwrap_or(0).saturating_add(1).max(known.map_or(0, |known| known.limit));
+        Self {
+            limit: quota.limit.unwrap_or(most_seen).max(1),
+            // Without a count or a window, a limit says nothing about the rate.
+            remaining: quota.remaining.or(quota.limit.and(quota.window).is_none().then_some(u64::MAX)),
+            resets_at: now + reset,
+            length: quota.window.unwrap_or(known.map_or(reset, |known| known.length.max(reset))),
+        }
+    }
+
+    fn rate(&self) -> Rate {
+        if self.remaining > Some(u64::MAX / 2) { Rate::MAX } else { Rate::of(self.limit as f64, self.length) }
+    }
+
+    /// The first half is free, so that small jobs stay quick. The rest is spread over the time to the reset.
+    fn ready_at(&self, last_sent: Moment) -> Moment {
+        match self.remaining {
+            // Only an answer can tell how much the reset brought back.
+            Some(0) if last_sent >= self.resets_at => last_sent + ANSWER_PATIENCE,
+            Some(0) => self.resets_at,
+            Some(remaining) if remaining <= self.limit / 2 => {
+                last_sent + crate::dice::scale(self.resets_at.since(last_sent), 1.0 / (remaining as f64 + 1.0))
+            }
+            _ => Moment::EPOCH,
+        }
+    }
+}
+
+fn is_spent(report: &Report) -> bool {
+    report.quotas.iter().any(|quota| quota.remaining == Some(0))
+}
+
+const MOST_ACCOUNTS: usize = 256;
+const MOST_ROUTES: usize = 64;
+const MOST_WINDOWS: usize = 8;
+/// Leaves room for requests that the network brings closer together.
+const STEADY_SHARE: f64 = 0.95;
+const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+/// A shorter window is over before a restart is.
+const WORTH_SAVING: Duration = Duration::from_secs(30);

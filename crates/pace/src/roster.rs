@@ -1,0 +1,214 @@
+//! The exits that an origin has used, each with its bucket, in the order in which they come free.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::bucket::Bucket;
+use crate::quota::Quotas;
+use crate::terms::Terms;
+use crate::ticket::Stop;
+use crate::{Cause, ExitId, Moment, Pool, PoolExit, Want};
+
+/// The first seat is the lead: the exit that probes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Roster {
+    seats: Vec<Seat>,
+    /// Where in a large pool this origin begins, so that a broad crawl does not send everything through one exit.
+    offset: u32,
+    /// Only once there is a choice to make.
+    #[serde(skip)]
+    index: Option<Box<Index>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub bucket: Bucket,
+    pub address: u64,
+    /// Only where the site is said to count per exit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quotas: Option<Box<Quotas>>,
+    #[serde(skip)]
+    pub in_flight: u32,
+    /// Its key in [`Index::by_readiness`].
+    #[serde(skip)]
+    key: Moment,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Index {
+    positions: HashMap<ExitId, u32>,
+    /// Leaves out the exits that are down.
+    by_readiness: BTreeSet<(Moment, u32)>,
+    /// How many of the pool's exits are known to be seated or down.
+    examined: usize,
+    revision: u32,
+}
+
+impl Roster {
+    pub fn new(offset: u32) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
+    pub fn seats(&self) -> &[Seat] {
+        &self.seats
+    }
+
+    /// Call [`Self::reindex`] after changing when they are ready.
+    pub fn seats_mut(&mut self) -> &mut [Seat] {
+        &mut self.seats
+    }
+
+    pub fn position(&self, exit: ExitId) -> Option<usize> {
+        match &self.index {
+            Some(index) => index.positions.get(&exit).map(|&position| position as usize),
+            None => self.seats.iter().position(|seat| seat.exit() == exit),
+        }
+    }
+
+    pub fn get(&self, exit: ExitId) -> Option<&Seat> {
+        self.seats.get(self.position(exit)?)
+    }
+
+    /// How many seats have an exit that is up.
+    pub fn open(&self) -> usize {
+        self.index.as_ref().map_or(self.seats.len(), |index| index.by_readiness.len())
+    }
+
+    /// The exit's position, after giving it a seat if it had none.
+    pub fn seat(&mut self, exit: &PoolExit, pool: &Pool, terms: &Terms) -> usize {
+        if let Some(position) = self.position(exit.id) {
+            return position;
+        }
+        let position = self.seats.len();
+        // Doubling would waste a third of the memory of a large pool.
+        if position == self.seats.capacity() {
+            self.seats.reserve_exact(1 + position / 8);
+        }
+        let bucket = Bucket::new(Some(exit.id));
+        self.seats.push(Seat { bucket, address: exit.address, quotas: None, in_flight: 0, key: terms.now });
+        match &mut self.index {
+            Some(index) => {
+                index.positions.insert(exit.id, position as u32);
+                if pool.is_up(exit.id) {
+                    index.by_readiness.insert((terms.now, position as u32));
+                }
+            }
+            None => self.reindex(pool, terms),
+        }
+        position
+    }
+
+    pub fn make_lead(&mut self, position: usize, pool: &Pool, terms: &Terms) {
+        self.seats.swap(0, position);
+        self.reindex(pool, terms);
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&mut Seat) -> bool) {
+        self.seats.retain_mut(keep);
+        self.index = None;
+    }
+
+    /// The seat that comes free first, of those whose exit is up.
+    pub fn soonest(&self, pool: &Pool) -> Option<&Seat> {
+        let is_up = |seat: &&Seat| pool.is_up(seat.exit());
+        match &self.index {
+            Some(index) => index.by_readiness.iter().map(|&(_, position)| &self.seats[position as usize]).find(is_up),
+            None => self.seats.iter().find(is_up),
+        }
+    }
+
+    /// The next exit that is up and has no seat.
+    pub fn newcomer<'p>(&self, pool: &'p Pool) -> Option<&'p PoolExit> {
+        let examined = self.index.as_ref().map_or(0, |index| index.examined);
+        (examined..pool.len()).find_map(|turn| self.unseated(turn, pool))
+    }
+
+    /// Brings the index up to date, so that [`Self::soonest`] and [`Self::newcomer`] are right and quick.
+    pub fn tidy(&mut self, want: &Want, pool: &Pool, terms: &Terms) {
+        let Some(mut index) = self.index.take() else { return };
+        if index.revision != pool.revision() {
+            self.sort(&mut index, pool, terms);
+        }
+        while let Some(&(key, position)) = index.by_readiness.first()
+            && let seat = &mut self.seats[position as usize]
+            && let ready_at = seat.ready_at(want, terms)
+            && ready_at > key.max(terms.now)
+        {
+            index.by_readiness.pop_first();
+            index.by_readiness.insert((ready_at, position));
+            seat.key = ready_at;
+        }
+        let is_new =
+            |turn| pool.up_at(self.place(turn, pool)).is_some_and(|exit| !index.positions.contains_key(&exit.id));
+        index.examined = (index.examined..pool.len()).find(|&turn| is_new(turn)).unwrap_or(pool.len());
+        self.index = Some(index);
+    }
+
+    /// Moves a seat to its place after a request or an answer. Of those that are ready, the least recently used is first.
+    pub fn requeue(&mut self, position: usize, want: &Want, terms: &Terms) {
+        let (Some(index), Some(seat)) = (&mut self.index, self.seats.get_mut(position)) else { return };
+        let key = seat.ready_at(want, terms).max(terms.now);
+        if key != seat.key && index.by_readiness.remove(&(seat.key, position as u32)) {
+            index.by_readiness.insert((key, position as u32));
+            seat.key = key;
+        }
+    }
+
+    pub fn reindex(&mut self, pool: &Pool, terms: &Terms) {
+        self.index = (self.seats.len() > 1).then(|| {
+            let positions = self.seats.iter().map(Seat::exit).zip(0..).collect();
+            let mut index = Box::new(Index { positions, ..Index::default() });
+            self.sort(&mut index, pool, terms);
+            index
+        });
+    }
+
+    fn sort(&mut self, index: &mut Index, pool: &Pool, terms: &Terms) {
+        (index.revision, index.examined) = (pool.revision(), 0);
+        let up = self.seats.iter_mut().zip(0..).filter(|(seat, _)| pool.is_up(seat.exit()));
+        let keyed = up.map(|(seat, position)| {
+            seat.key = seat.ready_at(&Want::default(), terms);
+            (seat.key, position)
+        });
+        index.by_readiness = keyed.collect();
+    }
+
+    fn unseated<'p>(&self, turn: usize, pool: &'p Pool) -> Option<&'p PoolExit> {
+        pool.up_at(self.place(turn, pool)).filter(|exit| self.position(exit.id).is_none())
+    }
+
+    /// A small pool is used in the order written. A large one is taken in strides, since neighbours in a list tend to
+    /// share a subnet, and so a fate.
+    fn place(&self, turn: usize, pool: &Pool) -> usize {
+        if pool.len() <= SMALL_POOL { turn } else { self.offset as usize % pool.len() + turn * pool.stride() }
+    }
+}
+
+impl Seat {
+    pub fn exit(&self) -> ExitId {
+        self.bucket.exit().unwrap_or_default()
+    }
+
+    pub fn check(&self, want: &Want, terms: &Terms) -> Result<(), Stop> {
+        let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(want, terms.now));
+        Stop::both(self.bucket.check(terms), quota)?;
+        if self.is_full(terms) { Err(Stop::pending(Cause::Concurrency)) } else { Ok(()) }
+    }
+
+    pub fn is_full(&self, terms: &Terms) -> bool {
+        self.in_flight >= self.bucket.concurrency(terms)
+    }
+
+    fn ready_at(&self, want: &Want, terms: &Terms) -> Moment {
+        if self.is_full(terms) {
+            return Moment::NEVER;
+        }
+        let quota = self.quotas.as_ref().and_then(|quotas| quotas.check(want, terms.now).err()?.alarm);
+        self.bucket.ready_at(terms).max(quota.unwrap_or_default())
+    }
+}
+
+const SMALL_POOL: usize = 16;

@@ -1,0 +1,119 @@
+//! How an origin takes more exits into use, and finds out whether the site counts them together.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::knee::Knee;
+use crate::stretch::Stretch;
+use crate::{ExitId, Moment, Rate};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spread {
+    /// What an exit without a knee of its own goes by.
+    pub knee: Option<Knee>,
+    pub ramp: Ramp,
+    pub suspicion: Suspicion,
+    pub trial: Option<Trial>,
+    /// An exit other than the lead that is being probed on request.
+    pub prober: Option<ExitId>,
+}
+
+/// Doubles the number of exits in use, each time that they have been busy for a stage.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Ramp {
+    width: u32,
+    since: Moment,
+    accepted: u32,
+    /// A request has had to wait for the pace in this stage.
+    wanted: bool,
+}
+
+/// The evidence that the site has one limit for all exits.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Suspicion {
+    /// The exits lately refused under their own knees, oldest first.
+    refused: Vec<(ExitId, Moment)>,
+    /// A CUSUM of those exits against clean answers.
+    sum: f32,
+    failures_in_a_row: u32,
+}
+
+/// One exit runs alone. If it is refused only in company, the limit is shared.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub exit: ExitId,
+    pub progress: Stretch,
+}
+
+impl Ramp {
+    pub fn new(now: Moment) -> Self {
+        Self { since: now, ..Self::default() }
+    }
+
+    pub fn width(&self) -> usize {
+        self.width as usize
+    }
+
+    pub fn want_more(&mut self) {
+        self.wanted = true;
+    }
+
+    /// Counts a clean answer, and returns whether the pool widened. `each` is the rate of one exit.
+    pub fn accept(&mut self, now: Moment, each: Rate, stage: Duration) -> bool {
+        self.accepted = self.accepted.saturating_add(1);
+        let took = now.since(self.since);
+        if took < stage {
+            return false;
+        }
+        let capacity = each.get() * f64::from(self.width) * took.as_secs_f64();
+        let widen = self.wanted && f64::from(self.accepted) >= BUSY * capacity;
+        *self = Self { width: self.width.saturating_mul(1 + u32::from(widen)), ..Self::new(now) };
+        widen
+    }
+
+    /// Starts the stage again.
+    pub fn restart(&mut self, now: Moment) {
+        *self = Self { width: self.width, ..Self::new(now) };
+    }
+}
+
+impl Default for Ramp {
+    fn default() -> Self {
+        Self { width: 2, since: Moment::EPOCH, accepted: 0, wanted: false }
+    }
+}
+
+impl Suspicion {
+    /// `lightly_loaded` exits run far under their knees, so even rare refusals are not theirs alone.
+    pub fn clean(&mut self, lightly_loaded: bool) {
+        self.sum = (self.sum - if lightly_loaded { LIGHT_DRAIN } else { DRAIN }).max(0.0);
+        self.failures_in_a_row = 0;
+    }
+
+    /// Counts a refusal, and returns whether the limit is shared by the `open` exits.
+    pub fn refuse(&mut self, now: Moment, exit: ExitId, open: usize, memory: Duration) -> bool {
+        let known = self.refused.iter().any(|&(known, at)| known == exit && now.since(at) <= memory);
+        self.refused.retain(|&(known, at)| known != exit && now.since(at) <= memory);
+        self.refused.push((exit, now));
+        self.sum += f32::from(!known);
+        self.sum >= TRIP || self.refused.len() > (open / 2).max(1)
+    }
+
+    /// Counts a failure, and returns whether the whole site seems to be down.
+    pub fn fail(&mut self) -> bool {
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        self.failures_in_a_row >= OUTAGE_RUN
+    }
+}
+
+/// Under a half, so that one bad exit of two does not stop the pool from growing.
+const BUSY: f64 = 0.4;
+/// A tenth of a pool can be weak or banned, and be refused all at once.
+const DRAIN: f32 = 0.25;
+const LIGHT_DRAIN: f32 = 0.04;
+const TRIP: f32 = 8.0;
+const OUTAGE_RUN: u32 = 12;

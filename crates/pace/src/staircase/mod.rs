@@ -1,0 +1,203 @@
+//! The search for the knee. It rides on whatever requests pass, and only sets their rate.
+
+mod search;
+mod textbook;
+
+use serde::{Deserialize, Serialize};
+
+use crate::knee::{Basis, Knee};
+use crate::stage::Tally;
+use crate::stretch::Stretch;
+use crate::terms::Terms;
+use crate::trace::Trace;
+use crate::{ExitId, Moment, Phase, Rate, Report, Stage, StaircaseView, Ticket, Trigger, Verdict};
+use search::Search;
+use textbook::Textbook;
+
+pub use search::estimate;
+
+/// Runs the stages that a method chooses, and keeps their record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Staircase {
+    trigger: Trigger,
+    started_at: Moment,
+    method: Method,
+    step: Step,
+    since: Moment,
+    progress: Stretch,
+    tally: Tally,
+    trace: Trace,
+    done: Vec<Stage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    Search(Search),
+    Textbook(Textbook),
+}
+
+/// A rate to try, and for how many answers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Step {
+    rate: Rate,
+    length: u32,
+}
+
+/// What a method wants after a stage.
+enum Next {
+    Step(Step),
+    Finish(Option<Knee>),
+}
+
+/// The refused request that ended a stage.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Trip {
+    pub sent: Moment,
+    pub rate: Rate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Progress {
+    SameStage,
+    NewStage,
+    Finished(Option<Knee>),
+}
+
+impl Staircase {
+    pub fn search(trigger: Trigger, from: Rate, terms: &Terms) -> Self {
+        let (search, step) = Search::start(from, terms);
+        Self::new(trigger, Method::Search(search), step, terms.now)
+    }
+
+    /// Tries exactly these `rates`, bar those over `top`. `None` if that leaves none.
+    pub fn textbook(rates: &[Rate], requests: u32, top: Rate, now: Moment) -> Option<Self> {
+        let (textbook, step) = Textbook::start(rates, requests, top)?;
+        Some(Self::new(Trigger::Manual, Method::Textbook(textbook), step, now))
+    }
+
+    fn new(trigger: Trigger, method: Method, step: Step, now: Moment) -> Self {
+        let (progress, tally, trace, done) = Default::default();
+        Self { trigger, started_at: now, method, step, since: now, progress, tally, trace, done }
+    }
+
+    pub fn rate(&self) -> Rate {
+        self.step.rate
+    }
+
+    pub fn trigger(&self) -> Trigger {
+        self.trigger
+    }
+
+    pub fn phase(&self) -> Phase {
+        match &self.method {
+            Method::Search(search) => search.phase(),
+            Method::Textbook(_) => Phase::Climb,
+        }
+    }
+
+    pub fn is_textbook(&self) -> bool {
+        matches!(self.method, Method::Textbook(_))
+    }
+
+    /// Whether it has climbed to a limit that the site announced, and so goes no further.
+    pub fn is_parked(&self, announced: Option<Rate>) -> bool {
+        !self.is_textbook() && announced.is_some_and(|limit| self.rate() >= limit)
+    }
+
+    pub fn tally(&mut self, report: &Report) {
+        self.tally.add(report);
+    }
+
+    pub fn accept(&mut self, ticket: &Ticket, terms: &Terms) -> Progress {
+        // Most origins never finish a stage, and there are many of them.
+        self.trace.accept(ticket.sent, (4 + 4 * self.done.len()).min(MOST_CORNERS));
+        let complete = match self.method {
+            Method::Textbook(_) => self.tally.requests() >= self.step.length,
+            Method::Search(_) if ticket.sent < self.since || self.is_parked(terms.announced) => false,
+            Method::Search(_) => self.progress.advance(ticket.missed, self.step.length),
+        };
+        if !complete {
+            return Progress::SameStage;
+        }
+        self.close_stage(Verdict::Ok);
+        let next = match &mut self.method {
+            Method::Search(search) => search.pass(self.step, terms),
+            Method::Textbook(textbook) => textbook.pass(self.step, terms.now.since(self.since), terms.now),
+        };
+        self.follow(next, terms)
+    }
+
+    pub fn trip(&mut self, trip: Trip, terms: &Terms) -> Progress {
+        self.close_stage(Verdict::Fail);
+        let next = match &mut self.method {
+            Method::Search(search) => search.fail(trip, self.step, self.progress, &self.trace, terms),
+            Method::Textbook(textbook) => textbook.fail(trip, terms.now),
+        };
+        self.follow(next, terms)
+    }
+
+    /// The site stayed shut for a while after the last trip, which says what kind of limiter it has.
+    pub fn stayed_shut(&mut self, terms: &Terms) {
+        if let Method::Search(search) = &mut self.method {
+            self.step = search.stayed_shut(self.step, terms);
+        }
+    }
+
+    /// Climbs again, because what interrupted the search was not the rate.
+    pub fn start_over(&mut self, terms: &Terms) {
+        if let Method::Search(search) = &mut self.method {
+            let step = search.start_over(terms);
+            self.tally = Tally::default();
+            self.follow(Next::Step(step), terms);
+        }
+    }
+
+    /// The best that can be said from the stages done.
+    pub fn stop(&mut self, now: Moment) -> Option<Knee> {
+        if self.tally.requests() > 0 {
+            self.close_stage(Verdict::Skipped);
+        }
+        match &self.method {
+            Method::Search(search) => search.best_so_far(now),
+            Method::Textbook(textbook) => textbook.knee(Basis::Stopped, now),
+        }
+    }
+
+    pub fn view(&self, exit: Option<ExitId>, running: bool) -> StaircaseView {
+        let mut stages = self.done.clone();
+        stages.push(self.tally.to_stage(self.phase(), self.rate(), None));
+        let Self { trigger, started_at, .. } = *self;
+        StaircaseView { exit, trigger, started_at, running, knee: None, lower_bound: false, stages }
+    }
+
+    pub fn into_view(self, exit: Option<ExitId>, knee: Option<Knee>) -> StaircaseView {
+        let Self { trigger, started_at, method, done: mut stages, .. } = self;
+        if let Method::Textbook(textbook) = method {
+            let skipped = |&rate| Tally::default().to_stage(Phase::Climb, rate, Some(Verdict::Skipped));
+            stages.extend(textbook.untried().iter().map(skipped));
+        }
+        let lower_bound = knee.is_some_and(|knee| knee.is_lower_bound());
+        StaircaseView { exit, trigger, started_at, running: false, knee: knee.map(|k| k.rate), lower_bound, stages }
+    }
+
+    fn close_stage(&mut self, verdict: Verdict) {
+        if self.done.len() >= MOST_STAGES {
+            self.done.remove(0);
+        }
+        self.done.push(std::mem::take(&mut self.tally).to_stage(self.phase(), self.rate(), Some(verdict)));
+    }
+
+    fn follow(&mut self, next: Next, terms: &Terms) -> Progress {
+        match next {
+            Next::Finish(knee) => Progress::Finished(knee),
+            Next::Step(step) => {
+                (self.step, self.since, self.progress) = (step, terms.now, Stretch::default());
+                Progress::NewStage
+            }
+        }
+    }
+}
+
+pub(crate) const MOST_STAGES: usize = 64;
+const MOST_CORNERS: usize = 48;

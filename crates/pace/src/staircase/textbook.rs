@@ -1,0 +1,52 @@
+//! The textbook method: given rates, a fixed number of requests at each, and the last clean one is the knee.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Next, Step, Trip};
+use crate::knee::{Basis, Knee};
+use crate::{Moment, Rate};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Textbook {
+    /// Slowest first.
+    untried: Vec<Rate>,
+    clean: Vec<Rate>,
+    top: Rate,
+}
+
+impl Textbook {
+    pub fn start(rates: &[Rate], requests: u32, top: Rate) -> Option<(Self, Step)> {
+        let mut textbook = Self { untried: rates.to_vec(), clean: Vec::new(), top };
+        textbook.untried.sort_by(|a, b| a.get().total_cmp(&b.get()));
+        let step = textbook.next(requests.max(1))?;
+        Some((textbook, step))
+    }
+
+    pub fn pass(&mut self, step: Step, took: Duration, now: Moment) -> Next {
+        // Slow answers can keep a stage from reaching its rate. Only what was reached has been shown.
+        let reached = Rate::of(step.length.into(), took);
+        self.clean.push(if reached < step.rate.times(0.7) { reached } else { step.rate });
+        self.next(step.length).map_or_else(|| Next::Finish(self.knee(Basis::Stopped, now)), Next::Step)
+    }
+
+    pub fn fail(&mut self, trip: Trip, now: Moment) -> Next {
+        // A refusal can arrive after its own stage has passed.
+        self.clean.retain(|&rate| rate < trip.rate);
+        Next::Finish(self.knee(Basis::Pushback, now))
+    }
+
+    pub fn knee(&self, basis: Basis, now: Moment) -> Option<Knee> {
+        let rate = self.clean.iter().copied().reduce(Rate::max)?;
+        Some(Knee { rate, basis, measured_at: now, allowance: 0 })
+    }
+
+    pub fn untried(&self) -> &[Rate] {
+        &self.untried
+    }
+
+    fn next(&mut self, length: u32) -> Option<Step> {
+        (*self.untried.first()? <= self.top).then(|| Step { rate: self.untried.remove(0), length })
+    }
+}

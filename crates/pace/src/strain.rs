@@ -1,0 +1,39 @@
+//! Tells trouble from chance among answers that prove nothing alone: bare 5xx, timeouts and 403s.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Strain {
+    /// A CUSUM: each failure adds one, and each answer drains a little.
+    sum: f32,
+    failures_in_a_row: u8,
+    denials_in_a_row: u8,
+}
+
+impl Strain {
+    pub fn clean(&mut self) {
+        *self = Self { sum: (self.sum - DRAIN).max(0.0), ..Self::default() };
+    }
+
+    /// Counts a failure, and returns whether there have been too many for chance.
+    pub fn fail(&mut self) -> bool {
+        self.sum += 1.0 - DRAIN;
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        self.sum >= TRIP || self.failures_in_a_row >= FAILURE_RUN
+    }
+
+    /// Counts a denial, and returns whether it completes an unbroken run.
+    pub fn deny(&mut self) -> bool {
+        self.denials_in_a_row = self.denials_in_a_row.saturating_add(1);
+        self.denials_in_a_row >= DENIAL_RUN
+    }
+}
+
+/// Healthy sites fail 1% of the time. Only more than 4% builds up.
+const DRAIN: f32 = 0.04;
+const TRIP: f32 = 4.0;
+/// One in a million at 1%.
+const FAILURE_RUN: u8 = 3;
+/// A few forbidden pages side by side are common.
+const DENIAL_RUN: u8 = 5;

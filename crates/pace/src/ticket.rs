@@ -1,0 +1,149 @@
+//! What a request asks for, and the two answers that it can get: a ticket or a wait.
+
+use crate::{ExitId, Moment, Rate};
+
+/// A request, as far as pacing goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Want {
+    /// Set if only this exit will do: the client named it, or a refused request stays on it.
+    pub exit: Option<ExitId>,
+    /// An index into [`Policy::path_rates`](crate::Policy::path_rates).
+    pub path: Option<usize>,
+    /// A salted hash of the credential, or 0 without one.
+    pub credential: u64,
+    /// A hash of the first path segment, by which the quota's resource is foreseen.
+    pub route: u64,
+    /// A hash of the URL.
+    pub url: u64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    First,
+    Retry,
+    /// Our own fetch of robots.txt. Its refusal counts, but its success proves nothing.
+    Robots,
+    /// Our own probe request. It leaves only when no client waits.
+    Probe,
+}
+
+/// Proof of admission. It holds times and no references, so it stays valid against a stored copy of its origin.
+#[derive(Debug)]
+#[must_use = "a ticket holds a concurrency slot until it is released"]
+pub struct Ticket {
+    pub(crate) exit: ExitId,
+    pub(crate) want: Want,
+    pub(crate) sent: Moment,
+    /// The pace that it left at.
+    pub(crate) rate: Option<Rate>,
+    /// Slots that went unused just before it. None do while demand fills the rate.
+    pub(crate) missed: u32,
+    /// Requests in flight in its bucket as it left, itself included.
+    pub(crate) overlap: u32,
+    /// It goes first after a hold, and the others wait for its answer.
+    pub(crate) scout: bool,
+    /// Its number among the requests charged to its quota.
+    pub(crate) quota_serial: Option<u32>,
+    pub(crate) retry: Retry,
+}
+
+/// What the answer means for another attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// The hold already keeps it from adding to the traffic.
+    AfterHold,
+    /// Paid from the retry budget.
+    Charged {
+        not_before: Moment,
+    },
+    Pointless,
+}
+
+/// Why a request cannot leave now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// The earliest that it could leave. `None` if that depends on an event: an answer, a resume, an exit's return.
+    pub until: Option<Moment>,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Pace,
+    Hold,
+    Quota,
+    Concurrency,
+    Paused,
+    NoExit,
+}
+
+/// The last word before a request is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    Now,
+    /// Ask again then: a slow connect has brought this request too close to another.
+    At(Moment),
+    /// A hold or a pause began meanwhile. Release the ticket and queue again.
+    Requeue,
+}
+
+/// Something that stops one request and lets those behind it pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Obstacle {
+    Exit(ExitId),
+    /// Every exit that a request may take without naming one.
+    FreeExits,
+    Path(usize),
+    Quota {
+        credential: u64,
+        resource: u64,
+    },
+}
+
+/// A wait, and whom else it concerns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stop {
+    pub wait: Wait,
+    /// `None` if it stops every request alike.
+    pub obstacle: Option<Obstacle>,
+    /// When to look again even if nothing happens.
+    pub alarm: Option<Moment>,
+}
+
+impl Ticket {
+    pub fn exit(&self) -> ExitId {
+        self.exit
+    }
+
+    pub(crate) fn new(now: Moment, exit: ExitId, want: Want) -> Self {
+        let retry = Retry::Charged { not_before: now };
+        Self { exit, want, sent: now, rate: None, missed: 0, overlap: 1, scout: false, quota_serial: None, retry }
+    }
+}
+
+impl Stop {
+    /// A stop that time alone will lift, unless it has already.
+    pub fn until(moment: Moment, cause: Cause, now: Moment) -> Result<(), Self> {
+        let until = Some(moment);
+        if moment <= now { Ok(()) } else { Err(Self { wait: Wait { until, cause }, obstacle: None, alarm: until }) }
+    }
+
+    /// A stop that waits for an event.
+    pub fn pending(cause: Cause) -> Self {
+        Self { wait: Wait { until: None, cause }, obstacle: None, alarm: None }
+    }
+
+    /// Passes if both do. Otherwise the stop that lasts longer, so that nobody is woken in vain.
+    pub fn both(a: Result<(), Self>, b: Result<(), Self>) -> Result<(), Self> {
+        match (a, b) {
+            (Err(a), Err(b)) => Err(if b.wait.until > a.wait.until { b } else { a }),
+            _ => a.and(b),
+        }
+    }
+
+    pub fn at(self, obstacle: Obstacle) -> Self {
+        Self { obstacle: Some(obstacle), ..self }
+    }
+}

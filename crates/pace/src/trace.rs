@@ -1,0 +1,70 @@
+//! What a site accepted during a staircase, and what that says about its limit.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Moment, Rate};
+
+/// The running count of accepted requests over time, as a line with few corners.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Trace(Vec<Corner>);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Corner(Moment, u32);
+
+impl Trace {
+    /// Counts a request sent at `sent`, and keeps the `corners` that shape the line most.
+    pub fn accept(&mut self, sent: Moment, corners: usize) {
+        let Corner(last, count) = self.0.last().copied().unwrap_or(Corner(sent, 0));
+        self.0.push(Corner(sent.max(last), count.saturating_add(1)));
+        if self.0.len() > corners {
+            let bends = self.0.array_windows().map(|&[a, b, c]| (count_at(a, c, b.0) - f64::from(b.1)).abs());
+            if let Some((flattest, _)) = bends.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
+                self.0.remove(flattest + 1);
+            }
+        }
+    }
+
+    /// Requests accepted in the `span` that ends at `end`.
+    pub fn accepted(&self, end: Moment, span: Duration) -> f64 {
+        self.count(end) - self.count(end - span)
+    }
+
+    pub fn rate(&self, end: Moment, span: Duration) -> Rate {
+        Rate::of(self.accepted(end, span).max(1.0), span)
+    }
+
+    /// The lowest limit that explains refusals at both moments, up to `at_most`.
+    ///
+    /// A token bucket is equally empty at each refusal, so its rate is the one at which the two backlogs are equal,
+    /// whatever its size. No other limiter forgives more slowly, so for those this errs low.
+    pub fn refill(&self, first: Moment, second: Moment, at_most: Rate) -> Rate {
+        let mut rate = self.rate(second, second.since(first));
+        while rate < at_most && self.backlog(rate, second) > self.backlog(rate, first) + 1.0 {
+            rate = rate.times(1.01);
+        }
+        rate.min(at_most)
+    }
+
+    /// How far ahead of `rate` the accepted requests had got at `end`.
+    fn backlog(&self, rate: Rate, end: Moment) -> f64 {
+        let total = self.count(end);
+        let since = |corner: &Corner| total - f64::from(corner.1) - rate.get() * end.since(corner.0).as_secs_f64();
+        self.0.iter().take_while(|corner| corner.0 <= end).map(since).fold(0.0, f64::max)
+    }
+
+    fn count(&self, moment: Moment) -> f64 {
+        match self.0.split_at(self.0.partition_point(|corner| corner.0 <= moment)) {
+            ([], _) => 0.0,
+            ([.., last], []) => last.1.into(),
+            ([.., before], [after, ..]) => count_at(*before, *after, moment),
+        }
+    }
+}
+
+fn count_at(from: Corner, to: Corner, moment: Moment) -> f64 {
+    let part = moment.since(from.0).as_secs_f64() / to.0.since(from.0).as_secs_f64().max(1e-9);
+    f64::from(from.1) + part * f64::from(to.1.saturating_sub(from.1))
+}
