@@ -1,0 +1,154 @@
+//! The state folder, and the lock that gives it one owner.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Ownership of a state folder. The kernel ends it with the process, so a crash leaves nothing to clean up.
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    lock: File,
+}
+
+/// How to reach the daemon that owns a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub pid: u32,
+    pub proxy: SocketAddr,
+    pub admin: SocketAddr,
+}
+
+/// Held by a command that is using another command's daemon, which stays up until the last visit ends.
+#[derive(Debug)]
+pub struct Visit {
+    _lock: File,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FolderError {
+    #[error("the state folder {} belongs to {}; stop that one, or set another `state_dir`", .0.display(), who(.1))]
+    Owned(PathBuf, Option<Owner>),
+    #[error("cannot write to the state folder {}: {reason}; set `state_dir` to one that you can", .0.display(), reason = .1)]
+    Unwritable(PathBuf, io::Error),
+}
+
+const LOCK: &str = "daemon.lock";
+const VISITS: &str = "visits.lock";
+/// Asking who owns a folder takes the lock for an instant, so one failure to get it proves nothing.
+const TRIES: u32 = 10;
+const BETWEEN_TRIES: Duration = Duration::from_millis(30);
+
+impl Folder {
+    pub fn claim(path: &Path) -> Result<Self, FolderError> {
+        let unwritable = |error| FolderError::Unwritable(path.to_owned(), error);
+        DirBuilder::new().recursive(true).mode(0o755).create(path).map_err(unwritable)?;
+        let lock = open_lock(&path.join(LOCK)).map_err(unwritable)?;
+        for _ in 0..TRIES {
+            match lock.try_lock() {
+                Ok(()) => {
+                    lock.set_len(0).map_err(unwritable)?;
+                    return Ok(Self { path: path.to_owned(), lock });
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(BETWEEN_TRIES),
+                Err(TryLockError::Error(error)) => return Err(unwritable(error)),
+            }
+        }
+        Err(FolderError::Owned(path.to_owned(), Self::owner(path)))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn announce(&self, owner: Owner) -> io::Result<()> {
+        self.lock.write_all_at(&serde_json::to_vec(&owner)?, 0)
+    }
+
+    /// The running daemon, once it listens.
+    pub fn owner(path: &Path) -> Option<Owner> {
+        let lock = File::open(path.join(LOCK)).ok()?;
+        lock.try_lock_shared().err()?;
+        serde_json::from_reader(io::BufReader::new(lock)).ok()
+    }
+
+    /// Bars new visits for as long as the result is held. `None` while one is under way.
+    pub fn close_to_visits(&self) -> io::Result<Option<Visit>> {
+        let lock = open_lock(&self.path.join(VISITS))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(Visit { _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Visit {
+    /// Waits while an owner is shutting down.
+    pub fn begin(folder: &Path) -> io::Result<Self> {
+        let lock = open_lock(&folder.join(VISITS))?;
+        lock.lock_shared()?;
+        Ok(Self { _lock: lock })
+    }
+}
+
+/// Readers see the old file or the new one, never a part.
+pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let written =
+        File::options().write(true).create(true).truncate(true).mode(mode).open(&draft).and_then(|mut file| {
+            file.write_all(contents)?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        });
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}
+
+fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+fn who(owner: &Option<Owner>) -> String {
+    match owner {
+        Some(Owner { pid, proxy, .. }) => format!("the curtsy with process id {pid}, listening on {proxy}"),
+        None => "another curtsy".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_claim_names_the_owner_until_it_leaves() {
+        let dir = tempfile::tempdir().unwrap();
+        let address = "127.0.0.1:4290".parse().unwrap();
+        let folder = Folder::claim(dir.path()).unwrap();
+        folder.announce(Owner { pid: 77, proxy: address, admin: address }).unwrap();
+        let refusal = Folder::claim(dir.path()).unwrap_err().to_string();
+        assert!(refusal.contains("process id 77, listening on 127.0.0.1:4290"), "{refusal}");
+
+        drop(folder);
+        assert_eq!(Folder::owner(dir.path()), None);
+        let _next = Folder::claim(dir.path()).unwrap();
+        assert_eq!(Folder::owner(dir.path()), None, "the last owner's address must not pass for the new one's");
+    }
+
+    #[test]
+    fn a_folder_cannot_close_during_a_visit() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Folder::claim(dir.path()).unwrap();
+        let visit = Visit::begin(dir.path()).unwrap();
+        assert!(folder.close_to_visits().unwrap().is_none());
+        drop(visit);
+        assert!(folder.close_to_visits().unwrap().is_some());
+    }
+}

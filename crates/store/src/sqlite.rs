@@ -1,0 +1,228 @@
+//! The database in the state folder.
+
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+
+pub struct Database {
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Origin,
+    Exit,
+    Budget,
+    Clock,
+}
+
+pub struct Change {
+    pub kind: Kind,
+    pub name: String,
+    /// `None` deletes.
+    pub body: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DatabaseError {
+    #[error("it has format {0} and this release reads up to {VERSION}; upgrade curtsy, or set another `state_dir`")]
+    Newer(usize),
+    #[error("it is damaged ({0})")]
+    Damaged(String),
+    #[error(transparent)]
+    Other(rusqlite::Error),
+}
+
+const FILE: &str = "curtsy.db";
+/// Entry N takes format N to N + 1. A change to the documents' JSON that is more than a new optional field needs one.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE documents (
+        kind TEXT NOT NULL, name TEXT NOT NULL, saved_at INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (kind, name)
+    );
+    CREATE INDEX documents_by_age ON documents (kind, saved_at);
+"];
+const VERSION: usize = MIGRATIONS.len();
+/// A check reads about 200 MB a second. Damage in a larger file is found when it is met.
+const LARGEST_CHECKED: u64 = 64 << 20;
+
+impl Database {
+    pub fn path(folder: &Path) -> PathBuf {
+        folder.join(FILE)
+    }
+
+    /// Creates or migrates the database. Only the folder's owner may.
+    pub fn open(folder: &Path) -> Result<Self, DatabaseError> {
+        // A connection that can write folds the log into the file as it closes, so look before taking one.
+        if let Some(existing) = Self::read(folder)? {
+            existing.check(folder)?;
+        }
+        let mut connection = Connection::open(Self::path(folder))?;
+        // With a write-ahead log, a commit survives the death of the process without waiting for the disk.
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512")?;
+        let transaction = connection.transaction()?;
+        for (from, migration) in MIGRATIONS.iter().enumerate().skip(version(&transaction)?) {
+            transaction.execute_batch(&format!("{migration}; PRAGMA user_version = {}", from + 1))?;
+        }
+        transaction.commit()?;
+        Ok(Self { connection })
+    }
+
+    /// Opens the database without changing it. `None` if nothing has been stored.
+    pub fn read(folder: &Path) -> Result<Option<Self>, DatabaseError> {
+        if !Self::path(folder).exists() {
+            return Ok(None);
+        }
+        let connection = Connection::open_with_flags(Self::path(folder), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        match version(&connection)? {
+            0 => Ok(None),
+            1..=VERSION => Ok(Some(Self { connection })),
+            newer => Err(DatabaseError::Newer(newer)),
+        }
+    }
+
+    /// Renames a damaged database, with its log, and returns the new path.
+    pub fn set_aside(folder: &Path) -> io::Result<PathBuf> {
+        let name = |n| format!("{FILE}.damaged-{n}");
+        let aside = (1..u32::MAX).map(name).find(|name| !folder.join(name).exists()).unwrap_or_default();
+        for suffix in ["-wal", "-shm", ""] {
+            match fs::rename(folder.join(format!("{FILE}{suffix}")), folder.join(format!("{aside}{suffix}"))) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(folder.join(aside))
+    }
+
+    /// All or nothing.
+    pub fn write(&mut self, changes: &[Change]) -> Result<(), DatabaseError> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+        let transaction = self.connection.transaction()?;
+        for Change { kind, name, body } in changes {
+            match body {
+                Some(body) => transaction
+                    .prepare_cached(
+                        "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET saved_at = ?3, body = ?4",
+                    )?
+                    .execute(params![kind.name(), name, now, body])?,
+                None => transaction
+                    .prepare_cached("DELETE FROM documents WHERE kind = ?1 AND name = ?2")?
+                    .execute([kind.name(), name])?,
+            };
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> Result<Option<String>, DatabaseError> {
+        let mut query = self.connection.prepare_cached("SELECT body FROM documents WHERE kind = ?1 AND name = ?2")?;
+        Ok(query.query_row([kind.name(), name], |row| text(row, 0)).optional()?)
+    }
+
+    /// Names and bodies, the last saved first.
+    pub fn latest(&self, kind: Kind, limit: u32) -> Result<Vec<(String, String)>, DatabaseError> {
+        let sql = "SELECT name, body FROM documents WHERE kind = ?1 ORDER BY saved_at DESC LIMIT ?2";
+        let mut query = self.connection.prepare(sql)?;
+        let rows = query.query_map(params![kind.name(), limit], |row| Ok((text(row, 0)?, text(row, 1)?)))?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// Moves a document that cannot be understood to where no later save overwrites it.
+    pub fn quarantine(&self, kind: Kind, name: &str) -> Result<(), DatabaseError> {
+        let sql = "UPDATE OR REPLACE documents SET kind = 'unreadable-' || kind WHERE kind = ?1 AND name = ?2";
+        self.connection.execute(sql, [kind.name(), name])?;
+        Ok(())
+    }
+
+    fn check(&self, folder: &Path) -> Result<(), DatabaseError> {
+        if fs::metadata(Self::path(folder)).is_ok_and(|file| file.len() > LARGEST_CHECKED) {
+            return Ok(());
+        }
+        let verdict: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict == "ok" { Ok(()) } else { Err(DatabaseError::Damaged(verdict.replace('\n', " "))) }
+    }
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Origin => "origin",
+            Self::Exit => "exit",
+            Self::Budget => "budget",
+            Self::Clock => "clock",
+        }
+    }
+}
+
+impl DatabaseError {
+    /// Whether the disk is full or failing, which may pass.
+    pub fn is_about_the_disk(&self) -> bool {
+        matches!(self, Self::Other(error)
+            if matches!(error.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure)))
+    }
+}
+
+impl From<rusqlite::Error> for DatabaseError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
+            _ => Self::Other(error),
+        }
+    }
+}
+
+fn version(connection: &Connection) -> rusqlite::Result<usize> {
+    connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i32>(0)).map(|n| n.unsigned_abs() as usize)
+}
+
+/// One mangled document must not make its neighbours unreadable.
+fn text(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<String> {
+    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes().unwrap_or_default()).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn put(name: &str, body: Option<&str>) -> Change {
+        Change { kind: Kind::Origin, name: name.into(), body: body.map(Into::into) }
+    }
+
+    #[test]
+    fn documents_are_replaced_deleted_and_kept_as_text() {
+        let dir = tempfile::tempdir().unwrap();
+        let hostile = "'; DROP TABLE documents; --";
+        let changes = [put(hostile, Some("1")), put("b", Some("2")), put(hostile, Some("3")), put("b", None)];
+        Database::open(dir.path()).unwrap().write(&changes).unwrap();
+
+        let database = Database::open(dir.path()).unwrap();
+        assert_eq!(database.latest(Kind::Origin, 9).unwrap(), [(hostile.to_owned(), "3".to_owned())]);
+        assert_eq!(database.get(Kind::Exit, hostile).unwrap(), None);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        Database::open(dir.path()).unwrap().connection.execute_batch("PRAGMA user_version = 99").unwrap();
+        let before = fs::read(Database::path(dir.path())).unwrap();
+        assert!(matches!(Database::open(dir.path()), Err(DatabaseError::Newer(99))));
+        assert_eq!(fs::read(Database::path(dir.path())).unwrap(), before);
+    }
+
+    #[test]
+    fn damage_anywhere_is_noticed_and_each_damaged_file_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut kept = Vec::new();
+        for offset in [0, 4096, 8192] {
+            Database::open(dir.path()).unwrap().write(&[put("a", Some("1"))]).unwrap();
+            let mut bytes = fs::read(Database::path(dir.path())).unwrap();
+            bytes[offset..offset + 64].fill(0xAB);
+            fs::write(Database::path(dir.path()), &bytes).unwrap();
+            assert!(matches!(Database::open(dir.path()), Err(DatabaseError::Damaged(_))), "at {offset}");
+            kept.push((Database::set_aside(dir.path()).unwrap(), bytes));
+        }
+        for (path, bytes) in kept {
+            assert_eq!(fs::read(path).unwrap(), bytes);
+        }
+    }
+}
