@@ -115,8 +115,19 @@ fn compile(text: String) -> Result<(String, lol_html::Selector), ChecksError> {
     if text.matches('(').count() > MAX_BRACKETS {
         return Err(refuse(&"it has too many brackets"));
     }
+    // Checked here because the parser asserts, in a debug build, that there is none inside `:not()`.
+    if has_pseudo_element(&text) {
+        return Err(refuse(&"it has to match an element; leave out \"::text\" and the like"));
+    }
     let selector = text.parse().map_err(|error| refuse(&error))?;
     Ok((text, selector))
+}
+
+fn has_pseudo_element(selector: &str) -> bool {
+    let selector = selector.to_ascii_lowercase().replace("\\:", "");
+    let mut outside_attributes = selector.split(']').filter_map(|part| part.split('[').next());
+    let names = ["::", ":before", ":after", ":first-line", ":first-letter"];
+    outside_attributes.any(|part| names.iter().any(|name| part.contains(name)))
 }
 
 /// Each marker costs a pass over the page, and the longest text is carried from one chunk to the next.

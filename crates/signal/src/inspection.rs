@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pace::{Outcome, Quota};
 
-use crate::body::{Body, Kind, SMALL_PAGE_BYTES};
+use crate::body::{Body, Kind, MAX_HELD_TIME, SMALL_PAGE_BYTES};
 use crate::head::Outline;
 use crate::memory::Page;
 use crate::status::{self, Hints};
@@ -24,9 +24,15 @@ impl<'a> Inspection<'a> {
     }
 
     /// While this is true, hold the reply back and feed it: up to its end, [`crate::MAX_HELD_BYTES`] or
-    /// [`crate::MAX_HELD_TIME`].
+    /// [`Self::patience`].
     pub fn wants_more(&self) -> bool {
         self.body.as_ref().is_some_and(|(_, body)| body.wants_more())
+    }
+
+    /// How long this reply is worth holding back: [`MAX_HELD_TIME`] for the user's checks, and less otherwise.
+    pub fn patience(&self) -> Duration {
+        let is_searching = self.body.as_ref().is_some_and(|(_, body)| body.search.is_some());
+        if is_searching { MAX_HELD_TIME } else { MAX_HELD_TIME / 2 }
     }
 
     /// Takes the next bytes of the body, as they came over the wire.
@@ -89,7 +95,11 @@ impl<'a> Inspection<'a> {
         let mut verdict = vendor::judge(head, self.outline.media, text.unwrap_or_default())?;
         match verdict.report.outcome {
             // A firewall's 403 or a missing key is something else once it comes with a time to return.
-            Outcome::Denial(_) | Outcome::Clean if hints.wait.is_some() || hints.is_quota_spent => return None,
+            Outcome::Denial(_) | Outcome::Clean
+                if head.status == 403 && (hints.wait.is_some() || hints.is_quota_spent) =>
+            {
+                return None;
+            }
             // A user who lists the status knows that on this site it is about the rate.
             Outcome::Denial(_) | Outcome::Clean if self.checks.judge_head(head).is_some() => return None,
             Outcome::Pushback(_) if verdict.retry == Retry::Yes => {

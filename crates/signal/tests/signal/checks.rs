@@ -1,6 +1,6 @@
 //! The user's own rules.
 
-use curtsy_signal::{Checks, Glob, Label, MAX_HELD_BYTES, Retry, SoftBlock};
+use curtsy_signal::{Checks, Glob, Inspection, Label, MAX_HELD_BYTES, Retry, SoftBlock, Usual};
 use http::Method;
 
 use crate::reply::{CODINGS, Origin, Reply, listing};
@@ -84,11 +84,29 @@ fn streams_and_downloads_are_not_held_back() {
 }
 
 #[test]
+fn a_slow_page_is_awaited_longer_when_the_user_has_checks() {
+    let page = Reply::page("").chunked(1);
+    let patience =
+        |origin: Origin| Inspection::start(&page.head(origin.now), &origin.checks, Usual::default()).patience();
+    assert_eq!([Origin::default(), with_sentinel("a")].map(|origin| patience(origin).as_secs()), [1, 2]);
+}
+
+#[test]
 fn a_selector_must_match_an_element() {
     let mut origin = origin(|spec| spec.selector = Some("ul.listing > li a[href^='/item']".into()));
     assert_eq!(origin.judge(&Reply::page(listing()).encoded("br").chunked(9)).label, Label::Ok);
     for html in ["<ul class=listing></ul>", "<!-- <ul class=listing><li><a href=/item> -->"] {
         assert_eq!(origin.judge(&Reply::page(html)).label, Label::SoftBlock);
+    }
+}
+
+#[test]
+fn a_selector_may_negate_count_and_quote() {
+    for selector in ["li:not(:nth-of-type(1))", "li:not(:first-child, .b)", "[id='a::b']", r".md\:after"] {
+        let mut origin = origin(|spec| spec.selector = Some(selector.into()));
+        let page = Reply::page("<ul><li></li><li id=a::b class=md:after></li></ul>");
+        assert_eq!(origin.judge(&page).label, Label::Ok, "{selector}");
+        assert_eq!(origin.judge(&Reply::page("<ul><li></li></ul>")).label, Label::SoftBlock, "{selector}");
     }
 }
 
@@ -168,6 +186,12 @@ fn a_bad_rule_is_refused_by_its_key() {
         ("selector", SoftBlock { selector: Some("ul >".into()), ..none() }),
         ("selector", SoftBlock { selector: Some("h1 + p".into()), ..none() }),
         ("selector", SoftBlock { selector: Some(":not(".repeat(200)), ..none() }),
+        ("selector", SoftBlock { selector: Some("h1 ~ p".into()), ..none() }),
+        ("selector", SoftBlock { selector: Some("ul:has(li)".into()), ..none() }),
+        ("selector", SoftBlock { selector: Some("li:last-child".into()), ..none() }),
+        ("selector", SoftBlock { selector: Some("h1::text".into()), ..none() }),
+        ("selector", SoftBlock { selector: Some("a:not(a::no".into()), ..none() }),
+        ("selector", SoftBlock { selector: Some("a:not(:BEFORE)".into()), ..none() }),
         ("sentinel", SoftBlock { sentinel: Some("a".repeat(1025)), ..none() }),
         ("markers", SoftBlock { markers: vec![" ".into()], ..none() }),
         ("min_bytes", SoftBlock { min_bytes: Some(u64::MAX), ..none() }),

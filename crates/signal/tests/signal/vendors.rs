@@ -195,6 +195,7 @@ fn knows_duckduckgo_google_amazon_and_linkedin() {
 
     assert_is(CHALLENGE, "Amazon", Reply::page(r#"<form method="get" action="/errors/validateCaptcha">"#));
     assert_is(DENIED, "LinkedIn", Reply::new(999));
+    assert_is(DENIED, "LinkedIn", Reply::new(999).with("Retry-After: 5"));
 }
 
 #[test]
