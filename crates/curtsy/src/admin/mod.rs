@@ -1,0 +1,79 @@
+//! The admin port: health, metrics, the API and the status page.
+
+mod door;
+mod routes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use axum::{Json, middleware};
+use http::StatusCode;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use proxy::{Ca, ControlError, Proxy};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::daemon::Reloader;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub proxy: Arc<Proxy>,
+    /// `None` when a command runs the routes on the stored state.
+    pub live: Option<(Arc<Reloader>, Arc<Ca>)>,
+}
+
+/// The body of every error.
+#[derive(Serialize, Deserialize)]
+pub struct Problem {
+    pub error: String,
+}
+
+struct Rejection(StatusCode, String);
+
+/// Keeps the admin port from using up the descriptors that the traffic needs.
+const MOST_CONNECTIONS: usize = 64;
+const HEAD_WITHIN: Duration = Duration::from_secs(10);
+
+impl Admin {
+    pub async fn serve(self, listener: TcpListener) {
+        let routes = TowerToHyperService::new(self.routes().layer(middleware::from_fn_with_state(self, door::check)));
+        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        while let Ok(place) = room.clone().acquire_owned().await {
+            let Ok((socket, peer)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let routes = routes.clone();
+            let service = service_fn(move |mut request| {
+                request.extensions_mut().insert(peer);
+                routes.call(request)
+            });
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
+            let connection = builder.serve_connection(TokioIo::new(socket), service);
+            tokio::spawn(async move { (connection.await, place) });
+        }
+    }
+}
+
+impl From<ControlError> for Rejection {
+    fn from(error: ControlError) -> Self {
+        let status = match error {
+            ControlError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ControlError::NotFound(_) => StatusCode::NOT_FOUND,
+            ControlError::Conflict(_) => StatusCode::CONFLICT,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        (self.0, Json(Problem { error: self.1 })).into_response()
+    }
+}

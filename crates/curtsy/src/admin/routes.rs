@@ -1,0 +1,178 @@
+//! The admin API's routes.
+
+use axum::body::Bytes;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Admin, Rejection};
+
+type Answer<T> = Result<Json<T>, Rejection>;
+type Asked<T> = Result<Query<T>, QueryRejection>;
+
+const LARGEST_BODY: usize = 64 << 10;
+
+impl Admin {
+    pub fn routes(&self) -> Router {
+        Router::new()
+            .route("/healthz", get(async || Json(json!({ "alive": true }))))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .route("/ca.pem", get(certificate))
+            .route("/v1/status", get(async |State(admin): State<Self>| Json(admin.proxy.status())))
+            .route("/v1/events", get(events))
+            .route("/v1/buckets", get(buckets))
+            .route("/v1/origins", get(origins))
+            .route("/v1/origins/{origin}", get(explain))
+            .route("/v1/origins/{origin}/{order}", post(order_origin))
+            .route("/v1/exits", get(async |State(admin): State<Self>| Json(admin.proxy.exits())))
+            .route("/v1/exits/{exit}/{order}", post(order_exit))
+            .route("/v1/probes", post(start_probe))
+            .route("/v1/probes/{id}", get(probe))
+            .route("/v1/probes/{id}/stop", post(stop_probe))
+            .route("/v1/feedback", post(feedback))
+            .route("/v1/reload", post(reload))
+            .fallback(async || no_such_route())
+            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .with_state(self.clone())
+    }
+}
+
+async fn ready(State(admin): State<Admin>) -> Answer<Value> {
+    if admin.proxy.is_stopping() {
+        return Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, "the daemon is shutting down".into()));
+    }
+    Ok(Json(json!({ "ready": true })))
+}
+
+async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {
+    let text = off_the_traffic_threads(move || admin.proxy.metrics()).await?.map_err(internal)?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+async fn certificate(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {
+    let (_, ca) = admin.live.ok_or_else(no_such_route)?;
+    Ok(([(CONTENT_TYPE, "application/x-pem-file")], ca.pem().to_owned()))
+}
+
+#[derive(Deserialize)]
+struct EventQuery {
+    #[serde(default)]
+    after: u64,
+}
+
+async fn events(State(admin): State<Admin>, query: Asked<EventQuery>) -> Answer<Value> {
+    Ok(Json(json!({ "events": admin.proxy.notices_after(asked(query)?.after) })))
+}
+
+#[derive(Deserialize)]
+struct BucketQuery {
+    origin: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+async fn buckets(State(admin): State<Admin>, query: Asked<BucketQuery>) -> Answer<Buckets> {
+    let BucketQuery { origin, after, limit } = asked(query)?;
+    let [origin, after] = [&origin, &after].map(|text| text.as_deref().filter(|text| !text.is_empty()));
+    Ok(Json(admin.proxy.buckets(origin, after, limit).await?))
+}
+
+async fn origins(State(admin): State<Admin>, query: Asked<OriginQuery>) -> Answer<Origins> {
+    let query = asked(query)?;
+    off_the_traffic_threads(move || Json(admin.proxy.origins(&query))).await
+}
+
+async fn explain(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+    Ok(Json(admin.proxy.explain(&origin).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Forget {
+    #[serde(default)]
+    hold: bool,
+}
+
+async fn order_origin(
+    State(admin): State<Admin>,
+    Path((origin, order)): Path<(String, String)>,
+    body: Bytes,
+) -> Answer<Explanation> {
+    let name = match order.as_str() {
+        "pause" => admin.proxy.pause(&origin).await?,
+        "resume" => admin.proxy.resume(&origin).await?,
+        "forget" => admin.proxy.forget(&origin, parse::<Forget>(&body)?.hold).await?,
+        _ => return Err(no_such_route()),
+    };
+    Ok(Json(admin.proxy.explain(&name).await?))
+}
+
+async fn order_exit(State(admin): State<Admin>, Path((exit, order)): Path<(String, String)>) -> Answer<Value> {
+    let disabled = match order.as_str() {
+        "disable" => true,
+        "enable" => false,
+        _ => return Err(no_such_route()),
+    };
+    admin.proxy.set_exit_disabled(&exit, disabled).await?;
+    Ok(Json(json!({ "exit": exit, "disabled": disabled })))
+}
+
+async fn start_probe(State(admin): State<Admin>, body: Bytes) -> Result<impl IntoResponse, Rejection> {
+    Ok((StatusCode::ACCEPTED, Json(admin.proxy.start_probe(parse(&body)?).await?)))
+}
+
+async fn probe(State(admin): State<Admin>, Path(id): Path<u64>) -> Answer<ProbeReport> {
+    Ok(Json(admin.proxy.probe(id)?))
+}
+
+async fn stop_probe(State(admin): State<Admin>, Path(id): Path<u64>) -> Answer<ProbeReport> {
+    admin.proxy.stop_probe(id)?;
+    Ok(Json(admin.proxy.probe(id)?))
+}
+
+async fn feedback(State(admin): State<Admin>, body: Bytes) -> Answer<Value> {
+    Ok(Json(json!({ "origin": admin.proxy.feedback(parse(&body)?).await? })))
+}
+
+async fn reload(State(admin): State<Admin>) -> Answer<Value> {
+    let (reloader, _) = admin.live.ok_or_else(no_such_route)?;
+    // On a task of its own, so that a caller who hangs up cannot leave it half done.
+    let reloaded = tokio::spawn(async move { reloader.reload().await }).await.map_err(internal)?;
+    Ok(Json(json!({ "needs_restart": reloaded.map_err(bad_request)? })))
+}
+
+/// For reports that visit every origin.
+async fn off_the_traffic_threads<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejection> {
+    tokio::task::spawn_blocking(work).await.map_err(internal)
+}
+
+fn asked<T>(query: Asked<T>) -> Result<T, Rejection> {
+    query.map(|Query(query)| query).map_err(bad_request)
+}
+
+/// An empty body is an empty object.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejection> {
+    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii();
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(bad_request)
+}
+
+fn no_such_route() -> Rejection {
+    Rejection(StatusCode::NOT_FOUND, "there is no such route; this is curtsy's admin port, not the proxy".into())
+}
+
+fn bad_request(error: impl ToString) -> Rejection {
+    Rejection(StatusCode::BAD_REQUEST, error.to_string())
+}
+
+fn internal(error: impl ToString) -> Rejection {
+    Rejection(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}

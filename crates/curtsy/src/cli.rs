@@ -1,0 +1,151 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use configuration::{Config, Flag, Sources};
+
+/// A proxy that measures the rate at which a site pushes back, and keeps scrapers under it.
+#[derive(Parser)]
+#[command(
+    name = "curtsy",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  curtsy run -- python scraper.py   Pace one program
+  curtsy serve                      Pace every program that uses the proxy"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The configuration file; without one, the defaults apply
+    #[arg(long, global = true, value_name = "FILE", env = "CURTSY_CONFIG", hide_env_values = true, display_order = 99)]
+    pub config: Option<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the proxy until it is stopped
+    #[command(after_help = "\
+SIGHUP reloads the configuration. SIGTERM and Ctrl-C finish what is in flight, then stop.
+
+Examples:
+  curtsy serve
+  curtsy serve --config curtsy.toml --listen 127.0.0.1:8080")]
+    Serve {
+        /// The proxy's address [default: 127.0.0.1:4290]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<String>,
+        /// The address of the status page, the API and the metrics [default: 127.0.0.1:4291]
+        #[arg(long, value_name = "ADDRESS")]
+        admin_listen: Option<String>,
+        #[command(flatten)]
+        pace: Pace,
+    },
+    /// Run a program with its traffic going through the proxy
+    #[command(after_help = "\
+It uses the running daemon if there is one, and returns the program's exit status.
+
+Examples:
+  curtsy run -- scrapy crawl shop
+  curtsy run --rate 2/s -- wget -r https://example.com/")]
+    Run {
+        #[command(flatten)]
+        pace: Pace,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        command: Vec<OsString>,
+    },
+    /// Print the variables that point programs at the proxy
+    #[command(after_help = "Example:\n  eval \"$(curtsy env)\"")]
+    Env(Json),
+    /// Stop all traffic to an origin; its requests wait
+    #[command(after_help = "Example:\n  curtsy pause example.com")]
+    Pause(Origin),
+    /// Let a paused origin's requests go again
+    #[command(after_help = "Example:\n  curtsy resume example.com")]
+    Resume(Origin),
+    /// Drop what was learned about an origin
+    #[command(after_help = "Example:\n  curtsy forget example.com")]
+    Forget {
+        #[command(flatten)]
+        origin: Origin,
+        /// Also end a hold that the site asked for
+        #[arg(long)]
+        hold: bool,
+    },
+    /// Check the configuration, without starting anything
+    #[command(after_help = "Example:\n  curtsy check --config curtsy.toml")]
+    Check(Json),
+    /// Print the certificate that clients must trust for HTTPS
+    #[command(after_help = "Example:\n  curtsy ca --bundle --out roots.pem")]
+    Ca {
+        /// Add the system's roots, for clients whose setting replaces them
+        #[arg(long)]
+        bundle: bool,
+        /// Write to this file instead
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Exit with 0 if the daemon is ready, and with 1 if not
+    #[command(after_help = "Example:\n  until curtsy health; do sleep 1; done")]
+    Health(Json),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(curtsy completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+}
+
+#[derive(Args)]
+pub struct Pace {
+    /// A fixed ceiling such as 2/s, in place of a measured one
+    #[arg(long, value_name = "RATE")]
+    pub rate: Option<String>,
+    /// The most that measuring may try [default: 10/s]
+    #[arg(long, value_name = "RATE")]
+    pub max_rate: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Origin {
+    /// A host such as example.com or example.com:8443, a URL, or a group
+    pub origin: String,
+}
+
+/// A mistake on the command line or in the configuration, which exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+impl Cli {
+    pub fn sources(&self) -> Sources {
+        let mut flags = Vec::new();
+        let mut flag =
+            |name, key, value: &Option<String>| flags.extend(value.clone().map(|value| Flag { name, key, value }));
+        if let Command::Serve { listen, admin_listen, .. } = &self.command {
+            flag("--listen", "listen", listen);
+            flag("--admin-listen", "admin.listen", admin_listen);
+        }
+        if let Command::Serve { pace, .. } | Command::Run { pace, .. } = &self.command {
+            flag("--rate", "defaults.rate", &pace.rate);
+            flag("--max-rate", "defaults.max_rate", &pace.max_rate);
+        }
+        let env = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Sources { file: self.config.clone().filter(|file| !file.is_empty()).map(Into::into), env: env.collect(), flags }
+    }
+}
+
+pub fn load(sources: &Sources) -> Result<Config, Usage> {
+    configuration::load(sources).map_err(|error| Usage(error.to_string()))
+}

@@ -1,0 +1,179 @@
+//! How a command reaches the proxy's state: through the daemon, or straight from the state folder.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::Router;
+use configuration::{Config, Sources};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{Method, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::service::Service;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use proxy::{Keeper, Process, Proxy};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use store::{Folder, FolderError, Owner, Visit};
+use tokio::net::TcpStream;
+
+use crate::admin::{Admin, Problem};
+use crate::cli::Usage;
+use crate::daemon::{Daemon, Ports};
+use crate::logging;
+
+/// The admin API, wherever it is answered.
+pub enum Api {
+    Daemon {
+        address: SocketAddr,
+        token: Option<String>,
+    },
+    /// The same routes, run inside this command on the stored state.
+    Stored {
+        routes: Router,
+        _folder: Option<Folder>,
+    },
+}
+
+/// A daemon that stays up for as long as this is held: the running one, or else one of the command's own.
+pub struct Lease {
+    pub api: Api,
+    pub proxy_address: SocketAddr,
+    own: Option<Daemon>,
+    _visit: Option<Visit>,
+}
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// Another command may be starting or stopping its daemon.
+const TRIES: usize = 20;
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+impl Api {
+    pub fn for_reading(config: Config) -> Result<Self> {
+        if let Some(owner) = Folder::owner(&config.state_dir) {
+            return Ok(Self::of(owner, &config));
+        }
+        Self::stored(Keeper::read_only(&config.state_dir)?, config, None)
+    }
+
+    pub fn for_writing(config: Config) -> Result<Self> {
+        if let Some(owner) = Folder::owner(&config.state_dir) {
+            return Ok(Self::of(owner, &config));
+        }
+        let folder = Folder::claim(&config.state_dir)?;
+        logging::start_quietly(config.log_level);
+        Self::stored(Keeper::open(folder.path())?, config, Some(folder))
+    }
+
+    fn of(owner: Owner, config: &Config) -> Self {
+        Self::Daemon { address: owner.admin, token: config.admin_token.clone() }
+    }
+
+    fn stored(keeper: Keeper, config: Config, folder: Option<Folder>) -> Result<Self> {
+        let admin = Admin { proxy: Proxy::new(config.proxy, keeper, Process::default())?, live: None };
+        Ok(Self::Stored { routes: admin.routes(), _folder: folder })
+    }
+
+    pub fn is_stored(&self) -> bool {
+        matches!(self, Self::Stored { .. })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call(Method::GET, path, String::new()).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.call(Method::POST, path, serde_json::to_string(body)?).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: String) -> Result<T> {
+        let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
+        let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
+        let (status, bytes) = match self {
+            Self::Stored { routes, .. } => read(TowerToHyperService::new(routes.clone()).call(request).await?).await?,
+            Self::Daemon { address, token } => {
+                tokio::time::timeout(ANSWER_WITHIN, ask(*address, token.as_deref(), request))
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
+                    // Flattened, so that a broken pipe to the daemon is not taken for a closed stdout.
+                    .map_err(|error| anyhow!("no answer from the daemon at {address}: {error:#}"))?
+            }
+        };
+        if status.is_success() {
+            return serde_json::from_slice(&bytes)
+                .context("the daemon's answer makes no sense; is it another release?");
+        }
+        let problem = serde_json::from_slice::<Problem>(&bytes)
+            .map_or_else(|_| format!("the daemon answered {status}"), |p| p.error);
+        if status == StatusCode::BAD_REQUEST {
+            return Err(Usage(problem).into());
+        }
+        bail!(problem)
+    }
+}
+
+impl Lease {
+    pub async fn take(mut config: Config, sources: Sources) -> Result<Self> {
+        let mut tries = 0;
+        loop {
+            let visit = Visit::begin(&config.state_dir).ok();
+            if let Some(owner) = Folder::owner(&config.state_dir) {
+                return Ok(Self { api: Api::of(owner, &config), proxy_address: owner.proxy, own: None, _visit: visit });
+            }
+            drop(visit);
+            logging::start_quietly(config.log_level);
+            let token = config.admin_token.clone();
+            // The listener is ours alone, so a rule about other machines must not shut out the command itself.
+            config.proxy.access.clients.clear();
+            match Daemon::start(config, sources.clone(), Ports::AnyFree).await {
+                Ok(daemon) => {
+                    let api = Api::Daemon { address: daemon.owner.admin, token };
+                    return Ok(Self { api, proxy_address: daemon.owner.proxy, own: Some(daemon), _visit: None });
+                }
+                Err(error) if tries < TRIES && matches!(error.downcast_ref(), Some(FolderError::Owned(..))) => {
+                    tries += 1
+                }
+                Err(error) => return Err(error),
+            }
+            config = crate::cli::load(&sources)?;
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Saves what a daemon of the command's own has learned.
+    pub async fn end(self) {
+        if let Some(daemon) = self.own {
+            daemon.stop_when_unused().await;
+        }
+    }
+}
+
+/// For a path segment, a query value or a proxy URL's password.
+pub fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, UNRESERVED).to_string()
+}
+
+async fn ask(
+    address: SocketAddr,
+    token: Option<&str>,
+    mut request: Request<String>,
+) -> Result<(StatusCode, bytes::Bytes)> {
+    if let Some(token) = token {
+        request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").try_into()?);
+    }
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
+    tokio::spawn(connection);
+    read(sender.send_request(request).await?).await
+}
+
+async fn read<B: hyper::body::Body<Error: Into<anyhow::Error>>>(
+    response: http::Response<B>,
+) -> Result<(StatusCode, bytes::Bytes)> {
+    Ok((response.status(), response.into_body().collect().await.map_err(Into::into)?.to_bytes()))
+}

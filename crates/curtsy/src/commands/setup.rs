@@ -1,0 +1,79 @@
+//! The small commands for setting curtsy up and checking on it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use configuration::Config;
+use serde_json::{Value, json};
+use store::Folder;
+
+use crate::cli::Cli;
+use crate::client::Api;
+use crate::daemon::{self, reachable};
+use crate::environment::Environment;
+use crate::output::{count, print, print_json, printable, remark};
+
+pub fn env(config: &Config, as_json: bool) -> Result<()> {
+    let owner = Folder::owner(&config.state_dir);
+    let variables =
+        Environment::prepare(config)?.variables(owner.map_or(reachable(config.listen), |owner| owner.proxy));
+    if owner.is_none() {
+        remark("no daemon is running yet; start it with `curtsy serve`");
+    }
+    if as_json {
+        return Ok(print_json(&BTreeMap::from_iter(variables))?);
+    }
+    Ok(variables
+        .iter()
+        .try_for_each(|(name, value)| print(format_args!("export {name}='{}'", value.replace('\'', r"'\''"))))?)
+}
+
+pub fn check(config: &Config, as_json: bool) -> Result<()> {
+    if config.own_ca.is_some() {
+        daemon::authority(config)?;
+    }
+    let (exits, origins) = (config.proxy.exits.len(), config.proxy.origins.len());
+    let file = config.file.as_ref().map(|file| file.display().to_string());
+    if as_json {
+        return Ok(print_json(
+            &json!({ "file": file, "exits": exits, "origins": origins, "warnings": config.warnings }),
+        )?);
+    }
+    config.warnings.iter().for_each(remark);
+    let subject = file.map_or("No file is named, and the configuration".to_owned(), |file| printable(&file));
+    Ok(print(format_args!("{subject} is valid: {}, {}.", count(exits, "exit"), count(origins, "origin rule")))?)
+}
+
+pub fn ca(config: &Config, bundle: bool, out: Option<&Path>) -> Result<()> {
+    let ca = daemon::authority(config)?;
+    let pem = if bundle { ca.bundle(&config.proxy.extra_roots) } else { ca.pem().to_owned() };
+    match out {
+        Some(path) => std::fs::write(path, pem).with_context(|| format!("cannot write {}", path.display())),
+        None => Ok(print(pem.trim_end())?),
+    }
+}
+
+pub async fn health(config: &Config, as_json: bool) -> Result<()> {
+    let address = Folder::owner(&config.state_dir).map_or(reachable(config.admin_listen), |owner| owner.admin);
+    let answer = Api::Daemon { address, token: None }.get::<Value>("/readyz").await;
+    if as_json {
+        print_json(&json!({ "ready": answer.is_ok() }))?;
+    } else if answer.is_ok() {
+        print("ready")?;
+    }
+    answer.map(drop)
+}
+
+pub fn completions(shell: clap_complete::Shell) -> io::Result<()> {
+    // Into memory first, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "curtsy", &mut script);
+    io::stdout().write_all(&script)
+}
+
+pub fn man() -> io::Result<()> {
+    clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())
+}

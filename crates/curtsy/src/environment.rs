@@ -1,0 +1,66 @@
+//! The variables that send a program's traffic through the proxy and have it trust the CA.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use configuration::Config;
+
+use crate::client::escaped;
+use crate::daemon;
+
+/// Everything but the proxy's address, which a command may learn only later.
+pub struct Environment {
+    login: String,
+    bundle: PathBuf,
+    wgetrc: PathBuf,
+}
+
+/// curl and wget read only the lower-case ones, and some others only the upper-case.
+const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+const BUNDLE_VARIABLES: [&str; 6] =
+    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"];
+
+impl Environment {
+    /// Writes the files that the variables name.
+    pub fn prepare(config: &Config) -> Result<Self> {
+        let (bundle, wgetrc) = (config.state_dir.join("bundle.pem"), config.state_dir.join("wgetrc"));
+        keep_current(&bundle, &daemon::authority(config)?.bundle(&config.proxy.extra_roots), 0o644)?;
+        // wget has no variable for a CA, and naming a file of ours would hide the user's own settings.
+        let named = std::env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != wgetrc);
+        let own = named
+            .or_else(|| Some(std::env::home_dir()?.join(".wgetrc")))
+            .and_then(|path| fs::read_to_string(path).ok());
+        keep_current(&wgetrc, &format!("{}\nca_certificate = {}\n", own.unwrap_or_default(), bundle.display()), 0o600)?;
+        let user = config.proxy.access.users.first();
+        let login =
+            user.map(|user| format!("{}:{}@", escaped(&user.user), escaped(&user.password))).unwrap_or_default();
+        Ok(Self { login, bundle, wgetrc })
+    }
+
+    pub fn variables(&self, proxy: SocketAddr) -> Vec<(&'static str, String)> {
+        let url = format!("http://{}{proxy}", self.login);
+        let proxies = PROXY_VARIABLES.map(|name| (name, url.clone()));
+        let bundles = BUNDLE_VARIABLES.map(|name| (name, self.bundle.display().to_string()));
+        let others = [("WGETRC", self.wgetrc.display().to_string()), ("NODE_USE_ENV_PROXY", "1".to_owned())];
+        [&proxies[..], &bundles, &others].concat()
+    }
+}
+
+/// The variable that names some other proxy, which ours is about to replace.
+pub fn displaced_proxy(ours: SocketAddr) -> Option<&'static str> {
+    let is_other = |url: String| !url.is_empty() && !url.trim_end_matches('/').ends_with(&ours.to_string());
+    PROXY_VARIABLES.into_iter().find(|name| std::env::var(name).is_ok_and(is_other))
+}
+
+fn keep_current(path: &Path, text: &str, mode: u32) -> Result<()> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| store::write_atomically(path, text.as_bytes(), mode));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,32 @@
+//! Writing for people and for programs. `println!` would panic on a closed pipe.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+/// A result, on stdout.
+pub fn print(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+/// A remark, on stderr.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "curtsy: {}", printable(&text.to_string()));
+}
+
+/// Text from a site or a file must not be able to steer the terminal.
+pub fn printable(text: &str) -> String {
+    let steers =
+        |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if steers(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// `1 exit`, `2 exits`.
+pub fn count(n: impl TryInto<u64> + Display + Copy, noun: &str) -> String {
+    format!("{n} {noun}{}", if n.try_into().is_ok_and(|n| n == 1) { "" } else { "s" })
+}

@@ -1,0 +1,216 @@
+//! The certificate authority that HTTPS is intercepted with.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use base64::Engine;
+use quick_cache::sync::Cache;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SerialNumber,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use rustls::{ServerConfig, crypto::aws_lc_rs::sign};
+use time::{Duration, OffsetDateTime};
+
+use crate::host::Host;
+use crate::{hash, tls};
+
+pub struct Ca {
+    pem: String,
+    /// Sent after each leaf, in case the user's CA is an intermediate one.
+    chain: Vec<CertificateDer<'static>>,
+    issuer: Issuer<'static, KeyPair>,
+    /// One key serves every leaf, so that a new host costs a signature and no key generation.
+    leaf_key: KeyPair,
+    leaf_signer: Arc<dyn SigningKey>,
+    leaves: Cache<Host, (Arc<CertifiedKey>, OffsetDateTime)>,
+    server: ServerConfig,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CaError {
+    #[error("{}: {reason}", .0.display(), reason = .1)]
+    File(PathBuf, io::Error),
+    #[error("{}: {reason}", .0.display(), reason = .1)]
+    Unusable(PathBuf, String),
+    #[error("cannot make a certificate: {0}")]
+    Signing(#[from] rcgen::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+}
+
+const CA_LIFE: Duration = Duration::days(3650);
+const LEAF_LIFE: Duration = Duration::days(30);
+/// For clients whose clocks run behind, and as the margin before a leaf expires.
+const SLACK: Duration = Duration::days(1);
+const MOST_LEAVES: usize = 4096;
+/// X.509's limit on a common name.
+const LONGEST_COMMON_NAME: usize = 64;
+
+impl Ca {
+    /// The installation's own CA, made on first use.
+    pub fn in_folder(folder: &Path) -> Result<Self, CaError> {
+        let (certificate, key) = (folder.join("ca.pem"), folder.join("ca.key"));
+        // Two commands may start at once on an empty folder, and must end up with one CA.
+        let _alone = fs::create_dir_all(folder)
+            .and_then(|()| fs::File::open(folder))
+            .and_then(|handle| handle.lock().map(|()| handle).or_else(|_| fs::File::open(folder)))
+            .map_err(|error| CaError::File(folder.to_owned(), error))?;
+        // The certificate is written last, so a crash between the two leaves nothing that anyone trusts yet.
+        if !certificate.exists() {
+            let pair = KeyPair::generate()?;
+            let pem = root_params().self_signed(&pair)?.pem();
+            for (path, text, mode) in [(&key, pair.serialize_pem(), 0o600), (&certificate, pem, 0o644)] {
+                store::write_atomically(path, text.as_bytes(), mode).map_err(|e| CaError::File(path.clone(), e))?;
+            }
+        }
+        Self::from_files(&certificate, &key)
+    }
+
+    pub fn from_files(certificate: &Path, key: &Path) -> Result<Self, CaError> {
+        let read = |path: &Path| fs::read(path).map_err(|error| CaError::File(path.to_owned(), error));
+        let unusable = |path: &Path, why: &str| CaError::Unusable(path.to_owned(), why.to_owned());
+        let pair = PrivateKeyDer::from_pem_slice(without_bom(&read(key)?))
+            .ok()
+            .and_then(|der| KeyPair::try_from(&der).ok())
+            .ok_or_else(|| {
+                unusable(
+                    key,
+                    "holds no PEM key that can be used; if it has a passphrase, remove that with `openssl pkey`",
+                )
+            })?;
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(without_bom(&read(certificate)?)).flatten().collect();
+        let first = chain.first().ok_or_else(|| unusable(certificate, "holds no PEM certificate"))?;
+        check_fit(first, &pair).map_err(|why| unusable(certificate, why))?;
+
+        let leaf_key = KeyPair::generate()?;
+        let leaf_signer = sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
+        let no_certificate = rustls::server::ResolvesServerCertUsingSni::new();
+        let mut server = ServerConfig::builder_with_provider(tls::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(no_certificate));
+        server.alpn_protocols = vec![tls::H2.to_vec(), tls::HTTP1.to_vec(), b"http/1.0".to_vec()];
+        Ok(Self {
+            // Written anew, so that a key kept in the same file is never served.
+            pem: chain.iter().map(to_pem).collect(),
+            issuer: Issuer::from_ca_cert_der(first, pair)?,
+            chain,
+            leaf_key,
+            leaf_signer,
+            leaves: Cache::new(MOST_LEAVES),
+            server,
+        })
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// This CA and then the system's roots, for clients whose setting replaces what they trust.
+    pub fn bundle(&self, extra_roots: &[CertificateDer<'static>]) -> String {
+        let roots = tls::system_roots();
+        let others = roots.iter().chain(extra_roots).filter(|root| !self.chain.contains(root));
+        self.chain.iter().chain(others).map(to_pem).collect()
+    }
+
+    pub(crate) fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, CaError> {
+        let mut server = self.server.clone();
+        server.cert_resolver = Arc::new(SingleCertAndKey::from(self.leaf(host, OffsetDateTime::now_utc())?));
+        Ok(Arc::new(server))
+    }
+
+    fn leaf(&self, host: &Host, now: OffsetDateTime) -> Result<Arc<CertifiedKey>, CaError> {
+        if let Some((leaf, made)) = self.leaves.get(host)
+            && (made - SLACK..made + LEAF_LIFE - SLACK).contains(&now)
+        {
+            return Ok(leaf);
+        }
+        let name = host.to_string().replace(['[', ']'], "");
+        let mut params = params(name.get(..LONGEST_COMMON_NAME).unwrap_or(&name), now, LEAF_LIFE);
+        params.subject_alt_names = CertificateParams::new([name])?.subject_alt_names;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let certificate = params.signed_by(&self.leaf_key, &self.issuer)?.into();
+        let chain = std::iter::once(certificate).chain(self.chain.iter().cloned()).collect();
+        let leaf = Arc::new(CertifiedKey::new(chain, self.leaf_signer.clone()));
+        self.leaves.insert(host.clone(), (leaf.clone(), now));
+        Ok(leaf)
+    }
+}
+
+fn root_params() -> CertificateParams {
+    // Trust stores look a CA up by name, so two installations must not share one.
+    let mut params = params(&format!("curtsy CA {:08x}", hash::random() as u32), OffsetDateTime::now_utc(), CA_LIFE);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+fn params(common_name: &str, now: OffsetDateTime, life: Duration) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.serial_number =
+        Some(SerialNumber::from_slice(&[hash::random(), hash::random()].map(u64::to_be_bytes).concat()));
+    (params.not_before, params.not_after) = (now - SLACK, now + life);
+    params
+}
+
+/// Each of these would otherwise show only as clients that refuse every site.
+fn check_fit(certificate: &CertificateDer<'_>, key: &KeyPair) -> Result<(), &'static str> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).map_err(|_| "is not an X.509 certificate")?;
+    if !parsed.is_ca() {
+        Err("is not a CA's certificate (it lacks basicConstraints CA:TRUE)")
+    } else if *parsed.public_key().subject_public_key.data != *key.der_bytes() {
+        Err("does not belong to the key beside it")
+    } else if parsed.validity().not_after.to_datetime() < OffsetDateTime::now_utc() {
+        Err("has expired; replace it, or remove curtsy's own to have a new one made")
+    } else {
+        Ok(())
+    }
+}
+
+fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
+}
+
+fn to_pem(certificate: &CertificateDer<'_>) -> String {
+    // 48 bytes make the 64 columns that PEM readers expect.
+    let lines = certificate.chunks(48).map(|chunk| base64::engine::general_purpose::STANDARD.encode(chunk) + "\n");
+    format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leaf_is_reused_until_it_nears_expiry() {
+        let folder = tempfile::tempdir().unwrap();
+        let (ca, now) = (Ca::in_folder(folder.path()).unwrap(), OffsetDateTime::now_utc());
+        let host = format!("{}.{}.test", "a".repeat(60), "b".repeat(60)).parse().unwrap();
+        let first = ca.leaf(&host, now).unwrap();
+        assert!(Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::days(28)).unwrap()));
+        assert!(!Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::hours(29 * 24 + 1)).unwrap()));
+    }
+
+    #[test]
+    fn a_key_from_another_ca_is_refused_and_one_in_the_same_file_is_not_served() {
+        let (a, b) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let ca = Ca::in_folder(a.path()).unwrap();
+        Ca::in_folder(b.path()).unwrap();
+        let error = Ca::from_files(&a.path().join("ca.pem"), &b.path().join("ca.key")).err().unwrap();
+        assert!(error.to_string().contains("does not belong"), "{error}");
+
+        let both = a.path().join("both.pem");
+        fs::write(&both, fs::read_to_string(a.path().join("ca.key")).unwrap() + ca.pem()).unwrap();
+        assert_eq!(Ca::from_files(&both, &both).unwrap().pem(), ca.pem());
+    }
+}

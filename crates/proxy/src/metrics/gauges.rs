@@ -1,0 +1,117 @@
+//! The series that are read off the proxy's state when Prometheus asks.
+
+use foldhash::HashMap;
+use pace::Rate;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use super::OTHER;
+use crate::budget::Accounts;
+use crate::exit::Condition;
+use crate::proxy::Proxy;
+
+#[derive(Default)]
+struct Sums {
+    rate: Option<f64>,
+    knee: Option<f64>,
+    hold: f64,
+    queued: usize,
+}
+
+/// The series of one scrape. Building them anew each time leaves no stale ones behind.
+struct Scrape(Registry);
+
+impl Proxy {
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> prometheus::Result<String> {
+        let scrape = Scrape(Registry::new());
+        let budgets = scrape.gauge(
+            "curtsy_budget_used_ratio",
+            "The part of a budget that is spent.",
+            &["scope", "kind", "name"],
+        )?;
+        let now = self.services.clock.now();
+        let add_budgets = |accounts: &Accounts| {
+            for line in accounts.lines() {
+                budgets
+                    .with_label_values(&line.names())
+                    .set(line.used(now) as f64 / line.allowance.amount.max(1) as f64);
+            }
+        };
+        add_budgets(&self.setup.load().accounts);
+        self.add_origins(&scrape, &add_budgets)?;
+        self.add_exits(&scrape, &add_budgets)?;
+        let build = scrape.gauge("curtsy_build_info", "The running release.", &["version"])?;
+        build.with_label_values(&[crate::VERSION]).set(1.0);
+        let saving = scrape.gauge("curtsy_state_saving", "1, or 0 while the database cannot be written.", &[])?;
+        saving.with_label_values::<&str>(&[]).set(f64::from(self.services.keeper.is_saving()));
+        TextEncoder::new().encode_to_string(&[self.services.metrics.registry.gather(), scrape.0.gather()].concat())
+    }
+
+    fn add_origins(&self, scrape: &Scrape, add_budgets: &dyn Fn(&Accounts)) -> prometheus::Result<()> {
+        let (now, sites) = (self.services.clock.now(), self.sites.all());
+        let mut by_label = HashMap::<&str, Sums>::default();
+        for site in &sites {
+            let mut state = site.lock();
+            // After a restart, a stored knee or hold shows before any request has come.
+            let is_own = match &state.series {
+                Some(series) => series.is_own(),
+                None => site.series(&mut state).is_own(),
+            };
+            if is_own {
+                add_budgets(&self.ledger.accounts("origin", &site.name, state.rule.policy.budget));
+            }
+            let summary = state.origin.summary(now, &state.rule.pace);
+            let sums = by_label.entry(if is_own { &site.name } else { OTHER }).or_default();
+            let add = |sum: Option<f64>, rate: Option<Rate>| rate.map(|rate| rate.get() + sum.unwrap_or(0.0)).or(sum);
+            (sums.rate, sums.knee) = (add(sums.rate, summary.rate), add(sums.knee, summary.knee));
+            sums.hold = sums.hold.max(summary.held_for.as_secs_f64());
+            sums.queued += state.queue.len();
+        }
+        let rate = scrape.gauge("curtsy_rate_per_second", "The rate in force, summed over exits.", &["origin"])?;
+        let knee = scrape.gauge("curtsy_knee_per_second", "The measured knee, summed over exits.", &["origin"])?;
+        let hold = scrape.gauge("curtsy_hold_seconds", "What is left of the longest hold.", &["origin"])?;
+        let queue = scrape.gauge("curtsy_queue_depth", "Requests waiting for their turn.", &["origin"])?;
+        for (label, sums) in by_label {
+            let values =
+                [(&rate, sums.rate), (&knee, sums.knee), (&hold, Some(sums.hold)), (&queue, Some(sums.queued as f64))];
+            for (gauge, value) in values {
+                value.into_iter().for_each(|value| gauge.with_label_values(&[label]).set(value));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_exits(&self, scrape: &Scrape, add_budgets: &dyn Fn(&Accounts)) -> prometheus::Result<()> {
+        let up = scrape.gauge(
+            "curtsy_exit_up",
+            "1 if the exit is in use, 0 if it is down, disabled or spent.",
+            &["exit"],
+        )?;
+        let bytes = scrape.exit_counter("curtsy_exit_bytes_total", "Bytes on the wire, in both directions.")?;
+        let wasted =
+            scrape.exit_counter("curtsy_exit_wasted_bytes_total", "Bytes spent on refusals and block pages.")?;
+        let cost = scrape.exit_counter("curtsy_exit_cost_total", "Bytes on the wire, priced by cost_per_gb.")?;
+        let now = self.services.clock.now();
+        for exit in &self.setup.load().all_exits.members {
+            let (label, totals) = ([&*exit.name], exit.usage.this_run());
+            up.with_label_values(&label).set(f64::from(exit.condition(now) == Condition::Up));
+            bytes.with_label_values(&label).inc_by(totals.bytes as f64);
+            wasted.with_label_values(&label).inc_by(totals.wasted_bytes as f64);
+            exit.cost(totals.bytes).into_iter().for_each(|amount| cost.with_label_values(&label).inc_by(amount));
+            add_budgets(&exit.accounts);
+        }
+        Ok(())
+    }
+}
+
+impl Scrape {
+    fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {
+        let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
+        self.0.register(Box::new(gauge.clone())).map(|()| gauge)
+    }
+
+    fn exit_counter(&self, name: &str, help: &str) -> prometheus::Result<CounterVec> {
+        let counter = CounterVec::new(Opts::new(name, help), &["exit"])?;
+        self.0.register(Box::new(counter.clone())).map(|()| counter)
+    }
+}

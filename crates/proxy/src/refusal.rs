@@ -1,0 +1,80 @@
+//! curtsy's own replies.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+
+use crate::ending::Ending;
+use crate::fields;
+
+/// Why a request gets no answer from its site.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{sentence}")]
+pub struct Refusal {
+    pub ending: Ending,
+    status: StatusCode,
+    error_type: &'static str,
+    /// Says what to do.
+    sentence: Cow<'static, str>,
+    retry_after: Option<Duration>,
+}
+
+const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+
+impl Refusal {
+    pub fn new(ending: Ending, sentence: impl Into<Cow<'static, str>>) -> Self {
+        let (status, error_type) = ending.own_reply();
+        Self { ending, status, error_type, sentence: sentence.into(), retry_after: None }
+    }
+
+    pub fn bad_request(sentence: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Ending::BadRequest, sentence)
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(Ending::ShuttingDown, "curtsy is shutting down and did not send this; ask again once it is back.")
+            .retry_after(Duration::from_secs(5))
+    }
+
+    pub fn status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn error_type(self, error_type: &'static str) -> Self {
+        Self { error_type, ..self }
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    pub fn into_response(self) -> Response<Bytes> {
+        let mut response = Response::new(Bytes::from(format!("curtsy: {}\n", self.sentence)));
+        *response.status_mut() = self.status;
+        let fields = response.headers_mut();
+        fields.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        fields.insert(fields::OUTCOME, HeaderValue::from_static(self.ending.name()));
+        if let Ok(value) = format!("curtsy; error={}; details=\"{}\"", self.error_type, self.ending.name()).try_into() {
+            fields.insert(PROXY_STATUS, value);
+        }
+        if let Some(wait) = self.retry_after {
+            fields.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
+        }
+        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            fields.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"curtsy\""));
+        }
+        if self.ending == Ending::ShuttingDown {
+            fields.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
+
+/// A span to the second, or to the millisecond when it is shorter.
+pub fn spoken(span: Duration) -> humantime::FormattedDuration {
+    let millis = Duration::from_millis(span.subsec_millis().into());
+    humantime::format_duration(if span.as_secs() == 0 { millis } else { Duration::from_secs(span.as_secs()) })
+}

@@ -1,0 +1,137 @@
+//! HTTP/1.1 towards a client.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::StatusCode;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+
+use super::client::{Client, Handover};
+use super::relay::respond;
+use super::watched::{Phase, Watch, Watched};
+use crate::alarm::Alarm;
+use crate::refusal::Refusal;
+use crate::stream::Stream;
+
+pub const LARGEST_HEAD: usize = 64 << 10;
+pub const HEAD_WITHIN: Duration = Duration::from_secs(30);
+const MOST_FIELDS: usize = 256;
+/// A connection that is quiet for this long gives hyper's buffers back until it speaks again.
+const PARK_AFTER: Duration = Duration::from_millis(100);
+/// Closing with unread input sends a reset, which can overtake the reply. So that input is read for a moment.
+const LINGER: Duration = Duration::from_millis(500);
+
+enum Pause {
+    Quiet(Stream),
+    Handover(Stream, Handover),
+    Closed,
+}
+
+/// Serves requests until the connection ends or turns into something else.
+pub async fn serve(client: &Arc<Client>, mut stream: Stream) -> Option<(Stream, Handover)> {
+    loop {
+        stream = match Box::pin(serve_while_active(client, stream)).await {
+            Pause::Quiet(stream) => stream,
+            Pause::Handover(stream, handover) => return Some((stream, handover)),
+            Pause::Closed => return None,
+        };
+        let idle = client.proxy.setup.load().defaults.policy.timeouts.idle;
+        let patience = if client.requests_begun() == 0 { HEAD_WITHIN.min(idle) } else { idle };
+        if stream.unread().is_empty() && !timeout(patience, stream.look_ahead()).await.ok()?.ok()? {
+            return None;
+        }
+    }
+}
+
+async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Pause {
+    let _working = client.proxy.working.clone();
+    let watch = Watch::new(client.clone());
+    let service = service_fn(|request| respond(client.begin_request(), request));
+    let mut connection = http1::Builder::new()
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .auto_date_header(false)
+        .max_headers(MOST_FIELDS)
+        .max_header_size(LARGEST_HEAD)
+        .header_read_timeout(None)
+        .serve_connection(TokioIo::new(Watched { stream, watch: watch.clone() }), service);
+
+    let (mut alarm, mut phase, mut deadline) = (Alarm::default(), Phase::Answering, Instant::now());
+    let ended = poll_fn(|cx| {
+        if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
+            return Poll::Ready(Some(result));
+        }
+        let is_new = std::mem::replace(&mut phase, watch.phase()) != phase;
+        match phase {
+            Phase::Answering => return Poll::Pending,
+            _ if !is_new => {}
+            Phase::Idle(_) => deadline = Instant::now() + PARK_AFTER,
+            Phase::ReadingHead(_) => deadline = Instant::now() + HEAD_WITHIN,
+            Phase::Blocked(_) => deadline = Instant::now() + client.proxy.setup.load().defaults.policy.timeouts.idle,
+        }
+        alarm.poll_until(cx, deadline).map(|()| None)
+    })
+    .await;
+
+    let parts = connection.into_parts();
+    let mut stream = parts.io.into_inner().stream;
+    stream.put_back(&parts.read_buf);
+    let handover = client.handover.lock().take();
+    let refusal = match (ended, handover, phase) {
+        (Some(Ok(())), Some(handover), _) => return Pause::Handover(stream, handover),
+        (Some(Ok(())), None, _) => {
+            drop(_working);
+            close(stream).await;
+            return Pause::Closed;
+        }
+        (None, _, Phase::Idle(_)) => return Pause::Quiet(stream),
+        (None, _, Phase::ReadingHead(_)) => {
+            Refusal::bad_request("The request's head took over 30 s; send it all at once.")
+                .status(StatusCode::REQUEST_TIMEOUT)
+        }
+        (Some(Err(error)), ..) if watch.muted_a_reply() => malformed(&error),
+        _ => return Pause::Closed,
+    };
+    client.proxy.services.metrics.other.count_request(refusal.ending, Duration::ZERO);
+    turn_away(stream, refusal).await;
+    Pause::Closed
+}
+
+fn malformed(error: &hyper::Error) -> Refusal {
+    if error.is_parse_too_large() {
+        Refusal::bad_request("The request's head is over 64 KiB or 256 fields; send a smaller one.")
+            .status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+    } else {
+        Refusal::bad_request(format!(
+            "That is not a valid request ({error}); speak HTTP/1.1 to curtsy, as an http:// proxy."
+        ))
+    }
+}
+
+/// Writes a refusal where there is no request to answer, and closes.
+pub async fn turn_away(mut stream: Stream, refusal: Refusal) {
+    let (head, body) = refusal.into_response().into_parts();
+    let mut text = format!("HTTP/1.1 {}\r\nConnection: close\r\nContent-Length: {}\r\n", head.status, body.len());
+    for (name, value) in &head.headers {
+        text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
+    }
+    let _ = timeout(LINGER, stream.write_all(&[text.as_bytes(), b"\r\n", &body].concat())).await;
+    close(stream).await;
+}
+
+async fn close(mut stream: Stream) {
+    let linger = async {
+        let mut scrap = vec![0; 4096];
+        stream.shutdown().await?;
+        while stream.read(&mut scrap).await? > 0 {}
+        std::io::Result::Ok(())
+    };
+    let _ = timeout(LINGER, linger).await;
+}

@@ -1,0 +1,89 @@
+//! One request from a client, from its head to the head of its reply.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+use pace::Kind;
+
+use super::client::{Busy, Client, Handover, Tunnel};
+use super::record::Record;
+use crate::ending::Ending;
+use crate::exchange::{Answer, Call, ReplyBody, Upload, exchange};
+use crate::fields::Directives;
+use crate::journey::Journey;
+use crate::refusal::Refusal;
+use crate::robots;
+use crate::target::Target;
+
+pub async fn respond(busy: Busy, request: Request<Incoming>) -> Result<Response<ReplyBody>, Infallible> {
+    let (client, (head, body)) = (&busy.0, request.into_parts());
+    let is_http2 = head.version == Version::HTTP_2;
+    let mut record = Record::new(client, &head.method, &head.uri);
+    let result = if head.method == Method::CONNECT {
+        accept_connect(client, &head).map(|()| None)
+    } else {
+        relay(&busy, head, body, &mut record.journey).await.map(Some)
+    };
+    let mut response = match result {
+        Ok(Some(answer)) => record.close(answer.ending, answer.into_response()),
+        Ok(None) => record.skip(),
+        Err(refusal) => record.close(refusal.ending, refusal.into_response().map(Into::into)),
+    };
+    if is_http2 {
+        response.body_mut().detach();
+    }
+    response.body_mut().busy = Some(busy);
+    Ok(response)
+}
+
+async fn relay(busy: &Busy, head: Parts, body: Incoming, journey: &mut Option<Journey>) -> Result<Answer, Refusal> {
+    let (client, proxy) = (&busy.0, &busy.0.proxy);
+    let (target, directives) = match &client.tunnel {
+        // Whatever the request names, it is the dialled host that is paced.
+        Some(tunnel) => (tunnel.target.clone(), tunnel.directives.overlaid(&head.headers)?),
+        None => (client.target_of(&head.uri)?, admit(client, &head)?),
+    };
+    let journey = journey.insert(Journey::begin(proxy, target, directives, Kind::First).await?);
+    let upload = match body.is_end_stream() {
+        true => Upload::default(),
+        false => Box::pin(Upload::read_ahead(body, &proxy.replay_memory, busy)).await?,
+    };
+    let owner = client.connection_owner(&head.headers);
+    let mut call = Call::from_client(head, upload, &journey.target);
+    call.owner = owner;
+    call.describe_to(journey);
+    robots::consult(journey, call.user_agent(), Some(call.path.as_str())).await?;
+
+    let mut answer = exchange(journey, call).await?;
+    if answer.head.status == StatusCode::SWITCHING_PROTOCOLS {
+        let site = Box::pin(answer.body.take_stream()).await.ok_or_else(|| {
+            Refusal::new(Ending::UpstreamError, "The site closed the connection as it switched protocols; ask again.")
+        })?;
+        *client.handover.lock() = Some(Handover::Splice(Box::new(site)));
+    }
+    Ok(answer)
+}
+
+/// A CONNECT is answered at once. It is the requests inside that wait.
+fn accept_connect(client: &Client, head: &Parts) -> Result<(), Refusal> {
+    if client.tunnel.is_some() {
+        return Err(Refusal::bad_request(
+            "A CONNECT inside a tunnel would pass unpaced; list the other proxy under [[exits]] instead.",
+        ));
+    }
+    let directives = admit(client, head)?;
+    let target = Target::of_connect(&head.uri)?;
+    client.proxy.setup.load().guard.check_target(&target)?;
+    *client.handover.lock() = Some(Handover::Connect(Box::new(Tunnel { target: Arc::new(target), directives })));
+    Ok(())
+}
+
+fn admit(client: &Client, head: &Parts) -> Result<Directives, Refusal> {
+    let setup = client.proxy.setup.load();
+    // Asked again for each request, since a reload may have shut this client out.
+    setup.access.admit_client(client.peer.ip())?;
+    Directives { session: setup.access.admit_user(&head.headers)?, ..Directives::default() }.overlaid(&head.headers)
+}
