@@ -51,8 +51,10 @@ impl Header {
                 .iter()
                 .any(|&column| header.position(column).is_some())
         };
-        // Under a lone title the lines are a plain list, in which a comma may be part of a password.
-        candidates.filter(|header| header.titles.len() > 1 && has_address(header)).max_by_key(Self::known_columns)
+        // Under a lone title, or a comment that happens to say "gateway", a comma may be part of a password.
+        let fewest_known = if text.trim_start().starts_with('#') { 2 } else { 1 };
+        let is_header = |header: &Self| header.titles.len() > 1 && header.known_columns() >= fewest_known;
+        candidates.filter(|header| is_header(header) && has_address(header)).max_by_key(Self::known_columns)
     }
 
     pub fn known_columns(&self) -> usize {

@@ -41,7 +41,7 @@ fn every_notation_gives_the_same_exit() {
 #[test]
 fn a_password_keeps_its_punctuation() {
     for password in ["p@ss", "a:b", "a#b/c?", "100%25", "a,b;c", ""] {
-        for line in [format!("[::1]:8080:shop:{password}"), format!("shop:{password}@[::1]:8080")] {
+        for line in [format!("# gateway, Paris\n[::1]:8080:shop:{password}"), format!("shop:{password}@[::1]:8080")] {
             assert_eq!(listed(&line)[0].via, via(Protocol::Http, "::1", password), "{line}");
         }
     }
