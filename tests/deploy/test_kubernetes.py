@@ -1,0 +1,110 @@
+"""Checks the manifests against the schemas, and plays the kubelet's part to run their containers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import kubernetes_validate
+import pytest
+import yaml
+from https_site import PAGE, Site
+from image import Container, Image
+from rig import DEPLOY, Variables, await_curtsy, get, listeners, replaced, run, started, wait_until
+
+Spec = dict[str, Any]
+MANIFESTS = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
+
+
+class Pod:
+    """Volumes are folders. The listeners move to free loopback ports, and the local site becomes reachable."""
+
+    def __init__(self, manifest: str, secret: Variables, image: Image, site: Site, folder: Path) -> None:
+        self.objects = {o["kind"]: o for o in yaml.safe_load_all((DEPLOY / "kubernetes" / manifest).read_text())}
+        self.template = (self.objects.get("Job") or self.objects["Deployment"])["spec"]["template"]
+        self.spec, self.secret, self.image, self.site, self.folder = self.template["spec"], secret, image, site, folder
+        self.addresses = listeners()
+        security = self.spec["securityContext"]
+        assert image.config["User"] == f"{security['runAsUser']}:{security['runAsGroup']}"
+        for volume in self.spec["volumes"]:
+            path = folder / volume["name"]
+            path.mkdir()
+            os.chown(path, 0, security["fsGroup"])
+            path.chmod(0o2775)
+            if "configMap" in volume:
+                assert volume["configMap"]["name"] == self.objects["ConfigMap"]["metadata"]["name"]
+                for name, text in self.objects["ConfigMap"]["data"].items():
+                    (path / name).write_text(text)
+
+    def container(self, spec: Spec) -> Container:
+        env = variables(spec) | (self.secret if "envFrom" in spec else {}) | self.addresses
+        env |= {"CURTSY_ACCESS__PRIVATE_TARGETS": "true", "CURTSY_TLS__EXTRA_ROOTS": "/site.pem"}
+        volumes = [
+            f"{self.folder / mount['name']}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
+            for mount in spec["volumeMounts"]
+        ]
+        container = self.image.container(env, [*volumes, f"{self.site.certificate}:/site.pem:ro"])
+        # buildah has no read-only root, but one that belongs to somebody else is as closed.
+        run(["chown", "--recursive", "0:0", container.root])
+        return container
+
+
+def variables(container: Spec) -> Variables:
+    return {variable["name"]: variable["value"] for variable in container.get("env", [])}
+
+
+@pytest.mark.parametrize("version", ["1.29", "1.37"])
+@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda path: path.name)
+def test_manifests_fit_the_strict_schemas(manifest: Path, version: str) -> None:
+    for resource in yaml.safe_load_all(manifest.read_text()):
+        kubernetes_validate.validate(resource, version, strict=True)
+
+
+@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda path: path.name)
+def test_manifests_name_this_version_and_a_configuration_that_loads(
+    manifest: Path, binary: Path, tmp_path: Path
+) -> None:
+    assert f"image: {run([binary, '--version']).strip().replace(' ', ':')}\n" in manifest.read_text()
+    config = next(o for o in yaml.safe_load_all(manifest.read_text()) if o["kind"] == "ConfigMap")
+    (tmp_path / "curtsy.toml").write_text(config["data"]["curtsy.toml"])
+    run([binary, "check", "--config", tmp_path / "curtsy.toml"], {"CURTSY_ACCESS__USERS": "scraper:secret"})
+
+
+def test_the_sidecars_scraper_fetches_https_and_never_sees_the_key(image: Image, site: Site, tmp_path: Path) -> None:
+    pod = Pod("sidecar.yaml", {"CURTSY_ADMIN__TOKEN": "secret"}, image, site, tmp_path)
+    (sidecar, trust), [scraper] = pod.spec["initContainers"], pod.spec["containers"]
+    assert sidecar["restartPolicy"] == "Always", "only a native sidecar lets the Job end"
+    [mount] = scraper["volumeMounts"]
+    moves = {"127.0.0.1:4290": pod.addresses["CURTSY_LISTEN"], mount["mountPath"]: str(tmp_path / mount["name"])}
+    env = yaml.safe_load(replaced(yaml.safe_dump(variables(scraper)), moves))
+
+    curtsy = pod.container(sidecar)
+    with started(curtsy.main(sidecar.get("args"))):
+        wait_until(lambda: run(curtsy.exec(sidecar["startupProbe"]["exec"]["command"])))
+        run(pod.container(trust).main(trust["args"]))
+        assert run([*scraper["command"][:-1], site.url], env) == PAGE
+        run(curtsy.exec(sidecar["livenessProbe"]["exec"]["command"]))
+        assert 'outcome="ok"} 1' in get(f"http://{pod.addresses['CURTSY_ADMIN__LISTEN']}/metrics")
+
+    [bundle] = (tmp_path / mount["name"]).iterdir()
+    assert bundle.read_text().count("BEGIN CERTIFICATE") > 10 and "PRIVATE KEY" not in bundle.read_text()
+
+
+def test_the_shared_service_asks_for_a_password_and_keeps_its_ca(image: Image, site: Site, tmp_path: Path) -> None:
+    secret = {"CURTSY_ACCESS__USERS": "scraper:007", "CURTSY_ADMIN__TOKEN": "secret"}
+    injected = {"CURTSY_PORT": "tcp://192.0.2.1:4290", "CURTSY_SERVICE_HOST": "192.0.2.1"}
+    pod = Pod("shared.yaml", secret | injected, image, site, tmp_path)
+    [spec], service = pod.spec["containers"], pod.objects["Service"]["spec"]
+    assert service["selector"] == pod.template["metadata"]["labels"]
+    assert {port["targetPort"] for port in service["ports"]} == {port["name"] for port in spec["ports"]}
+    proxy, admin = pod.addresses["CURTSY_LISTEN"], pod.addresses["CURTSY_ADMIN__LISTEN"]
+
+    with started(pod.container(spec).main()):
+        await_curtsy(pod.addresses)
+        for probe in ("readinessProbe", "livenessProbe"):
+            get(f"http://{admin}{spec[probe]['httpGet']['path']}", {"Host": "192.0.2.1:4291"})
+        ca = tmp_path / "ca.pem"
+        ca.write_text(get(f"http://{admin}/ca.pem", {"Host": "curtsy:4291"}))
+        assert ca.read_text() == (tmp_path / "state/ca.pem").read_text()
+        assert site.fetch_through(f"http://scraper:007@{proxy}", ca) == PAGE
+        with pytest.raises(AssertionError, match="407"):
+            site.fetch_through(proxy, ca)
