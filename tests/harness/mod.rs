@@ -1,0 +1,60 @@
+//! What the tests are built from: a [`Curtsy`], [`Site`]s behind it, and [`Wire`]s to speak on.
+#![allow(dead_code, unused_imports)]
+
+mod daemon;
+mod home;
+mod message;
+mod site;
+pub mod tls;
+mod wire;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub use daemon::{Curtsy, request};
+pub use home::{Home, Run};
+pub use message::Message;
+pub use site::{DeadPort, Site, page, reply};
+pub use wire::Wire;
+
+/// How long anything may take before the test fails. Only a hang comes near it.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+#[track_caller]
+pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        pause(10);
+    }
+}
+
+pub fn pause(millis: u64) {
+    sleep(Duration::from_millis(millis));
+}
+
+/// Runs `work(0)` to `work(count - 1)` at once.
+pub fn together<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..count).map(|n| scope.spawn(move || work(n))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Fails unless `later` is at least so many milliseconds after `earlier`.
+#[track_caller]
+pub fn assert_apart(earlier: Instant, later: Instant, millis: u64) {
+    let gap = later.saturating_duration_since(earlier);
+    assert!(gap >= Duration::from_millis(millis), "only {gap:?} apart, and not {millis} ms");
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+pub fn basic(credentials: &str) -> String {
+    use base64::Engine;
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials))
+}

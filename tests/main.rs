@@ -1,0 +1,9 @@
+//! The real binary between clients and sites on loopback.
+//!
+//! A test judges by what its sites and clients recorded. It asserts orders and lower bounds on time, never speed.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "the harness fails a test by panicking")]
+
+mod harness;
+
+mod forwarding;
