@@ -61,6 +61,63 @@ Examples:
     /// Print the variables that point programs at the proxy
     #[command(after_help = "Example:\n  eval \"$(curtsy env)\"")]
     Env(Json),
+    /// Show each origin's rate, and who sets it
+    #[command(after_help = "\
+With no daemon running, it shows what is stored.
+
+Examples:
+  curtsy status
+  curtsy status --watch
+  curtsy status --json | jq '.buckets[] | select(.held_for > 0)'")]
+    Status {
+        /// Keep it up to date until Ctrl-C
+        #[arg(long, short)]
+        watch: bool,
+        /// List every bucket, however many there are
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        output: Json,
+    },
+    /// Say why an origin has the rate that it has
+    #[command(after_help = "\
+The first paragraph is written so that it can be sent to the site's owner.
+
+Examples:
+  curtsy explain example.com
+  curtsy explain https://example.com:8443/list --json")]
+    Explain {
+        #[command(flatten)]
+        origin: Origin,
+        #[command(flatten)]
+        output: Json,
+    },
+    /// Measure a site's knee now, and store it
+    #[command(after_help = "\
+It requests URL faster and faster until the site pushes back, so name a page that is cheap to serve.
+Ctrl-C keeps the stages done. The exit status is 1 if the probe fails or finds no knee.
+
+Examples:
+  curtsy probe https://example.com/list
+  curtsy probe https://example.com/list --sentinel 'id=\"results\"' --max-requests 500
+  curtsy probe https://example.com/list --stages 0.5/m,1/m,2/m --requests 40")]
+    Probe(Probe),
+    /// Show each exit's health, traffic, waste and cost
+    #[command(after_help = "\
+Examples:
+  curtsy exits
+  curtsy exits --all
+  curtsy exits disable paris-3")]
+    Exits {
+        #[command(subcommand)]
+        order: Option<ExitOrder>,
+        /// List every exit, however many there are
+        #[arg(long)]
+        all: bool,
+        /// Print JSON
+        #[arg(long, global = true)]
+        json: bool,
+    },
     /// Stop all traffic to an origin; its requests wait
     #[command(after_help = "Example:\n  curtsy pause example.com")]
     Pause(Origin),
@@ -98,6 +155,45 @@ Examples:
     /// Print the man page
     #[command(hide = true)]
     Man,
+}
+
+#[derive(Subcommand)]
+pub enum ExitOrder {
+    /// Send nothing through an exit until it is enabled
+    #[command(after_help = "Example:\n  curtsy exits disable paris-3")]
+    Disable {
+        /// As `curtsy exits` lists it
+        name: String,
+    },
+    /// Use a disabled exit again
+    #[command(after_help = "Example:\n  curtsy exits enable paris-3")]
+    Enable {
+        /// As `curtsy exits` lists it
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// The page to request
+    pub url: String,
+    /// The exit to measure [default: the one that the origin uses first]
+    #[arg(long, value_name = "NAME")]
+    pub exit: Option<String>,
+    /// Text that every good page has; a page without it counts as a block page
+    #[arg(long, value_name = "TEXT")]
+    pub sentinel: Option<String>,
+    /// Stop after this many requests [default: probe.max_requests]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_requests: Option<u32>,
+    /// Try exactly these rates, and take the last clean one as the knee
+    #[arg(long, value_name = "RATE,...", value_delimiter = ',')]
+    pub stages: Vec<pace::Rate>,
+    /// Requests in each of --stages [default: 40]
+    #[arg(long, value_name = "N", requires = "stages", value_parser = clap::value_parser!(u32).range(1..))]
+    pub requests: Option<u32>,
+    #[command(flatten)]
+    pub output: Json,
 }
 
 #[derive(Args)]

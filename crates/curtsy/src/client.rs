@@ -23,6 +23,7 @@ use crate::admin::{Admin, Problem};
 use crate::cli::Usage;
 use crate::daemon::{Daemon, Ports};
 use crate::logging;
+use crate::output::remark;
 
 /// The admin API, wherever it is answered.
 pub enum Api {
@@ -78,6 +79,15 @@ impl Api {
 
     pub fn is_stored(&self) -> bool {
         matches!(self, Self::Stored { .. })
+    }
+
+    /// For a report, whose reader should know when it is not live.
+    pub fn for_report(config: Config) -> Result<Self> {
+        let api = Self::for_reading(config)?;
+        if api.is_stored() {
+            remark("no daemon is running, so this is the stored state");
+        }
+        Ok(api)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

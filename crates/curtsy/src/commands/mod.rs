@@ -1,9 +1,15 @@
 //! What each command does.
 
+mod exits;
+mod explain;
+mod interrupt;
 mod orders;
+mod probe;
 mod run;
 mod serve;
 mod setup;
+mod stages;
+mod status;
 
 use std::process::ExitCode;
 
@@ -18,6 +24,12 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Serve { .. } => serve::serve(config()?, sources).await?,
         Command::Run { command, .. } => return run::run(config()?, sources, &command).await,
         Command::Env(output) => setup::env(&config()?, output.json)?,
+        Command::Status { watch: true, all, output } => status::watch(&sources, all, output.json).await?,
+        Command::Status { all, output, .. } => status::status(config()?, all, output.json).await?,
+        Command::Explain { origin, output } => explain::explain(config()?, &origin.origin, output.json).await?,
+        Command::Probe(asked) => probe::probe(config()?, sources, asked).await?,
+        Command::Exits { order: None, all, json } => exits::list(config()?, all, json).await?,
+        Command::Exits { order: Some(order), json, .. } => exits::order(config()?, order, json).await?,
         Command::Pause(target) => orders::pause(config()?, &target.origin).await?,
         Command::Resume(target) => orders::resume(config()?, &target.origin).await?,
         Command::Forget { origin, hold } => orders::forget(config()?, &origin.origin, hold).await?,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::Uri;
-use pace::{Plan, Rate};
+use pace::{Plan, ProbeRefused, Rate};
 use serde::{Deserialize, Serialize};
 use signal::{Checks, SoftBlock};
 use tokio::sync::Notify;
@@ -14,6 +14,7 @@ use super::Probes;
 use super::feed::Feed;
 use crate::control::{ControlError, exit_of};
 use crate::proxy::Proxy;
+use crate::refusal::spoken;
 use crate::report::{ProbeReport, StageRow};
 use crate::settings::SoftBlockRule;
 use crate::target::Target;
@@ -41,6 +42,8 @@ pub struct Job {
 }
 
 const REQUESTS_PER_STAGE: u32 = 40;
+/// Less than a command waits for the daemon's answer.
+const ROBOTS_WITHIN: Duration = Duration::from_secs(20);
 const MOST_STAGES: usize = 32;
 const MOST_RUNNING: usize = 8;
 const MOST_REMEMBERED: usize = 64;
@@ -62,10 +65,17 @@ impl Proxy {
             feed.soft_block =
                 Some(Arc::new(SoftBlockRule { checks: checks.map_err(|why| invalid(&why))?, pass: true }));
         }
-        if site.step(|state, now| state.origin.summary(now, &state.rule.pace).paused) {
+        let summary = site.step(|state, now| state.origin.summary(now, &state.rule.pace));
+        if summary.paused {
             return Err(ControlError::Conflict(format!("{name} is paused; run `curtsy resume {name}` first")));
         }
-        feed.read_robots(self).await.map_err(|refusal| ControlError::Conflict(refusal.to_string()))?;
+        let Ok(robots) = tokio::time::timeout(ROBOTS_WITHIN, feed.read_robots(self)).await else {
+            return Err(ControlError::Conflict(match summary.held_for.saturating_sub(ROBOTS_WITHIN) {
+                Duration::ZERO => format!("{name} has not sent its robots.txt yet; try again later"),
+                left => format!("{name} is on hold for {}; try again after that", spoken(left)),
+            }));
+        };
+        robots.map_err(|refusal| ControlError::Conflict(refusal.to_string()))?;
 
         let (requests, span) = pace::estimate(&rule.policy.pace, &plan);
         let mut jobs = self.probes.manual.lock();
@@ -75,12 +85,18 @@ impl Proxy {
                 "a probe of {name}, or {MOST_RUNNING} of others, is running; wait for it"
             )));
         }
-        site.step(|state, now| state.origin.start_probe(now, &state.rule.pace, plan)).map_err(|why| invalid(&why))?;
+        site.step(|state, now| state.origin.start_probe(now, &state.rule.pace, plan)).map_err(|why| match why {
+            ProbeRefused::Paused | ProbeRefused::Busy | ProbeRefused::NoExit => ControlError::Conflict(why.to_string()),
+            _ => invalid(&why),
+        })?;
         let id = jobs.back().map_or(1, |last| last.id + 1);
         let job = Arc::new(Job {
             id,
             feed,
-            expected: (requests.min(max_requests), span),
+            expected: (
+                requests.min(max_requests),
+                span.div_f64((f64::from(requests) / f64::from(max_requests.max(1))).max(1.0)),
+            ),
             stop: Notify::new(),
             result: OnceLock::new(),
         });

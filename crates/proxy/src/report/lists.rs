@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use pace::{BucketView, Moment, Phase, Rate, Snapshot};
+use pace::{BucketView, Moment, Phase, Policy, Rate, Scope, Snapshot, Source};
 use serde::Deserialize;
 
 use super::{BucketRow, Buckets, BudgetRow, ExitRow, Exits, OriginRow, Origins, Status};
@@ -100,7 +100,7 @@ impl Proxy {
 
     pub fn origins(&self, query: &OriginQuery) -> Origins {
         let (now, search) = (self.services.clock.now(), query.search.trim().to_lowercase());
-        let matching = self.sites.all().into_iter().filter(|site| site.name.contains(&search));
+        let matching = self.sites.all().into_iter().filter(|site| has_in_name(site, &search));
         let mut ranked: Vec<_> = matching.map(|site| (rank(&site, query.sort, now), site)).collect();
         let total = ranked.len();
         keep_first(&mut ranked, query.offset.saturating_add(page_size(query.limit)), |a, b| {
@@ -137,7 +137,7 @@ impl Proxy {
         OriginRow {
             origin: site.name.to_string(),
             phase: lead.map_or(Phase::Cruise, |view| view.phase).name().to_owned(),
-            rate: summary.rate.map(Rate::get),
+            rate: total_rate(snapshot, &state.rule.policy.pace).map(Rate::get),
             knee: summary.knee.map(Rate::get),
             lower_bound: lead.is_some_and(|view| view.lower_bound),
             held_for: summary.held_for.as_secs_f64(),
@@ -193,6 +193,17 @@ pub(super) fn lead_bucket(snapshot: &Snapshot) -> Option<&BucketView> {
     })
 }
 
+/// All exits together. A quota is a pace of its own, which the snapshot's rate leaves out.
+pub(super) fn total_rate(snapshot: &Snapshot, policy: &Policy) -> Option<Rate> {
+    let allowances = if policy.scope == Scope::Exit { snapshot.buckets.len().max(1) } else { 1 };
+    let quotas = snapshot.limits.iter().filter(|limit| limit.binding && limit.source == Source::Quota);
+    quotas
+        .map(|quota| quota.rate.times(allowances as f64))
+        .chain(snapshot.rate)
+        .reduce(Rate::min)
+        .filter(|_| !policy.observe)
+}
+
 pub(super) fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = BudgetRow> {
     accounts.lines().map(move |line| {
         let [scope, kind, _] = line.names().map(str::to_owned);
@@ -209,6 +220,12 @@ pub(super) fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Ite
 fn reason(state: &State, view: &BucketView) -> String {
     let unseen = if state.history.unseen { "; unseen: its answers pass in a tunnel" } else { "" };
     format!("{}{unseen}", view.reason)
+}
+
+/// Hosts are in lower case already, but a group's name is as the user wrote it.
+fn has_in_name(site: &Site, lower_case: &str) -> bool {
+    site.name.contains(lower_case)
+        || site.name.contains(char::is_uppercase) && site.name.to_lowercase().contains(lower_case)
 }
 
 fn rank(site: &Site, sort: Sort, now: Moment) -> f64 {

@@ -5,6 +5,7 @@
 mod explain;
 mod lists;
 mod shapes;
+mod story;
 
 pub use lists::{OriginQuery, Sort};
 pub use shapes::*;

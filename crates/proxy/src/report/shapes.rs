@@ -92,6 +92,8 @@ pub struct Explanation {
     pub next_probe: Option<Timestamp>,
     pub signals: Vec<SignalRow>,
     pub last_block_page: Option<BlockPageRow>,
+    /// What was learned about telling good pages from block pages.
+    pub pages: Vec<String>,
     /// Oldest first.
     pub events: Vec<EventRow>,
     pub advice: Vec<String>,

@@ -1,9 +1,17 @@
 //! Writing for people and for programs. `println!` would panic on a closed pipe.
 
+mod screen;
+mod table;
+pub mod words;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
+
+pub use screen::{Canvas, Screen, Tone};
+pub use table::{Cell, Column, Table};
+pub use words::count;
 
 /// A result, on stdout.
 pub fn print(text: impl Display) -> io::Result<()> {
@@ -24,9 +32,4 @@ pub fn printable(text: &str) -> String {
     let steers =
         |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if steers(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
-}
-
-/// `1 exit`, `2 exits`.
-pub fn count(n: impl TryInto<u64> + Display + Copy, noun: &str) -> String {
-    format!("{n} {noun}{}", if n.try_into().is_ok_and(|n| n == 1) { "" } else { "s" })
 }

@@ -1,0 +1,142 @@
+//! `curtsy explain`.
+
+use anyhow::Result;
+use configuration::Config;
+use proxy::report::{Explanation, Staircase};
+
+use super::{stages, status};
+use crate::client::{Api, escaped};
+use crate::output::Column::{Number, Prose, Word};
+use crate::output::{Cell, Screen, Table, Tone, print, print_json, words};
+
+/// `--json` has the rest.
+const MOST_EVENTS: usize = 10;
+const MOST_STAGES: usize = 16;
+
+pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> {
+    let told: Explanation = Api::for_report(config)?.get(&format!("/v1/origins/{}", escaped(origin))).await?;
+    if as_json {
+        return Ok(print_json(&told)?);
+    }
+    // Long lines of prose are tiring, however wide the window.
+    let screen = Screen::now();
+    let screen = Screen { width: screen.width.map(|width| width.min(110)), ..screen };
+    print(Table::paragraph(&told.summary).render(screen))?;
+    let sections = [
+        ("Now".to_owned(), now(&told)),
+        ("Limits".to_owned(), limits(&told)),
+        told.staircase.as_ref().map_or_else(|| (String::new(), Table::new([])), staircase),
+        ("Pushback seen".to_owned(), signals(&told)),
+        ("Last block page".to_owned(), block_page(&told)),
+        ("Learned about its pages".to_owned(), list(&told.pages)),
+        ("Budgets".to_owned(), budgets(&told)),
+        ("Recent events".to_owned(), events(&told)),
+        ("Next probe".to_owned(), next_probe(&told)),
+        ("Advice".to_owned(), list(&told.advice)),
+    ];
+    for (title, table) in sections.into_iter().filter(|(_, table)| !table.is_empty()) {
+        let title = Table::paragraph(Cell::toned(title, Tone::Strong));
+        print(format_args!("\n{}\n{}", title.render(screen), table.indented().render(screen)))?;
+    }
+    Ok(())
+}
+
+fn now(told: &Explanation) -> Table {
+    let mut table = status::bucket_table();
+    status::add_origin(&mut table, &told.now, "", true);
+    table
+}
+
+fn limits(told: &Explanation) -> Table {
+    let mut table = Table::new([Word(""), Number(""), Word(""), Prose("")]);
+    for limit in &told.limits {
+        let mark = Cell::toned(if limit.binding { "in force" } else { "" }, Tone::Good);
+        table.row([(&limit.source).into(), words::rate(limit.rate).into(), mark, (&limit.detail).into()]);
+    }
+    table
+}
+
+fn staircase(staircase: &Staircase) -> (String, Table) {
+    let why = match staircase.trigger.as_str() {
+        "first" => "at the first request",
+        "schedule" => "on schedule",
+        "failures" => "after pushback",
+        _ => "on request",
+    };
+    let skipped = staircase.stages.len().saturating_sub(MOST_STAGES);
+    let title = format!(
+        "{}, begun {} {why}, on {}{}",
+        if staircase.running { "Staircase under way" } else { "Last staircase" },
+        words::from_now(staircase.started_at),
+        if staircase.exit == "*" { "all exits together".to_owned() } else { format!("exit {}", staircase.exit) },
+        if skipped > 0 { format!(" (the last {MOST_STAGES} stages)") } else { String::new() },
+    );
+    (title, stages::table(&staircase.stages[skipped..]))
+}
+
+fn signals(told: &Explanation) -> Table {
+    let mut table = Table::new([Word("SIGNAL"), Number("TIMES"), Number("LAST"), Prose("EVIDENCE")]);
+    for seen in &told.signals {
+        let evidence = seen.evidence.as_deref().unwrap_or_default();
+        table.row([
+            (&seen.signal).into(),
+            words::number(seen.count).into(),
+            words::from_now(seen.last_at).into(),
+            evidence.into(),
+        ]);
+    }
+    table
+}
+
+fn block_page(told: &Explanation) -> Table {
+    let mut table = Table::new([Word(""), Prose("")]);
+    if let Some(page) = &told.last_block_page {
+        let when = words::from_now(page.at);
+        let facts = [
+            ("when", Some(&when)),
+            ("path", Some(&page.path)),
+            ("given away by", page.evidence.as_ref()),
+            ("it said", page.excerpt.as_ref()),
+        ];
+        for (label, fact) in facts.into_iter().filter_map(|(label, fact)| Some((label, fact?))) {
+            table.row([Cell::toned(label, Tone::Faint), fact.into()]);
+        }
+    }
+    table
+}
+
+fn budgets(told: &Explanation) -> Table {
+    let mut table = Table::new([Word(""), Prose("")]);
+    for budget in &told.budgets {
+        let tone = if budget.used >= budget.limit { Tone::Bad } else { Tone::Plain };
+        table.row([(&budget.scope).into(), Cell::toned(words::budget(budget), tone)]);
+    }
+    table
+}
+
+/// Without the steps of a staircase, which has its own table.
+fn events(told: &Explanation) -> Table {
+    let mut table = Table::new([Number(""), Word(""), Prose("")]);
+    let events: Vec<_> = told.events.iter().filter(|event| event.kind != "stage-started").collect();
+    for event in events.iter().skip(events.len().saturating_sub(MOST_EVENTS)) {
+        let exit = event.exit.as_deref().filter(|_| told.now.exits > 1).unwrap_or_default();
+        table.row([Cell::toned(words::from_now(event.at), Tone::Faint), exit.into(), (&event.text).into()]);
+    }
+    table
+}
+
+fn next_probe(told: &Explanation) -> Table {
+    told.next_probe.map_or(Table::new([]), |at| {
+        Table::paragraph(if at > jiff::Timestamp::now() {
+            format!("{}, {}", at.strftime("%-d %B %Y at %H:%M UTC"), words::from_now(at))
+        } else {
+            "It is due, and starts when there are requests to measure with.".to_owned()
+        })
+    })
+}
+
+fn list(items: &[String]) -> Table {
+    let mut table = Table::new([Word(""), Prose("")]);
+    items.iter().for_each(|item| table.row(["-".into(), item.into()]));
+    table
+}

@@ -1,0 +1,186 @@
+//! `curtsy status`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use configuration::{Config, Sources};
+use proxy::report::{BucketRow, Buckets, OriginRow, Origins, Status};
+use serde_json::{Value, json};
+use store::Folder;
+
+use crate::cli;
+use crate::client::{Api, escaped};
+use crate::output::{Canvas, Cell, Column, Screen, Table, Tone, count, print, print_json, remark, words};
+
+const MOST_ORIGINS: usize = 30;
+/// Of a pool too large to list: those on hold, then the slowest.
+const EXITS_OF_A_POOL: usize = 3;
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+
+pub async fn status(config: Config, all: bool, as_json: bool) -> Result<()> {
+    let api = Api::for_report(config)?;
+    if as_json {
+        return Ok(print_json(&json_report(&api).await?)?);
+    }
+    Ok(print(report(&api, all, Screen::now()).await?)?)
+}
+
+/// Follows the state folder, so it carries on when a daemon starts, stops or restarts.
+pub async fn watch(sources: &Sources, all: bool, as_json: bool) -> Result<()> {
+    let config = cli::load(sources)?;
+    let folder = config.state_dir.clone();
+    let owner = || Folder::owner(&folder).map(|owner| (owner.pid, owner.admin));
+    let (mut followed, mut api, mut canvas) = (owner(), Api::for_report(config)?, Canvas::default());
+    loop {
+        let screen = Screen::now();
+        let frame = if as_json {
+            json_report(&api).await.map(|report| report.to_string())
+        } else {
+            report(&api, all, screen).await
+        };
+        match frame {
+            Ok(frame) if as_json => print(frame)?,
+            Ok(frame) if screen.is_live => canvas.draw(screen, &frame)?,
+            Ok(frame) => print(format_args!("{frame}\n"))?,
+            Err(error) if owner() == followed => return Err(error),
+            Err(_) => {}
+        }
+        tokio::time::sleep(WATCH_EVERY).await;
+        if owner() != followed {
+            (followed, api) = (owner(), Api::for_reading(cli::load(sources)?)?);
+            if api.is_stored() && (as_json || !screen.is_live) {
+                remark("the daemon has stopped, so this is the stored state");
+            }
+        }
+    }
+}
+
+async fn json_report(api: &Api) -> Result<Value> {
+    Ok(json!({ "buckets": every_bucket(api).await? }))
+}
+
+async fn every_bucket(api: &Api) -> Result<Vec<BucketRow>> {
+    let (mut buckets, mut after) = (Vec::new(), Some(String::new()));
+    while let Some(cursor) = after {
+        let page: Buckets = api.get(&format!("/v1/buckets?limit=5000&after={}", escaped(&cursor))).await?;
+        buckets.extend(page.buckets);
+        after = page.next;
+    }
+    Ok(buckets)
+}
+
+async fn report(api: &Api, all: bool, screen: Screen) -> Result<String> {
+    let Origins { origins, total } = api.get(&format!("/v1/origins?limit={MOST_ORIGINS}")).await?;
+    let mut table = bucket_table();
+    if all {
+        every_bucket(api)
+            .await?
+            .iter()
+            .for_each(|bucket| table.row(bucket_cells(bucket, &bucket.origin, &bucket.exit)));
+    } else {
+        let is_direct = origins.iter().flat_map(|origin| &origin.buckets).all(|bucket| bucket.exit == "direct");
+        origins.iter().for_each(|origin| add_origin(&mut table, origin, &origin.origin, !is_direct));
+    }
+    let headline = if api.is_stored() {
+        format!("Stored: {}.", count(total, "origin"))
+    } else {
+        headline(&api.get("/v1/status").await?, total)
+    };
+    let mut parts = vec![Table::paragraph(headline)];
+    if total == 0 {
+        parts.push(Table::paragraph(
+            "No site has been asked for yet. Send a scraper through with `curtsy run -- COMMAND`.",
+        ));
+    }
+    parts.extend((!table.is_empty()).then_some(table));
+    if total > origins.len() && !all {
+        let rest = count(total - origins.len(), "more origin");
+        parts.push(Table::paragraph(format!("And {rest}. These were used last; --all lists them all.")));
+    }
+    Ok(parts.iter().map(|part| part.render(screen)).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn headline(status: &Status, origins: usize) -> String {
+    format!(
+        "Up for {}: {}, {}, {}, {} queued.{}",
+        words::span(jiff::Timestamp::now().duration_since(status.started_at).as_secs_f64()),
+        count(origins, "origin"),
+        count(status.requests.values().sum::<u64>(), "request"),
+        count(status.pushbacks, "pushback"),
+        words::number(status.queued),
+        if status.saving { "" } else { " The state cannot be saved; the log says why." },
+    )
+}
+
+pub fn bucket_table() -> Table {
+    use Column::{Number, Prose, Word};
+    Table::new([
+        Word("ORIGIN"),
+        Word("EXIT"),
+        Number("RATE"),
+        Number("KNEE"),
+        Number("QUEUED"),
+        Word("SET BY"),
+        Prose("WHY"),
+    ])
+}
+
+/// One row for one exit. For several, a total and then as many exits as are worth reading.
+pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit: bool) {
+    let total = BucketRow {
+        origin: origin.origin.clone(),
+        exit: String::new(),
+        phase: origin.phase.clone(),
+        rate: origin.rate,
+        knee: origin.knee,
+        lower_bound: origin.lower_bound,
+        held_for: if origin.exits_held == origin.exits { origin.held_for } else { 0.0 },
+        queued: origin.queued,
+        reason: origin.reason.clone(),
+        set_by: origin.set_by.clone(),
+        measured_at: None,
+        paused: origin.paused,
+        unseen: origin.unseen,
+    };
+    let exits: Vec<_> = origin.buckets.iter().filter(|bucket| bucket.exit != "*").collect();
+    if origin.exits <= 1 {
+        let exit = exits.first().filter(|_| names_exit).map_or("", |bucket| &bucket.exit);
+        return table.row(bucket_cells(&total, name, exit));
+    }
+    let manner =
+        if exits.len() < origin.buckets.len() { "one limit for all exits" } else { "each exit is paced by itself" };
+    let reason = match origin.exits_held {
+        _ if exits.len() < origin.buckets.len() => format!("{manner}; {}", origin.reason),
+        0 => manner.to_owned(),
+        held => format!("{manner}; {} on hold", words::number(held)),
+    };
+    table.row(bucket_cells(&BucketRow { reason, ..total }, name, &format!("all {}", words::number(origin.exits))));
+    let shown = if exits.len() == origin.exits { exits.len() } else { EXITS_OF_A_POOL };
+    for bucket in exits.iter().take(shown) {
+        let mut cells = bucket_cells(bucket, "", &bucket.exit);
+        cells[4] = Cell::default();
+        table.row(cells);
+    }
+    if shown < origin.exits {
+        table.row(["".into(), Cell::toned(format!("{} more", words::number(origin.exits - shown)), Tone::Faint)]);
+    }
+}
+
+fn bucket_cells(bucket: &BucketRow, origin: &str, exit: &str) -> [Cell; 7] {
+    let reason = &bucket.reason;
+    let why = match bucket.held_for {
+        _ if bucket.paused => Cell::toned("paused", Tone::Warning),
+        held if held > 0.0 => Cell::toned(format!("{reason}; {} left", words::span(held)), Tone::Bad),
+        _ if bucket.unseen => Cell::toned(reason, Tone::Warning),
+        _ => reason.into(),
+    };
+    [
+        Cell::toned(origin, Tone::Strong),
+        exit.into(),
+        bucket.rate.map_or("any".to_owned(), words::rate).into(),
+        words::knee(bucket.knee, bucket.lower_bound).into(),
+        words::number(bucket.queued).into(),
+        if bucket.paused { words::NONE } else { &bucket.set_by }.into(),
+        why,
+    ]
+}
