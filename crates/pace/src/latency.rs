@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Moment;
+use crate::Rate;
 
 /// Judges by the median of each ten answers, which a few slow pages cannot move. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,49 +13,78 @@ pub(crate) struct Latency {
     baseline: f32,
     /// How many medians the baseline rests on.
     medians: u8,
-    /// The median that caused a cut, until the effect of that cut is known. Otherwise 0.
-    alarming: u16,
+    watch: Watch,
+    /// Answers to pass over, while the site's queue has time to change.
+    skip: u16,
     batch: [u16; BATCH],
     filled: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Watch {
+    #[default]
+    Calm,
+    JustCut,
+    /// The last median since the cut.
+    StillSlow(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trend {
     Steady,
     Rising,
-    /// As slow after the cut as before it, so the rate was not the cause. This is the baseline now.
+    /// The rate has been cut, and the effect is not yet known.
+    Pending,
+    /// Neither better nor worse at the lower rate, so the rate was not the cause. This is the baseline now.
     Unmoved,
 }
 
 impl Latency {
-    /// `may_drift` lets the baseline follow the site upwards; not while the rate is being raised.
-    pub fn observe(&mut self, latency: Duration, sent: Moment, cut_at: Moment, may_drift: bool) -> Trend {
-        // The site's queue needs time to drain before the cut can show.
-        if sent <= cut_at + Duration::from_millis(2 * u64::from(self.alarming)) {
+    /// `may_drift` lets the baseline follow the site upwards, which it must not while the rate is being raised.
+    pub fn observe(&mut self, latency: Duration, rate: Rate, may_drift: bool) -> Trend {
+        let Some(median) = self.median_with(latency) else {
+            return if self.watch == Watch::Calm { Trend::Steady } else { Trend::Pending };
+        };
+        let level = f32::from(median);
+        if self.medians < 2 || level <= (3.0 * self.baseline).max(self.baseline + LEAST_RISE) {
+            self.watch = Watch::Calm;
+            self.follow(level, may_drift);
             return Trend::Steady;
         }
-        let Some(median) = self.median_with(latency) else { return Trend::Steady };
-        let (level, before) = (f32::from(median), f32::from(std::mem::take(&mut self.alarming)));
-        if self.medians > 0 && level > (3.0 * self.baseline).max(self.baseline + LEAST_RISE) {
-            if (0.7 * before..1.5 * before).contains(&level) {
+        let (watch, trend) = match self.watch {
+            Watch::Calm => (Watch::JustCut, Trend::Rising),
+            Watch::StillSlow(before) if level > 1.25 * f32::from(before) => (Watch::JustCut, Trend::Rising),
+            Watch::StillSlow(before) if level >= 0.85 * f32::from(before) => {
                 self.baseline = level;
-                return Trend::Unmoved;
+                (Watch::Calm, Trend::Unmoved)
             }
-            self.alarming = median;
-            return Trend::Rising;
-        }
-        if self.medians == 0 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
-            self.medians = (self.medians + 1).min(SMOOTHING);
-            self.baseline += (level - self.baseline) / f32::from(self.medians);
-        }
-        Trend::Steady
+            Watch::JustCut | Watch::StillSlow(_) => (Watch::StillSlow(median), Trend::Pending),
+        };
+        (self.watch, self.skip) =
+            (watch, if trend == Trend::Pending { (rate.get() * f64::from(level) / 1e3) as u16 } else { 0 });
+        trend
     }
 
     pub fn baseline(&self) -> Option<Duration> {
         (self.medians > 0).then(|| Duration::from_micros((self.baseline * 1e3) as u64))
     }
 
+    fn follow(&mut self, level: f32, may_drift: bool) {
+        if 3.0 * level + LEAST_RISE < self.baseline {
+            self.medians = self.medians.min(3);
+        }
+        if self.medians < 3 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
+            self.medians = self.medians.saturating_add(1).min(SMOOTHING);
+            self.baseline += (level - self.baseline) / f32::from(self.medians);
+        }
+    }
+
     fn median_with(&mut self, latency: Duration) -> Option<u16> {
+        if let Some(fewer) = self.skip.checked_sub(1) {
+            self.skip = fewer;
+            return None;
+        }
         let position = usize::from(self.filled) % BATCH;
         self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
         self.filled = ((position + 1) % BATCH) as u8;

@@ -1,5 +1,6 @@
 //! Tells refusals that come at random from those that the rate causes.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,12 +17,21 @@ pub(crate) struct Noise {
     /// A CUSUM of seconds held against seconds passed.
     held: f32,
     last: Moment,
+    /// Clean answers before the last refusal.
+    gap: u32,
+    /// Gaps in a row that were much alike. Chance is never so punctual.
+    regular: u8,
 }
 
 impl Noise {
-    /// Whether a refusal could be a stray: it came out of the blue, and the site was soon open again.
-    pub fn resembles(clean_before: u32, shut_for: Duration, window: Duration) -> bool {
-        clean_before >= LONE_AFTER && shut_for <= cheap(window)
+    /// Whether a refusal could be a stray: it came out of the blue, and asked for no long wait.
+    pub fn resembles(clean_before: u32, retry_after: Option<Duration>, window: Duration) -> bool {
+        LONE_AFTER.contains(&clean_before) && retry_after.is_none_or(|span| span <= cheap(window))
+    }
+
+    /// Whether a clean run is too long for a site that refuses at random.
+    pub fn is_disproved_by(clean_run: u32) -> bool {
+        clean_run > LONE_AFTER.end
     }
 
     /// Counts a refusal, and returns whether it can pass as a stray.
@@ -29,8 +39,9 @@ impl Noise {
         let passed = now.since(self.last).as_secs_f32();
         self.refusals = (self.refusals - clean_before as f32 * RARE).max(0.0) + 1.0;
         self.held = (self.held - passed * CHEAP_SHARE).max(0.0) + hold.as_secs_f32();
-        self.last = now;
-        let stray = self.refusals < TRIP && self.held <= cheap(window).as_secs_f32();
+        self.regular = if clean_before.abs_diff(self.gap) <= self.gap / 4 { self.regular + 1 } else { 0 };
+        (self.last, self.gap) = (now, clean_before);
+        let stray = self.refusals < TRIP && self.regular < REGULAR && self.held <= cheap(window).as_secs_f32();
         if !stray {
             *self = Self::default();
         }
@@ -42,7 +53,10 @@ fn cheap(window: Duration) -> Duration {
     (window / 6).max(Duration::from_secs(2))
 }
 
-const LONE_AFTER: u32 = 30;
+/// At 0.5%, nine gaps in ten are this long.
+const LONE_AFTER: Range<u32> = 20..2000;
 const RARE: f32 = 0.02;
 const CHEAP_SHARE: f32 = 0.25;
+/// By chance, once in four thousand refusals.
+const REGULAR: u8 = 4;
 const TRIP: f32 = 3.5;

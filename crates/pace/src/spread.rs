@@ -18,6 +18,8 @@ pub(crate) struct Spread {
     pub trial: Option<Trial>,
     /// An exit other than the lead that is being probed on request.
     pub prober: Option<ExitId>,
+    /// An exit that checks the lead's knee, in case the site treats the lead worse than the rest.
+    pub examiner: Option<ExitId>,
 }
 
 /// Doubles the number of exits in use, each time that they have been busy for a stage.

@@ -14,6 +14,15 @@ pub(crate) struct Trace(Vec<Corner>);
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Corner(Moment, u32);
 
+/// The refused request that ended a stage.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Trip {
+    pub sent: Moment,
+    pub rate: Rate,
+    /// By its Retry-After.
+    pub opens_at: Option<Moment>,
+}
+
 impl Trace {
     /// Counts a request sent at `sent`, and keeps the `corners` that shape the line most.
     pub fn accept(&mut self, sent: Moment, corners: usize) {
@@ -27,6 +36,10 @@ impl Trace {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Requests accepted in the `span` that ends at `end`.
     pub fn accepted(&self, end: Moment, span: Duration) -> f64 {
         self.count(end) - self.count(end - span)
@@ -36,20 +49,29 @@ impl Trace {
         Rate::of(self.accepted(end, span).max(1.0), span)
     }
 
-    /// The lowest limit that explains refusals at both moments, up to `at_most`.
+    /// A rate that the site has been seen to keep up: it had nothing to spare at either trip, or on opening after them.
+    pub fn sustained(&self, first: Trip, second: Trip) -> Rate {
+        let between = second.sent.since(first.sent);
+        let between_openings =
+            second.opens_at.zip(first.opens_at).map_or(between, |(second, first)| second.since(first));
+        let span = if between_openings.is_zero() { between } else { between.min(between_openings) };
+        Rate::of((self.accepted(second.sent, between) - 0.5).max(1.0), span)
+    }
+
+    /// The lowest limit that explains both trips.
     ///
     /// A token bucket is equally empty at each refusal, so its rate is the one at which the two backlogs are equal,
     /// whatever its size. No other limiter forgives more slowly, so for those this errs low.
-    pub fn refill(&self, first: Moment, second: Moment, at_most: Rate) -> Rate {
-        let mut rate = self.rate(second, second.since(first));
-        while rate < at_most && self.backlog(rate, second) > self.backlog(rate, first) + 1.0 {
+    pub fn refill(&self, first: Trip, second: Trip) -> Rate {
+        let mut rate = self.sustained(first, second);
+        while rate < second.rate && self.backlog(rate, second.sent) > self.backlog(rate, first.sent) + 0.5 {
             rate = rate.times(1.01);
         }
-        rate.min(at_most)
+        rate.min(second.rate)
     }
 
     /// How far ahead of `rate` the accepted requests had got at `end`.
-    fn backlog(&self, rate: Rate, end: Moment) -> f64 {
+    pub fn backlog(&self, rate: Rate, end: Moment) -> f64 {
         let total = self.count(end);
         let since = |corner: &Corner| total - f64::from(corner.1) - rate.get() * end.since(corner.0).as_secs_f64();
         self.0.iter().take_while(|corner| corner.0 <= end).map(since).fold(0.0, f64::max)

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::Bucket;
 use crate::latency::Trend;
 use crate::noise::Noise;
-use crate::staircase::{Progress, Staircase, Trip};
+use crate::staircase::{Progress, Staircase};
 use crate::strain::Strain;
 use crate::terms::{Journal, Terms};
 use crate::ticket::Retry;
+use crate::trace::Trip;
 use crate::{EventKind, Kind, Moment, Outcome, Phase, RateMode, Report, Signal, StaircaseView, Ticket, Trigger};
 
 /// What the origin needs to know of an answer, beyond its events.
@@ -33,10 +34,12 @@ pub(super) struct Trouble {
     /// Requests sent before this belong to a wave that has already been acted on.
     reacted_at: Moment,
     incident: Option<Incident>,
+    /// For how long the site kept refusing last time.
+    known_shut: Duration,
     /// The last cut while cruising.
     cut_at: Option<Moment>,
-    /// Refusals in a row that came out of the blue at a rate thought safe.
-    lone_refusals: u8,
+    /// Grows with each refusal that comes out of the blue at a rate thought safe.
+    doubt: u8,
     noise: Option<Noise>,
     /// This staircase has started over after an outage, and will not again.
     excused: bool,
@@ -50,8 +53,8 @@ struct Incident {
     last_refusal: Moment,
     /// The last hold that we chose ourselves.
     backoff: Duration,
-    /// Clean answers before it, if it came at a rate thought safe.
-    clean_before: u32,
+    /// What it adds to the doubt if the next request passes. `None` if it says nothing either way.
+    doubt: Option<u8>,
 }
 
 impl Trouble {
@@ -78,7 +81,14 @@ impl Bucket {
         }
         let mut answer = Answer { bucket: self, ticket, report, terms, journal, lesson: Lesson::default() };
         answer.judge();
-        answer.lesson
+        let mut lesson = answer.lesson;
+        if let (Outcome::Failure(_), Retry::AfterHold) = (report.outcome, ticket.retry) {
+            ticket.retry = Retry::Charged { not_before: terms.now };
+        }
+        if self.staircase().is_some_and(Staircase::is_in_vain) {
+            lesson.finished = self.stop(terms, journal);
+        }
+        lesson
     }
 
     /// Starts the staircase that [`Lesson::remeasure`] asked for.
@@ -139,7 +149,8 @@ impl Answer<'_> {
             Outcome::Unrelated(signal) => self.back_off(signal),
             Outcome::SecondLook => {
                 self.ticket.retry = Retry::AfterHold;
-                self.bucket.hold_for(self.shortest_hold(), false, self.terms, self.journal);
+                let span = self.shortest_hold().max(self.report.retry_after.unwrap_or_default());
+                self.bucket.hold_for(span, false, self.terms, self.journal);
             }
             Outcome::Unknown => {}
         }
@@ -159,9 +170,13 @@ impl Answer<'_> {
         self.bucket.answered = true;
         self.bucket.clean_run = self.bucket.clean_run.saturating_add(1);
         self.bucket.strain.clean();
+        if let Some(trouble) = self.bucket.trouble.as_mut().filter(|_| Noise::is_disproved_by(self.bucket.clean_run)) {
+            (trouble.noise, trouble.doubt) = (None, 0);
+        }
         self.bucket.overlap.accept(self.ticket.overlap);
         match self.latency_trend() {
             Trend::Steady => self.advance(),
+            Trend::Pending => self.bucket.staircase.iter_mut().for_each(|staircase| staircase.note(self.ticket)),
             Trend::Rising => {
                 self.tell(EventKind::Pushback { signal: Signal::Latency });
                 self.slow_down(Signal::Latency);
@@ -174,9 +189,12 @@ impl Answer<'_> {
     }
 
     fn latency_trend(&mut self) -> Trend {
-        let (Some(latency), Some(_)) = (self.report.latency, self.ticket.rate) else { return Trend::Steady };
-        let (cut_at, may_drift) = (self.reacted_at(), self.bucket.staircase.is_none());
-        self.bucket.latency.observe(latency, self.ticket.sent, cut_at, may_drift)
+        match (self.report.latency, self.ticket.rate) {
+            (Some(latency), Some(rate)) if !self.is_stale() => {
+                self.bucket.latency.observe(latency, rate, self.bucket.staircase.is_none())
+            }
+            _ => Trend::Steady,
+        }
     }
 
     fn advance(&mut self) {
@@ -198,25 +216,28 @@ impl Answer<'_> {
         let shut_for = self.ticket.sent.since(incident.since);
         self.journal.dirty = true;
         self.lesson.reopened = true;
-        let lone = Noise::resembles(incident.clean_before, shut_for, self.terms.policy.window);
-        if incident.clean_before > 0 {
-            trouble.lone_refusals = if lone { trouble.lone_refusals.saturating_add(1) } else { 0 };
-        }
+        trouble.known_shut = incident.last_refusal.since(incident.since);
+        trouble.doubt = match incident.doubt {
+            Some(doubt) if doubt > 0 && incident.last_refusal == incident.since => trouble.doubt.saturating_add(doubt),
+            Some(_) => trouble.doubt / 2,
+            None => trouble.doubt,
+        };
         if incident.signal.suggests_outage() && shut_for > window && incident.last_refusal > incident.since {
             trouble.cut_at = None;
             if let Some(staircase) = &mut self.bucket.staircase {
                 if std::mem::replace(&mut trouble.excused, true) {
                     return;
                 }
-                staircase.start_over(self.terms);
+                staircase.start_over(false, self.terms);
             }
             self.lesson.outage_over = true;
             self.tell(EventKind::OutageOver { lasted: shut_for });
-        } else if trouble.lone_refusals >= 2 && trouble.noise.is_none() && self.terms.mode == RateMode::Auto {
-            trouble.noise = Some(Noise::default());
+        } else if trouble.doubt >= DOUBT && trouble.noise.is_none() && self.terms.mode == RateMode::Auto {
+            (trouble.noise, trouble.doubt) = (Some(Noise::default()), 0);
             self.tell(EventKind::NoiseSuspected);
-            if let Some(staircase) = &mut self.bucket.staircase {
-                staircase.start_over(self.terms);
+            match &mut self.bucket.staircase {
+                Some(staircase) => staircase.start_over(true, self.terms),
+                None => self.bucket.remeasure(self.terms, self.journal),
             }
         }
     }
@@ -238,16 +259,24 @@ impl Answer<'_> {
             self.bucket.hold_for(span, asked, self.terms, self.journal);
             self.trouble().reacted_at = self.terms.now;
         } else {
-            let thought_safe = self.bucket.staircase().is_none_or(|staircase| staircase.phase() == Phase::Confirm);
-            let clean_before = if thought_safe && !signal.suggests_outage() { self.bucket.clean_run } else { 0 };
-            self.open_incident(signal, clean_before);
-            self.slow_down(signal);
+            let weight = match self.bucket.staircase().map(Staircase::phase) {
+                None | Some(Phase::Rest) => DOUBT / 2,
+                Some(Phase::Confirm) => DOUBT / 3,
+                _ => 0,
+            };
+            let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
+            let telling = weight > 0 && matches!(self.report.outcome, Outcome::Pushback(_));
+            self.open_incident(signal, telling.then_some(if lone { weight } else { 0 }));
             if self.bucket.overlap.refuse(self.ticket.overlap) {
                 self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
+                self.trouble().reacted_at = self.terms.now;
                 self.take_back();
+                self.bucket.remeasure(self.terms, self.journal);
+            } else {
+                self.slow_down(signal);
             }
-            if self.report.retry_after.is_some_and(|span| span > 2 * SHORTEST_HOLD) {
-                self.stayed_shut();
+            if let Some(span) = self.report.retry_after.filter(|&span| span > 2 * SHORTEST_HOLD) {
+                self.stayed_shut(span);
             }
             self.hold();
         }
@@ -274,7 +303,8 @@ impl Answer<'_> {
         self.trouble().reacted_at = now;
         let Some(from) = self.bucket.rate(self.terms) else { return };
         if let Some(staircase) = &mut self.bucket.staircase {
-            let trip = Trip { sent: self.ticket.sent, rate: self.ticket.rate.unwrap_or(from) };
+            let opens_at = self.report.retry_after.map(|span| now + span);
+            let trip = Trip { sent: self.ticket.sent, rate: self.ticket.rate.unwrap_or(from), opens_at };
             let progress = staircase.trip(trip, self.terms);
             self.follow(progress);
         } else if let Some(ceiling) = self.bucket.ceiling(self.terms) {
@@ -292,9 +322,8 @@ impl Answer<'_> {
     /// Undoes the last slowing down, whose cause was not the rate.
     fn take_back(&mut self) {
         self.trouble().cut_at = None;
-        self.lesson = Lesson { finished: self.lesson.finished.take(), ..Lesson::default() };
         match &mut self.bucket.staircase {
-            Some(staircase) => staircase.start_over(self.terms),
+            Some(staircase) => staircase.start_over(false, self.terms),
             None => self.bucket.aimd.undo_cut(),
         }
     }
@@ -311,22 +340,21 @@ impl Answer<'_> {
         let now = self.terms.now;
         self.trouble().reacted_at = now;
         match &mut self.trouble().incident {
-            Some(incident) => incident.last_refusal = now,
-            None => self.open_incident(signal, 0),
+            Some(incident) => (incident.signal, incident.last_refusal) = (signal, now),
+            None => self.open_incident(signal, None),
         }
-        self.stayed_shut();
+        self.stayed_shut(self.incident().map_or(Duration::ZERO, |incident| now.since(incident.since)));
         self.hold();
     }
 
-    fn open_incident(&mut self, signal: Signal, clean_before: u32) {
+    fn open_incident(&mut self, signal: Signal, doubt: Option<u8>) {
         let since = self.terms.now;
-        self.trouble().incident =
-            Some(Incident { signal, since, last_refusal: since, backoff: Duration::ZERO, clean_before });
+        self.trouble().incident = Some(Incident { signal, since, last_refusal: since, backoff: Duration::ZERO, doubt });
     }
 
-    fn stayed_shut(&mut self) {
+    fn stayed_shut(&mut self, span: Duration) {
         if let Some(staircase) = &mut self.bucket.staircase {
-            staircase.stayed_shut(self.terms);
+            staircase.stayed_shut(span);
         }
     }
 
@@ -337,10 +365,14 @@ impl Answer<'_> {
             return self.bucket.hold_as_asked(span, self.terms, self.journal);
         }
         let (shortest, window) = (self.shortest_hold(), self.window());
+        let known_shut = Some(self.trouble().known_shut).filter(|&span| span > window).unwrap_or_default();
         let Some(incident) = &mut self.trouble().incident else { return };
         // A limiter that is still shut after a second counts over a window, and each early try is one more refusal.
-        let longer =
-            if incident.backoff.is_zero() { shortest } else { incident.backoff.saturating_mul(2).max(window / 4) };
+        let longer = if incident.backoff.is_zero() {
+            shortest
+        } else {
+            incident.backoff.saturating_mul(2).max(window / 4).max(known_shut)
+        };
         incident.backoff = longer.min(window.saturating_mul(4)).max(shortest);
         let span = incident.backoff;
         self.bucket.hold_for(span, false, self.terms, self.journal);
@@ -389,3 +421,5 @@ impl Answer<'_> {
 const SHORTEST_HOLD: Duration = Duration::from_secs(1);
 /// At slow rates ten windows hold too few requests for a second refusal to show.
 const SOON_AFTER: u32 = 1000;
+/// Two lone refusals at a safe rate, or three while confirming, where a real limit causes some too.
+const DOUBT: u8 = 6;

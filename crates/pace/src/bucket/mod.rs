@@ -184,6 +184,10 @@ impl Bucket {
         }
     }
 
+    pub fn is_untroubled(&self) -> bool {
+        self.knee.is_none() && self.staircase.is_none() && !self.aimd.is_cut()
+    }
+
     pub fn restore_rate(&mut self) {
         self.aimd = Aimd::default();
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::admit::total_limit;
 use super::{Origin, lower};
 use crate::bucket::{Bucket, Lesson};
-use crate::knee::Basis;
+use crate::knee::{Basis, Knee};
 use crate::spread::{Ramp, Spread, Trial};
 use crate::staircase::Staircase;
 use crate::stretch::Stretch;
@@ -175,6 +175,16 @@ impl Origin {
             }
             (Outcome::Clean, _, each) => {
                 spread.suspicion.clean(open / 2 > width);
+                let settled = |knee: Knee| {
+                    !knee.is_lower_bound() && knee.measured_at + terms.policy.window.saturating_mul(SETTLING) < now
+                };
+                if spread.examiner.is_none()
+                    && spread.trial.is_none()
+                    && ticket.missed == 0
+                    && spread.knee.is_some_and(settled)
+                {
+                    return self.examine(now, rules, ticket.exit);
+                }
                 let Some(each) = each.filter(|_| width < rules.pool.len() && spread.trial.is_none()) else { return };
                 let windows = if width <= FEW { 2 } else { 1 };
                 let stage = window.saturating_mul(windows).max(each.interval().saturating_mul(STAGE_ANSWERS));
@@ -280,6 +290,20 @@ impl Origin {
         self.teach_shared(now, rules, &mut Ticket::new(now, ticket.exit, ticket.want), &report);
     }
 
+    /// Has a busy exit check the lead's knee, unless it sits near the lead or has had trouble of its own.
+    fn examine(&mut self, now: Moment, rules: &Rules, exit: ExitId) {
+        let (terms, position) = (
+            self.terms(now, rules),
+            self.roster.position(exit).filter(|&position| 2 * position >= self.roster.seats().len()),
+        );
+        let bucket = position.map(|position| &mut self.roster.seats_mut()[position].bucket);
+        if let (Some(bucket), Some(spread)) = (bucket.filter(|bucket| bucket.is_untroubled()), &mut self.spread) {
+            spread.examiner = Some(exit);
+            let from = bucket.rate(&terms).unwrap_or(terms.top);
+            bucket.start(Staircase::search(Trigger::First, from, &terms), &terms, &mut self.journal);
+        }
+    }
+
     fn remeasure(&mut self, now: Moment, rules: &Rules, exit: ExitId) {
         let (terms, position) = (self.terms(now, rules), self.roster.position(exit));
         if let Some(seat) = position.and_then(|position| self.roster.seats_mut().get_mut(position)) {
@@ -295,6 +319,8 @@ impl Origin {
 
 /// Up to this many exits, the total is still near the lead's knee, and stopping the others for a trial costs little.
 const FEW: usize = 4;
+/// Windows between the lead's knee and its check: time for the pool to widen and show a shared limit.
+const SETTLING: u32 = 45;
 const STAGE_ANSWERS: u32 = 20;
 /// Keeps the gate from delaying exits that keep to their own pace.
 const RAMP_SLACK: f64 = 1.25;

@@ -142,6 +142,12 @@ impl Origin {
 
     /// Files a finished staircase, and passes its knee on to the exits that have none.
     pub(super) fn conclude(&mut self, now: Moment, rules: &Rules, view: Box<StaircaseView>) {
+        let examiner = self.spread.as_ref().and_then(|spread| spread.examiner).filter(|&exit| Some(exit) == view.exit);
+        let outdoes_lead =
+            view.knee.zip(self.pool_knee()).is_some_and(|(own, pool)| own > pool.rate.times(MUCH_HIGHER));
+        if let Some(position) = examiner.filter(|_| outdoes_lead).and_then(|exit| self.roster.position(exit)) {
+            self.roster.make_lead(position, &rules.pool, &self.terms(now, rules));
+        }
         let by_lead = view.exit.is_some() && view.exit == self.roster.seats().first().map(|lead| lead.exit());
         let on_request =
             self.spread.as_mut().and_then(|spread| spread.prober.take_if(|&mut exit| Some(exit) == view.exit));
@@ -150,7 +156,8 @@ impl Origin {
         let knee = self.roster.seats().first().and_then(|lead| lead.bucket.knee());
         if let Some(knee) = knee.filter(|_| for_all && rules.pool.len() > 1 && view.knee.is_some()) {
             let spread = self.spread.get_or_insert_default();
-            if spread.knee.replace(knee).is_none_or(|old| knee.rate > old.rate.times(1.5)) {
+            spread.examiner = examiner;
+            if spread.knee.replace(knee).is_none_or(|old| knee.rate > old.rate.times(MUCH_HIGHER)) {
                 spread.ramp = Ramp::new(now);
             }
             self.drop_knees_before(now - rules.policy.probe_every / 2);
@@ -260,5 +267,7 @@ impl Origin {
     }
 }
 
+/// More than two measurements of one limit differ by.
+const MUCH_HIGHER: f64 = 1.5;
 /// A knee this many times `probe.every` old has missed its probe by more than its hours explain.
 const EXPIRY: f64 = 1.5;

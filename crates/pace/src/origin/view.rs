@@ -5,7 +5,7 @@ use super::exits::Why;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
 use crate::terms::Terms;
-use crate::{Limit, Moment, Note, Rate, RateMode, Rules, Snapshot, Source, Summary};
+use crate::{Limit, Moment, Note, Rate, RateMode, Rules, Snapshot, Source, Summary, Trigger};
 
 impl Origin {
     pub fn summary(&self, now: Moment, rules: &Rules) -> Summary {
@@ -44,13 +44,17 @@ impl Origin {
             }
         });
         let last = || self.extras.as_ref()?.last_staircase.as_deref().cloned();
-        let running = prober.and_then(|bucket| Some(bucket.staircase()?.view(bucket.exit(), self.probing())));
+        // A probe that found nothing stays on show until the one that follows it has something to show.
+        let mut running = prober.and_then(|bucket| Some(bucket.staircase()?.view(bucket.exit(), self.probing())));
         Snapshot {
             paused: self.paused,
             shared_limit: gate.is_some(),
             rate,
             buckets: gate.into_iter().chain(exits).collect(),
-            staircase: running.or_else(last),
+            staircase: running
+                .take_if(|view| view.trigger != Trigger::First || view.stages.len() > 1)
+                .or_else(last)
+                .or(running),
             next_probe: self.next_probe(rules),
             window: prober_terms.window(prober.and_then(Bucket::knee)),
             latency_baseline: prober.and_then(Bucket::latency_baseline),

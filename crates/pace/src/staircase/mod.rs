@@ -3,13 +3,15 @@
 mod search;
 mod textbook;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::knee::{Basis, Knee};
 use crate::stage::Tally;
 use crate::stretch::Stretch;
 use crate::terms::Terms;
-use crate::trace::Trace;
+use crate::trace::{Trace, Trip};
 use crate::{ExitId, Moment, Phase, Rate, Report, Stage, StaircaseView, Ticket, Trigger, Verdict};
 use search::Search;
 use textbook::Textbook;
@@ -22,9 +24,7 @@ pub(crate) struct Staircase {
     trigger: Trigger,
     started_at: Moment,
     method: Method,
-    step: Step,
-    since: Moment,
-    progress: Stretch,
+    stage: Current,
     tally: Tally,
     trace: Trace,
     done: Vec<Stage>,
@@ -44,17 +44,18 @@ struct Step {
     length: u32,
 }
 
+/// The stage under way.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Current {
+    step: Step,
+    since: Moment,
+    progress: Stretch,
+}
+
 /// What a method wants after a stage.
 enum Next {
     Step(Step),
     Finish(Option<Knee>),
-}
-
-/// The refused request that ended a stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Trip {
-    pub sent: Moment,
-    pub rate: Rate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,7 +67,7 @@ pub(crate) enum Progress {
 
 impl Staircase {
     pub fn search(trigger: Trigger, from: Rate, terms: &Terms) -> Self {
-        let (search, step) = Search::start(from, terms);
+        let (search, step) = Search::start(from, trigger == Trigger::Failures, terms);
         Self::new(trigger, Method::Search(search), step, terms.now)
     }
 
@@ -78,11 +79,11 @@ impl Staircase {
 
     fn new(trigger: Trigger, method: Method, step: Step, now: Moment) -> Self {
         let (progress, tally, trace, done) = Default::default();
-        Self { trigger, started_at: now, method, step, since: now, progress, tally, trace, done }
+        Self { trigger, started_at: now, method, stage: Current { step, since: now, progress }, tally, trace, done }
     }
 
     pub fn rate(&self) -> Rate {
-        self.step.rate
+        self.stage.step.rate
     }
 
     pub fn trigger(&self) -> Trigger {
@@ -109,21 +110,31 @@ impl Staircase {
         self.tally.add(report);
     }
 
-    pub fn accept(&mut self, ticket: &Ticket, terms: &Terms) -> Progress {
+    /// Whether someone is waiting for a probe whose first few requests have all been refused.
+    pub fn is_in_vain(&self) -> bool {
+        self.trigger == Trigger::Manual && self.trace.is_empty() && self.tally.requests() >= 3
+    }
+
+    /// Counts an accepted request that does not bring the stage nearer its end.
+    pub fn note(&mut self, ticket: &Ticket) {
         // Most origins never finish a stage, and there are many of them.
         self.trace.accept(ticket.sent, (4 + 4 * self.done.len()).min(MOST_CORNERS));
+    }
+
+    pub fn accept(&mut self, ticket: &Ticket, terms: &Terms) -> Progress {
+        self.note(ticket);
         let complete = match self.method {
-            Method::Textbook(_) => self.tally.requests() >= self.step.length,
-            Method::Search(_) if ticket.sent < self.since || self.is_parked(terms.announced) => false,
-            Method::Search(_) => self.progress.advance(ticket.missed, self.step.length),
+            Method::Textbook(_) => self.tally.requests() >= self.stage.step.length,
+            Method::Search(_) if ticket.sent < self.stage.since || self.is_parked(terms.announced) => false,
+            Method::Search(_) => self.stage.progress.advance(ticket.missed, self.stage.step.length),
         };
         if !complete {
             return Progress::SameStage;
         }
         self.close_stage(Verdict::Ok);
         let next = match &mut self.method {
-            Method::Search(search) => search.pass(self.step, terms),
-            Method::Textbook(textbook) => textbook.pass(self.step, terms.now.since(self.since), terms.now),
+            Method::Search(search) => search.pass(self.stage.step, terms),
+            Method::Textbook(textbook) => textbook.pass(self.stage.step, terms.now.since(self.stage.since), terms.now),
         };
         self.follow(next, terms)
     }
@@ -131,23 +142,23 @@ impl Staircase {
     pub fn trip(&mut self, trip: Trip, terms: &Terms) -> Progress {
         self.close_stage(Verdict::Fail);
         let next = match &mut self.method {
-            Method::Search(search) => search.fail(trip, self.step, self.progress, &self.trace, terms),
+            Method::Search(search) => search.fail(trip, &self.stage, &self.trace, terms),
             Method::Textbook(textbook) => textbook.fail(trip, terms.now),
         };
         self.follow(next, terms)
     }
 
     /// The site stayed shut for a while after the last trip, which says what kind of limiter it has.
-    pub fn stayed_shut(&mut self, terms: &Terms) {
+    pub fn stayed_shut(&mut self, span: Duration) {
         if let Method::Search(search) = &mut self.method {
-            self.step = search.stayed_shut(self.step, terms);
+            self.stage.step = search.stayed_shut(self.stage.step, span);
         }
     }
 
-    /// Climbs again, because what interrupted the search was not the rate.
-    pub fn start_over(&mut self, terms: &Terms) {
+    /// Climbs again, because what interrupted the search was not the rate. The limiter may be `spent` all the same.
+    pub fn start_over(&mut self, spent: bool, terms: &Terms) {
         if let Method::Search(search) = &mut self.method {
-            let step = search.start_over(terms);
+            let step = search.start_over(self.stage.step, spent, terms);
             self.tally = Tally::default();
             self.follow(Next::Step(step), terms);
         }
@@ -156,7 +167,7 @@ impl Staircase {
     /// The best that can be said from the stages done.
     pub fn stop(&mut self, now: Moment) -> Option<Knee> {
         if self.tally.requests() > 0 {
-            self.close_stage(Verdict::Skipped);
+            self.close_stage(if self.trace.is_empty() { Verdict::Fail } else { Verdict::Skipped });
         }
         match &self.method {
             Method::Search(search) => search.best_so_far(now),
@@ -192,7 +203,7 @@ impl Staircase {
         match next {
             Next::Finish(knee) => Progress::Finished(knee),
             Next::Step(step) => {
-                (self.step, self.since, self.progress) = (step, terms.now, Stretch::default());
+                self.stage = Current { step, since: terms.now, progress: Stretch::default() };
                 Progress::NewStage
             }
         }

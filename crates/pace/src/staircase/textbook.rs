@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Next, Step, Trip};
+use super::{Next, Step};
 use crate::knee::{Basis, Knee};
+use crate::trace::Trip;
 use crate::{Moment, Rate};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,12 @@
+//! A scraper, a pacing rule and a site, on virtual time. Never shipped.
+//!
+//! Times are seconds since the start of a run, and rates are requests per second.
+
+pub mod hazards;
+pub mod limiter;
+pub mod log;
+pub mod pools;
+pub mod rule;
+pub mod site;
+pub mod steady;
+pub mod world;

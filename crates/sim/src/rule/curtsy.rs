@@ -1,0 +1,130 @@
+//! The real pacing core, driven the way that the daemon drives it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use pace::{
+    Departure, Event, EventKind, ExitId, Kind, Moment, Origin, Outcome, Policy, Pool, PoolExit, Queue, Report, Rules,
+    Snapshot, Ticket, Want,
+};
+
+use super::{Attempt, RETRIES, Rule};
+
+pub struct Curtsy {
+    pub origin: Origin,
+    pub rules: Rules,
+    /// With the second of the run at which each happened.
+    pub events: Vec<(f64, Event)>,
+    /// What a page asks for.
+    pub want: fn(u64) -> Want,
+    queue: Queue<Page>,
+    admitted: Vec<(Page, Ticket)>,
+    in_flight: HashMap<u64, (Page, Ticket)>,
+    first_knee: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
+struct Page {
+    url: u64,
+    want: Want,
+    retries: u32,
+}
+
+impl Curtsy {
+    pub fn new(policy: Policy, exits: usize, seed: u64) -> Self {
+        let exit = |n: u64| PoolExit { id: ExitId(n), name: format!("e{n}").into(), address: n };
+        let rules =
+            Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits as u64).map(exit).collect())) };
+        let origin = Origin::new(Self::moment(0.0), &rules, seed);
+        let (events, queue, admitted, in_flight) = Default::default();
+        Self {
+            origin,
+            rules,
+            events,
+            want: |url| Want { url, ..Want::default() },
+            queue,
+            admitted,
+            in_flight,
+            first_knee: None,
+        }
+    }
+
+    pub fn moment(seconds: f64) -> Moment {
+        Moment::from_unix(START + Duration::from_secs_f64(seconds))
+    }
+
+    pub fn snapshot(&self, now: f64) -> Snapshot {
+        self.origin.snapshot(Self::moment(now), &self.rules)
+    }
+
+    /// When the first knee was found.
+    pub fn first_knee(&self) -> Option<f64> {
+        self.first_knee
+    }
+
+    pub fn count(&self, matches: impl Fn(&EventKind) -> bool) -> usize {
+        self.events.iter().filter(|(_, event)| matches(&event.kind)).count()
+    }
+
+    /// The events as a log, to explain a failed check.
+    pub fn story(&self) -> String {
+        let exit = |event: &Event| event.exit.map_or("*".into(), |exit| format!("e{}", exit.0));
+        self.events.iter().take(300).map(|(at, event)| format!("{at:9.1} {:4} {event}\n", exit(event))).collect()
+    }
+}
+
+impl Rule for Curtsy {
+    fn ask(&mut self, _: f64, url: u64) {
+        let want = (self.want)(url);
+        self.queue.push(want, Page { url, want, retries: 0 });
+    }
+
+    fn release(&mut self, seconds: f64, leaving: &mut Vec<Attempt>) -> Option<f64> {
+        let now = Self::moment(seconds);
+        let admit = |page, ticket| self.admitted.push((page, ticket));
+        let mut alarms = Vec::from_iter(self.queue.release(now, &mut self.origin, &self.rules, admit));
+        for (page, mut ticket) in std::mem::take(&mut self.admitted) {
+            match self.origin.depart(now, &self.rules, &mut ticket) {
+                Departure::Now => {
+                    leaving.push(Attempt { url: page.url, exit: ticket.exit().0 as usize });
+                    self.in_flight.insert(page.url, (page, ticket));
+                }
+                Departure::At(moment) => {
+                    alarms.push(moment);
+                    self.admitted.push((page, ticket));
+                }
+                Departure::Requeue => {
+                    self.origin.release(now, &self.rules, ticket);
+                    self.queue.push(page.want, page);
+                    alarms.push(now);
+                }
+            }
+        }
+        for event in self.origin.take_events() {
+            if let EventKind::KneeFound { .. } = event.kind {
+                self.first_knee.get_or_insert(seconds);
+            }
+            self.events.push((seconds, event));
+        }
+        alarms.into_iter().min().map(|alarm| alarm.since(Self::moment(0.0)).as_secs_f64())
+    }
+
+    fn answer(&mut self, now: f64, attempt: Attempt, report: &Report) -> bool {
+        let now = Self::moment(now);
+        let Some((page, mut ticket)) = self.in_flight.remove(&attempt.url) else { return false };
+        self.origin.report(now, &self.rules, &mut ticket, report);
+        let retry = matches!(report.outcome, Outcome::Pushback(_) | Outcome::Failure(_))
+            && page.retries < RETRIES
+            && self.origin.retry_at(now, &self.rules, &ticket).is_some();
+        if retry {
+            let want = Want { exit: Some(ticket.exit()), kind: Kind::Retry, ..page.want };
+            self.queue.push(want, Page { want, retries: page.retries + 1, ..page });
+        }
+        self.origin.release(now, &self.rules, ticket);
+        retry
+    }
+}
+
+/// The start of 2025, UTC.
+const START: Duration = Duration::from_secs(1_735_689_600);
