@@ -5,32 +5,40 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Overlap {
-    /// The most requests in flight at which one was accepted.
+    /// The most requests in flight at which several were accepted.
     accepted: u16,
-    /// Refusals in a row that came with more than that in flight.
-    strikes: u8,
+    /// Requests accepted with more than that in flight. A few prove nothing: the site is done before we are.
+    beyond: u8,
+    /// How many were in flight at the last refusal.
+    refused: u16,
+    limited: bool,
 }
 
 impl Overlap {
     pub fn accept(&mut self, in_flight: u32) {
-        if in_flight > self.accepted.into() && self.limit().is_none() {
-            *self = Self { accepted: u16::try_from(in_flight).unwrap_or(u16::MAX), strikes: 0 };
+        if in_flight > self.accepted.into() && !self.limited {
+            self.beyond = self.beyond.saturating_add(1);
+            if self.beyond >= SEVERAL {
+                (self.accepted, self.beyond) = (self.accepted.saturating_add(1), 0);
+            }
         }
     }
 
-    /// Counts a refusal, and returns whether it shows that overlap is the cause.
+    /// Counts a refusal, and returns whether it shows that overlap is the cause. That takes two in a row with more in
+    /// flight than is ever accepted: the rate is cut after the first, so a rate limit would not set a record twice.
     pub fn refuse(&mut self, in_flight: u32) -> bool {
-        if self.limit().is_some() {
+        if self.limited {
             return false;
         }
-        self.strikes = if self.accepted > 0 && in_flight > self.accepted.into() { self.strikes + 1 } else { 0 };
-        self.limit().is_some()
+        let in_flight = u16::try_from(in_flight).unwrap_or(u16::MAX);
+        let fewest = in_flight.min(std::mem::replace(&mut self.refused, in_flight));
+        self.limited = self.accepted > 0 && fewest > self.accepted;
+        self.limited
     }
 
     pub fn limit(&self) -> Option<u32> {
-        (self.strikes >= STRIKES).then_some(self.accepted.max(1).into())
+        self.limited.then_some(self.accepted.max(1).into())
     }
 }
 
-/// The rate is cut after the first, so a rate limit would not set a new record with the second.
-const STRIKES: u8 = 2;
+const SEVERAL: u8 = 3;
