@@ -13,6 +13,9 @@ use crate::stretch::Stretch;
 pub(crate) struct Aimd {
     share: f32,
     stretch: Stretch,
+    /// The share that it may grow back to.
+    #[serde(skip)]
+    limit: f32,
 }
 
 impl Aimd {
@@ -26,12 +29,17 @@ impl Aimd {
 
     pub fn cut(&mut self, ceiling: Rate, floor: Rate) {
         let lowest = (floor.get() / ceiling.get()).min(1.0) as f32;
-        *self = Self { share: (self.share / 2.0).max(lowest), ..Self::default() };
+        *self = Self { share: (self.share / 2.0).max(lowest), stretch: Stretch::default(), ..*self };
+    }
+
+    /// While `frozen`, it grows no further than where it is now.
+    pub fn freeze(&mut self, frozen: bool) {
+        self.limit = if frozen { self.limit.min(self.share) } else { 1.0 };
     }
 
     /// Takes back a cut whose cause was not the rate.
     pub fn undo_cut(&mut self) {
-        self.share = (self.share * 2.0).min(1.0);
+        self.share = (self.share * 2.0).min(self.limit);
     }
 
     /// Counts a clean answer, and returns whether it brought the rate back to the ceiling.
@@ -39,14 +47,14 @@ impl Aimd {
         if !self.is_cut() || !self.stretch.advance(missed, Stretch::length(rate, window / 6, 10)) {
             return false;
         }
-        *self = Self { share: (self.share + STEP).min(1.0), ..Self::default() };
+        *self = Self { share: (self.share + STEP).min(self.limit), stretch: Stretch::default(), ..*self };
         !self.is_cut()
     }
 }
 
 impl Default for Aimd {
     fn default() -> Self {
-        Self { share: 1.0, stretch: Stretch::default() }
+        Self { share: 1.0, stretch: Stretch::default(), limit: 1.0 }
     }
 }
 

@@ -16,7 +16,6 @@ pub(crate) struct Hold {
     /// No request has been answered since it ended.
     untested: bool,
     /// When the scout left, while it is out; afterwards, when it came back.
-    #[serde(skip)]
     scout: Moment,
 }
 
@@ -29,6 +28,13 @@ impl Hold {
         self.untested = true;
         self.scout = Moment::EPOCH;
         grew
+    }
+
+    /// Lasts at least as long as `other`.
+    pub fn outlast(&mut self, other: &Self) {
+        if other.until > self.until {
+            *self = Self { until: other.until, asked: self.asked || other.asked, untested: true, scout: Moment::EPOCH };
+        }
     }
 
     pub fn check(&self, now: Moment) -> Result<(), Stop> {
@@ -60,6 +66,11 @@ impl Hold {
         if self.untested && self.scout == sent {
             self.scout = Moment::EPOCH;
         }
+    }
+
+    /// The scout's answer will never come.
+    pub fn lose_scout(&mut self) {
+        self.recall_scout(self.scout);
     }
 
     /// Keeps the deadline, and leaves the scouting to someone else.

@@ -35,6 +35,7 @@ mod staircase;
 mod strain;
 mod stretch;
 mod trace;
+mod trouble;
 
 // What joins them.
 mod bucket;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// Everything that the controller learns from one attempt.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Report {
     pub outcome: Outcome,
     /// For the stage tables only: decisions rest on `outcome`.
@@ -22,7 +23,8 @@ pub struct Report {
     pub resource: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     /// The site answered and did not push back. A 404 or a 500 is clean too.
     #[default]
@@ -107,7 +109,8 @@ impl Signal {
 }
 
 /// One announced limit. Dialects differ in which parts they give.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Quota {
     /// Requests per window.
     pub limit: Option<u64>,

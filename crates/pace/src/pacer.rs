@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dice::scale;
 use crate::{Moment, Rate};
 
 /// Remembers the last slot and not the next, so a change of rate applies to those already waiting.
@@ -11,7 +12,9 @@ use crate::{Moment, Rate};
 #[serde(default)]
 pub(crate) struct Pacer {
     slot: Moment,
-    /// The same for requests as they are written, which may be a connect later.
+    /// Slots that a burst has taken ahead of their time. In slots, so that a change of rate forgives none.
+    borrowed: f32,
+    /// The same as `slot` for requests as they are written, which may be a connect later.
     #[serde(skip)]
     written: Moment,
 }
@@ -20,16 +23,18 @@ pub(crate) struct Pacer {
 pub(crate) struct Pace {
     interval: Duration,
     burst: u32,
+    copies: u32,
 }
 
 impl Pacer {
     pub fn ready_at(&self, pace: Pace) -> Moment {
-        self.slot + pace.interval - pace.head_start()
+        self.rested_at(pace) - pace.head_start()
     }
 
     /// When a whole burst is available again.
     pub fn rested_at(&self, pace: Pace) -> Moment {
-        self.slot + pace.interval
+        let repaid = if self.borrowed > 0.0 { scale(pace.interval, self.borrowed.into()) } else { Duration::ZERO };
+        self.slot + pace.interval + repaid
     }
 
     /// Takes a slot, and returns how many went unused since the last one or `open_since`.
@@ -38,8 +43,8 @@ impl Pacer {
         let late = now.since(due);
         // Counting from the slot that was due keeps late timers from slowing the pace. A long gap is no late timer.
         let credit = if late <= LONGEST_LATE_WAKE { late.min(CATCH_UP.max(pace.interval / 4)) } else { Duration::ZERO };
-        self.slot = due.max(now - credit);
-        ((late - credit).as_secs_f64() / pace.interval.as_secs_f64()).round() as u32
+        (self.slot, self.borrowed) = (now - credit, due.since(now).div_duration_f32(pace.interval));
+        (late - credit).div_duration_f32(pace.interval).round() as u32
     }
 
     pub fn writable_at(&self, pace: Pace) -> Moment {
@@ -49,11 +54,20 @@ impl Pacer {
     pub fn write(&mut self, now: Moment, pace: Pace) {
         self.written = now.max(self.written + pace.written_interval());
     }
+
+    /// Puts the next slot `part` of an interval away, so that copies which divide a pace do not send together.
+    pub fn stagger(&mut self, now: Moment, pace: Pace, part: f64) {
+        if pace.copies > 1 {
+            let soonest = self.rested_at(Pace { interval: pace.interval / pace.copies, ..pace }).max(now);
+            *self = Self { slot: soonest - scale(pace.interval, 1.0 - part), ..Self::default() };
+        }
+    }
 }
 
 impl Pace {
-    pub fn new(rate: Rate, burst: u32) -> Self {
-        Self { interval: rate.interval(), burst }
+    /// One of `copies` equal parts of `rate`.
+    pub fn new(rate: Rate, burst: u32, copies: u32) -> Self {
+        Self { interval: rate.interval().saturating_mul(copies), burst: burst / copies, copies }
     }
 
     pub fn interval(self) -> Duration {

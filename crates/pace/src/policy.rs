@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 use crate::Rate;
+use crate::rate::lower;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Policy {
     pub rate: RateMode,
     pub start_rate: Rate,
@@ -27,12 +30,14 @@ pub struct Policy {
     /// Learn and report, but never delay or probe.
     pub observe: bool,
     pub probe_every: Duration,
+    #[serde(skip)]
     pub probe_hours: Option<Hours>,
     /// A further limit for each of the origin's path rules, by position; `None` where a rule sets no rate.
     pub path_rates: Vec<Option<Rate>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum RateMode {
     /// Find the knee and run at `margin` of it.
     Auto,
@@ -43,7 +48,8 @@ pub enum RateMode {
 }
 
 /// What the site counts requests by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Scope {
     Auto,
     Exit,
@@ -56,6 +62,54 @@ pub struct Hours {
     pub from: Time,
     pub to: Time,
     pub zone: TimeZone,
+}
+
+impl Policy {
+    /// The more careful of the two in everything that sets a rate. Observing and the probe schedule stay as here.
+    pub fn stricter(&self, other: &Self) -> Self {
+        let (rate, cap) = match (self.rate, other.rate) {
+            (RateMode::Unlimited, mode) | (mode, RateMode::Unlimited) => (mode, Rate::MAX),
+            (RateMode::Fixed(a), RateMode::Fixed(b)) => (RateMode::Fixed(a.min(b)), Rate::MAX),
+            (RateMode::Auto, RateMode::Fixed(cap)) | (RateMode::Fixed(cap), RateMode::Auto) => (RateMode::Auto, cap),
+            (RateMode::Auto, RateMode::Auto) => (RateMode::Auto, Rate::MAX),
+        };
+        let scope = [Scope::Origin, Scope::Auto].into_iter().find(|scope| [self.scope, other.scope].contains(scope));
+        let path_rate = |path| lower(self.path_rate(path), other.path_rate(path));
+        Self {
+            rate,
+            start_rate: self.start_rate.min(other.start_rate),
+            min_rate: self.min_rate.min(other.min_rate),
+            max_rate: self.max_rate.min(other.max_rate).min(cap),
+            max_total_rate: lower(self.total_rate(), other.total_rate())
+                .filter(|_| self.max_total_rate.or(other.max_total_rate).is_some()),
+            margin: self.margin.min(other.margin),
+            window: self.window.max(other.window),
+            burst: self.burst.min(other.burst),
+            concurrency: self.concurrency.min(other.concurrency),
+            scope: scope.unwrap_or(Scope::Exit),
+            max_hold: self.max_hold.max(other.max_hold),
+            path_rates: (0..self.path_rates.len().max(other.path_rates.len())).map(path_rate).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// `max_total_rate`, or its default.
+    pub(crate) fn total_rate(&self) -> Option<Rate> {
+        self.max_total_rate.or(match self.rate {
+            RateMode::Auto => Some(DEFAULT_TOTAL.max(self.max_rate)),
+            RateMode::Fixed(rate) => Some(DEFAULT_TOTAL.max(rate)),
+            RateMode::Unlimited => None,
+        })
+    }
+
+    /// The most that one exit may try.
+    pub(crate) fn top_rate(&self) -> Rate {
+        self.max_total_rate.map_or(self.max_rate, |total| total.min(self.max_rate))
+    }
+
+    pub(crate) fn path_rate(&self, path: usize) -> Option<Rate> {
+        *self.path_rates.get(path)?
+    }
 }
 
 impl Default for Policy {
@@ -77,5 +131,29 @@ impl Default for Policy {
             probe_hours: None,
             path_rates: Vec::new(),
         }
+    }
+}
+
+const DEFAULT_TOTAL: Rate = Rate::per_second(100.0);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stricter_policy_is_the_same_from_either_side() {
+        let [two, five, huge] = [2.0, 5.0, 900.0].map(Rate::per_second);
+        let a = Policy {
+            rate: RateMode::Fixed(two),
+            scope: Scope::Exit,
+            path_rates: vec![Some(five)],
+            ..Policy::default()
+        };
+        let b =
+            Policy { max_total_rate: Some(huge), margin: 0.5, path_rates: vec![None, Some(two)], ..Policy::default() };
+        let path_rates = vec![Some(five), Some(two)];
+        let both =
+            Policy { max_rate: two, max_total_rate: Some(DEFAULT_TOTAL), margin: 0.5, path_rates, ..Policy::default() };
+        assert_eq!([a.stricter(&b), b.stricter(&a)], [both.clone(), both]);
     }
 }

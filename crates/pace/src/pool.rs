@@ -90,8 +90,8 @@ impl Pool {
         self.stride
     }
 
-    pub(crate) fn at(&self, position: usize) -> Option<&PoolExit> {
-        self.exits.get(position).map(|(exit, _)| exit)
+    pub(crate) fn first(&self) -> Option<&PoolExit> {
+        self.exits.first().map(|(exit, _)| exit)
     }
 
     /// The exit at `position`, counted round and round the pool, if it is up.

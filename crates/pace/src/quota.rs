@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dice::scale;
+use crate::event::Span;
 use crate::pacer::{Pace, Pacer};
+use crate::terms::Terms;
 use crate::ticket::{Obstacle, Stop};
 use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
 
@@ -12,8 +15,8 @@ use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
 #[serde(default)]
 pub(crate) struct Quotas {
     accounts: Vec<Account>,
-    /// The resource that each route was last charged to, oldest first.
-    routes: Vec<(u64, u64)>,
+    /// The resource that each route was last charged to, oldest first. `None` if it has never shown a quota.
+    routes: Vec<(u64, Option<u64>)>,
 }
 
 /// The quotas of one credential for one resource.
@@ -50,19 +53,19 @@ pub(crate) struct Change {
 }
 
 impl Quotas {
-    pub fn check(&self, want: &Want, now: Moment) -> Result<(), Stop> {
+    pub fn check(&self, want: &Want, terms: &Terms) -> Result<(), Stop> {
         let Some(account) = self.position(want).map(|found| &self.accounts[found]) else { return Ok(()) };
         let obstacle = Obstacle::Quota { credential: account.credential, resource: account.resource };
-        Stop::until(account.ready_at(), Cause::Quota, now).map_err(|stop| stop.at(obstacle))
+        Stop::until(account.ready_at(terms.cost()), Cause::Quota, terms.now).map_err(|stop| stop.at(obstacle))
     }
 
-    pub fn charge(&mut self, ticket: &mut Ticket) {
+    pub fn charge(&mut self, ticket: &mut Ticket, terms: &Terms) {
         let Some(account) = self.position(&ticket.want).map(|found| &mut self.accounts[found]) else { return };
-        if let Some(pace) = account.steady_pace() {
+        if let Some(pace) = account.steady_pace(terms.cost()) {
             account.pacer.take(ticket.sent, pace, Moment::EPOCH);
         }
         for window in &mut account.windows {
-            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(1));
+            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(terms.cost().into()));
         }
         (account.charged, account.last_sent) = (account.charged.wrapping_add(1), ticket.sent);
         ticket.quota_serial = Some(account.charged);
@@ -76,9 +79,11 @@ impl Quotas {
             if let Some(found) = foreseen.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
                 self.accounts.swap_remove(found);
             }
+            // A route that has shown one keeps it, since a cached answer shows none.
+            self.learn_route(ticket.want.route, self.known_route(ticket.want.route).flatten());
             return Change::default();
         }
-        self.learn_route(ticket.want.route, report.resource);
+        self.learn_route(ticket.want.route, Some(report.resource));
         let position = self.position(&ticket.want);
         let serial = ticket.quota_serial.filter(|_| position == foreseen);
         let position = position.unwrap_or_else(|| self.open(ticket, report.resource));
@@ -107,8 +112,28 @@ impl Quotas {
         }
     }
 
-    /// The most generous of the accounts' lasting rates.
+    /// Takes over the accounts of `other` that are spent for longer than ours.
+    pub fn keep_spent_of(&mut self, other: &Self, now: Moment) {
+        for theirs in other.accounts.iter().filter(|theirs| theirs.spent_until() > Some(now)) {
+            match self
+                .accounts
+                .iter_mut()
+                .find(|ours| (ours.credential, ours.resource) == (theirs.credential, theirs.resource))
+            {
+                Some(ours) if ours.spent_until() < theirs.spent_until() => ours.clone_from(theirs),
+                Some(_) => {}
+                None => self.accounts.push(theirs.clone()),
+            }
+            let routes = other.routes.iter().filter(|route| route.1 == Some(theirs.resource));
+            routes.for_each(|&(route, resource)| self.learn_route(route, resource));
+        }
+    }
+
+    /// The most generous of the accounts' lasting rates. `None` if some of the site has no quota.
     pub fn rate(&self) -> Option<Rate> {
+        if self.routes.iter().any(|(_, resource)| resource.is_none()) {
+            return None;
+        }
         self.accounts.iter().filter_map(|account| account.tightest().map(Window::rate)).reduce(Rate::max)
     }
 
@@ -118,17 +143,19 @@ impl Quotas {
             let window = account.tightest()?;
             let detail = match window.remaining.filter(|_| window.resets_at > now) {
                 Some(remaining) => {
-                    let resets_in = crate::event::Span(window.resets_at.since(now));
+                    let resets_in = Span(window.resets_at.since(now));
                     format!("the site's quota: {remaining} of {} left, resets in {resets_in}", window.limit)
                 }
                 None => format!("the site's quota of {}", window.limit),
             };
-            Some((window.rate(), account.ready_at() > now, detail))
+            Some((window.rate(), account.ready_at(1) > now, detail))
         })
     }
 
     pub fn is_idle(&self, now: Moment) -> bool {
-        self.accounts.iter().all(|account| account.is_over(now) || account.scarcity() == 0 && account.ready_at() <= now)
+        self.accounts
+            .iter()
+            .all(|account| account.is_over(now) || account.scarcity() == 0 && account.ready_at(1) <= now)
     }
 
     /// What is on disk is saved each time that the rest halves, so up to half of it may be gone.
@@ -139,20 +166,22 @@ impl Quotas {
     }
 
     fn position(&self, want: &Want) -> Option<usize> {
-        let resource = self.routes.iter().find(|(route, _)| *route == want.route).map_or(0, |&(_, resource)| resource);
+        let resource = self.known_route(want.route).unwrap_or(Some(0))?;
         self.accounts.iter().position(|account| (account.credential, account.resource) == (want.credential, resource))
     }
 
-    fn learn_route(&mut self, route: u64, resource: u64) {
+    fn known_route(&self, route: u64) -> Option<Option<u64>> {
+        self.routes.iter().rev().find(|&&(known, _)| known == route).map(|&(_, resource)| resource)
+    }
+
+    fn learn_route(&mut self, route: u64, resource: Option<u64>) {
         self.routes.retain(|&(known, _)| known != route);
-        if resource != 0 {
-            self.routes.drain(..(self.routes.len() + 1).saturating_sub(MOST_ROUTES));
-            self.routes.push((route, resource));
-        }
+        self.routes.drain(..(self.routes.len() + 1).saturating_sub(MOST_ROUTES));
+        self.routes.push((route, resource));
     }
 
     fn open(&mut self, ticket: &Ticket, resource: u64) -> usize {
-        let least_needed = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at());
+        let least_needed = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at(1));
         if let Some(position) = least_needed.filter(|_| self.accounts.len() >= MOST_ACCOUNTS) {
             self.accounts.swap_remove(position);
         }
@@ -163,15 +192,15 @@ impl Quotas {
 }
 
 impl Account {
-    fn ready_at(&self) -> Moment {
-        let steady = self.steady_pace().map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace));
-        self.windows.iter().map(|window| window.ready_at(self.last_sent)).fold(steady, Moment::max)
+    fn ready_at(&self, cost: u32) -> Moment {
+        let steady = self.steady_pace(cost).map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace));
+        self.windows.iter().map(|window| window.ready_at(self.last_sent, cost)).fold(steady, Moment::max)
     }
 
     /// For windows whose count the site does not give.
-    fn steady_pace(&self) -> Option<Pace> {
+    fn steady_pace(&self, cost: u32) -> Option<Pace> {
         let uncounted = self.windows.iter().filter(|window| window.remaining.is_none());
-        Some(Pace::new(uncounted.map(Window::rate).reduce(Rate::min)?.times(STEADY_SHARE), 1))
+        Some(Pace::new(uncounted.map(Window::rate).reduce(Rate::min)?.times(STEADY_SHARE), 1, cost))
     }
 
     fn tightest(&self) -> Option<&Window> {
@@ -213,13 +242,14 @@ impl Window {
     }
 
     /// The first half is free, so that small jobs stay quick. The rest is spread over the time to the reset.
-    fn ready_at(&self, last_sent: Moment) -> Moment {
+    fn ready_at(&self, last_sent: Moment, cost: u32) -> Moment {
         match self.remaining {
             // Only an answer can tell how much the reset brought back.
             Some(0) if last_sent >= self.resets_at => last_sent + ANSWER_PATIENCE,
             Some(0) => self.resets_at,
             Some(remaining) if remaining <= self.limit / 2 => {
-                last_sent + crate::dice::scale(self.resets_at.since(last_sent), 1.0 / (remaining as f64 + 1.0))
+                last_sent
+                    + scale(self.resets_at.since(last_sent), (f64::from(cost) / (remaining as f64 + 1.0)).min(1.0))
             }
             _ => Moment::EPOCH,
         }

@@ -88,6 +88,11 @@ impl FromStr for Rate {
     }
 }
 
+/// The lower of two limits, where `None` is no limit.
+pub(crate) fn lower(a: Option<Rate>, b: Option<Rate>) -> Option<Rate> {
+    a.into_iter().chain(b).reduce(Rate::min)
+}
+
 /// The span that follows the count: `/s`, `per minute`, `req/10s`, `rpm`.
 fn seconds_in(unit: &str) -> Option<f64> {
     let span = match unit {

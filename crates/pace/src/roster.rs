@@ -61,6 +61,14 @@ impl Roster {
         &mut self.seats
     }
 
+    pub fn lead(&self) -> Option<&Seat> {
+        self.seats.first()
+    }
+
+    pub fn bucket_mut(&mut self, exit: ExitId) -> Option<&mut Bucket> {
+        self.position(exit).map(|position| &mut self.seats[position].bucket)
+    }
+
     pub fn position(&self, exit: ExitId) -> Option<usize> {
         match &self.index {
             Some(index) => index.positions.get(&exit).map(|&position| position as usize),
@@ -193,7 +201,7 @@ impl Seat {
     }
 
     pub fn check(&self, want: &Want, terms: &Terms) -> Result<(), Stop> {
-        let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(want, terms.now));
+        let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(want, terms));
         Stop::both(self.bucket.check(terms), quota)?;
         if self.is_full(terms) { Err(Stop::pending(Cause::Concurrency)) } else { Ok(()) }
     }
@@ -206,7 +214,7 @@ impl Seat {
         if self.is_full(terms) {
             return Moment::NEVER;
         }
-        let quota = self.quotas.as_ref().and_then(|quotas| quotas.check(want, terms.now).err()?.alarm);
+        let quota = self.quotas.as_ref().and_then(|quotas| quotas.check(want, terms).err()?.alarm);
         self.bucket.ready_at(terms).max(quota.unwrap_or_default())
     }
 }

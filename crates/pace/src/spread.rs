@@ -48,7 +48,29 @@ pub(crate) struct Suspicion {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub exit: ExitId,
-    pub progress: Stretch,
+    progress: Stretch,
+}
+
+impl Spread {
+    pub fn may_try_alone(&self, open: usize) -> bool {
+        open <= FEW && self.knee.is_some() && self.trial.is_none()
+    }
+
+    pub fn wants_examiner(&self, now: Moment, window: Duration) -> bool {
+        let settled = |knee: Knee| !knee.is_lower_bound() && knee.measured_at + window.saturating_mul(SETTLING) < now;
+        self.examiner.is_none() && self.knee.is_some_and(settled)
+    }
+}
+
+impl Trial {
+    pub fn new(exit: ExitId) -> Self {
+        Self { exit, progress: Stretch::default() }
+    }
+
+    /// Counts a clean answer, and returns whether the exit has now done well by itself.
+    pub fn passes(&mut self, missed: u32, rate: Rate, window: Duration) -> bool {
+        self.progress.advance(missed, Stretch::length(rate, window.saturating_mul(3), STAGE_ANSWERS))
+    }
 }
 
 impl Ramp {
@@ -65,10 +87,12 @@ impl Ramp {
     }
 
     /// Counts a clean answer, and returns whether the pool widened. `each` is the rate of one exit.
-    pub fn accept(&mut self, now: Moment, each: Rate, stage: Duration) -> bool {
+    pub fn accept(&mut self, now: Moment, each: Rate, window: Duration) -> bool {
         self.accepted = self.accepted.saturating_add(1);
         let took = now.since(self.since);
-        if took < stage {
+        // The first few exits are the ones that meet a shared limit, and only just.
+        let windows = if self.width() <= FEW { 2 } else { 1 };
+        if took < window.saturating_mul(windows).max(each.interval().saturating_mul(STAGE_ANSWERS)) {
             return false;
         }
         let capacity = each.get() * f64::from(self.width) * took.as_secs_f64();
@@ -97,7 +121,8 @@ impl Suspicion {
     }
 
     /// Counts a refusal, and returns whether the limit is shared by the `open` exits.
-    pub fn refuse(&mut self, now: Moment, exit: ExitId, open: usize, memory: Duration) -> bool {
+    pub fn refuse(&mut self, now: Moment, exit: ExitId, open: usize, window: Duration) -> bool {
+        let memory = window.saturating_mul(10);
         let known = self.refused.iter().any(|&(known, at)| known == exit && now.since(at) <= memory);
         self.refused.retain(|&(known, at)| known != exit && now.since(at) <= memory);
         self.refused.push((exit, now));
@@ -112,6 +137,11 @@ impl Suspicion {
     }
 }
 
+/// Up to this many exits, the total is still near the lead's knee, and stopping the others for a trial costs little.
+pub(crate) const FEW: usize = 4;
+/// Windows between the lead's knee and its check: time for the pool to widen and show a shared limit.
+const SETTLING: u32 = 45;
+const STAGE_ANSWERS: u32 = 20;
 /// Under a half, so that one bad exit of two does not stop the pool from growing.
 const BUSY: f64 = 0.4;
 /// A tenth of a pool can be weak or banned, and be refused all at once.

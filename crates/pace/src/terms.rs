@@ -1,11 +1,13 @@
 //! What a bucket is told for one step, and where it writes what happened.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::dice::Dice;
 use crate::knee::Knee;
+use crate::pacer::Pace;
 use crate::{Event, EventKind, ExitId, Moment, Policy, Rate, RateMode};
 
 /// The policy as it applies to one bucket now. An exit's terms differ from the gate's.
@@ -20,6 +22,10 @@ pub(crate) struct Terms<'a> {
     pub inherited: Option<Knee>,
     /// A limit that the site announced. It is never probed past.
     pub announced: Option<Rate>,
+    /// The probing exit has found that the site refuses at random.
+    pub noisy: bool,
+    /// Set while this is one of several copies that divide each rate.
+    pub copies: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +51,20 @@ impl Terms<'_> {
             (RateMode::Auto, Some(knee)) => Some(knee.rate.times(policy.margin).max(policy.min_rate).min(self.top)),
             (RateMode::Auto, None) => Some(policy.start_rate.min(self.top)),
         }
+    }
+
+    pub fn pace(&self, rate: Rate, burst: u32) -> Pace {
+        Pace::new(rate, burst, self.cost())
+    }
+
+    /// How many slots a request takes.
+    pub fn cost(&self) -> u32 {
+        self.copies.map_or(1, NonZeroU32::get)
+    }
+
+    /// Whether it sees all of the origin's traffic. Nothing can be measured on a part.
+    pub fn is_whole(&self) -> bool {
+        self.copies.is_none()
     }
 
     /// The configured window, or what the site is known to remember if that is longer.

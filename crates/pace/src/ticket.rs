@@ -1,9 +1,12 @@
 //! What a request asks for, and the two answers that it can get: a ticket or a wait.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{ExitId, Moment, Rate};
 
 /// A request, as far as pacing goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Want {
     /// Set if only this exit will do: the client named it, or a refused request stays on it.
     pub exit: Option<ExitId>,
@@ -18,7 +21,8 @@ pub struct Want {
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     #[default]
     First,
@@ -30,7 +34,7 @@ pub enum Kind {
 }
 
 /// Proof of admission. It holds times and no references, so it stays valid against a stored copy of its origin.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use = "a ticket holds a concurrency slot until it is released"]
 pub struct Ticket {
     pub(crate) exit: ExitId,
@@ -50,7 +54,8 @@ pub struct Ticket {
 }
 
 /// What the answer means for another attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Retry {
     /// The hold already keeps it from adding to the traffic.
     AfterHold,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::Bucket;
 use crate::latency::Trend;
 use crate::noise::Noise;
@@ -12,7 +10,8 @@ use crate::strain::Strain;
 use crate::terms::{Journal, Terms};
 use crate::ticket::Retry;
 use crate::trace::Trip;
-use crate::{EventKind, Kind, Moment, Outcome, Phase, RateMode, Report, Signal, StaircaseView, Ticket, Trigger};
+use crate::trouble::{Hindsight, Incident, Trouble};
+use crate::{EventKind, Kind, Outcome, RateMode, Report, Signal, StaircaseView, Ticket};
 
 /// What the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
@@ -21,59 +20,25 @@ pub(crate) struct Lesson {
     pub surprised: bool,
     /// And not for the first time lately: the knee is in doubt.
     pub remeasure: bool,
-    /// The first clean answer after a refusal.
+    /// The first clean answer after a hold.
     pub reopened: bool,
     pub outage_over: bool,
     pub finished: Option<Box<StaircaseView>>,
 }
 
-/// What a bucket remembers of pushback. Most never meet any.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Trouble {
-    /// Requests sent before this belong to a wave that has already been acted on.
-    reacted_at: Moment,
-    incident: Option<Incident>,
-    /// For how long the site kept refusing last time.
-    known_shut: Duration,
-    /// The last cut while cruising.
-    cut_at: Option<Moment>,
-    /// Grows with each refusal that comes out of the blue at a rate thought safe.
-    doubt: u8,
-    noise: Option<Noise>,
-    /// This staircase has started over after an outage, and will not again.
-    excused: bool,
-}
-
-/// The time from a refusal to the next clean answer.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Incident {
-    signal: Signal,
-    since: Moment,
-    last_refusal: Moment,
-    /// The last hold that we chose ourselves.
-    backoff: Duration,
-    /// What it adds to the doubt if the next request passes. `None` if it says nothing either way.
-    doubt: Option<u8>,
-}
-
-impl Trouble {
-    pub fn close_search(&mut self) {
-        (self.cut_at, self.excused) = (None, false);
-    }
-
-    pub fn is_noisy(&self) -> bool {
-        self.noise.is_some()
-    }
-
-    pub fn open_incident(&self) -> Option<(Signal, Moment)> {
-        self.incident.map(|incident| (incident.signal, incident.since))
-    }
+/// One answer on its way through a bucket.
+struct Answer<'a> {
+    bucket: &'a mut Bucket,
+    ticket: &'a Ticket,
+    report: &'a Report,
+    terms: &'a Terms<'a>,
+    journal: &'a mut Journal,
+    lesson: Lesson,
 }
 
 impl Bucket {
     pub fn learn(&mut self, ticket: &mut Ticket, report: &Report, terms: &Terms, journal: &mut Journal) -> Lesson {
-        if let Some(staircase) = &mut self.staircase
+        if let Some(staircase) = self.search(terms)
             && ticket.want.kind != Kind::Robots
             && report.outcome != Outcome::Unknown
         {
@@ -82,77 +47,41 @@ impl Bucket {
         let mut answer = Answer { bucket: self, ticket, report, terms, journal, lesson: Lesson::default() };
         answer.judge();
         let mut lesson = answer.lesson;
-        if let (Outcome::Failure(_), Retry::AfterHold) = (report.outcome, ticket.retry) {
-            ticket.retry = Retry::Charged { not_before: terms.now };
-        }
         if self.staircase().is_some_and(Staircase::is_in_vain) {
             lesson.finished = self.stop(terms, journal);
         }
+        let delay = report.retry_after.unwrap_or_default().min(terms.policy.max_hold);
+        ticket.retry = match report.outcome {
+            Outcome::Pushback(_) | Outcome::SecondLook => Retry::AfterHold,
+            _ => Retry::Charged { not_before: terms.now + delay },
+        };
         lesson
     }
-
-    /// Starts the staircase that [`Lesson::remeasure`] asked for.
-    pub fn remeasure(&mut self, terms: &Terms, journal: &mut Journal) {
-        if let (RateMode::Auto, None, Some(rate)) = (terms.mode, &self.staircase, self.rate(terms)) {
-            self.start(Staircase::search(Trigger::Failures, rate, terms), terms, journal);
-        }
-    }
-
-    /// Holds for as long as the site asked, up to `max_hold`.
-    pub fn hold_as_asked(&mut self, span: Duration, terms: &Terms, journal: &mut Journal) {
-        self.hold_for(span, true, terms, journal);
-    }
-
-    fn hold_for(&mut self, span: Duration, asked: bool, terms: &Terms, journal: &mut Journal) {
-        let was_held = self.hold.until() > terms.now + span / 2;
-        let span = journal.dice.pad(span).min(terms.policy.max_hold);
-        if self.hold.extend(terms.now, span, asked) {
-            journal.dirty = true;
-            if !was_held {
-                journal.tell(terms.now, self.exit, EventKind::Held { span, asked });
-            }
-        }
-    }
-}
-
-/// One answer on its way through a bucket.
-struct Answer<'a> {
-    bucket: &'a mut Bucket,
-    ticket: &'a mut Ticket,
-    report: &'a Report,
-    terms: &'a Terms<'a>,
-    journal: &'a mut Journal,
-    lesson: Lesson,
 }
 
 impl Answer<'_> {
     fn judge(&mut self) {
-        let incident = self.incident().filter(|_| !self.is_stale());
+        let open = self.incident().filter(|_| !self.is_stale()).map(|incident| incident.signal);
         // Retries of a few broken pages would add up to a trip.
         let counts = !self.is_stale() && self.ticket.want.kind != Kind::Retry;
-        match self.report.outcome {
-            Outcome::Clean => self.accepted(),
-            Outcome::Pushback(signal) => self.refused(signal),
-            Outcome::Failure(signal) if incident.is_some() || counts && self.bucket.strain.fail() => {
-                self.refused(signal)
-            }
-            Outcome::Failure(_) => {
-                let delay = self.report.retry_after.unwrap_or_default().min(self.terms.policy.max_hold);
-                self.ticket.retry = Retry::Charged { not_before: self.terms.now + delay };
-            }
-            Outcome::Denial(signal) => {
-                let prolongs = incident.is_some_and(|incident| incident.signal == signal || signal.suggests_outage());
-                if prolongs || counts && self.bucket.answered && self.bucket.strain.deny() {
-                    self.refused(signal);
-                }
-            }
-            Outcome::Unrelated(signal) => self.back_off(signal),
+        let (strain, answered) = (&mut self.bucket.strain, self.bucket.answered);
+        let refusal = match self.report.outcome {
+            Outcome::Clean => return self.accepted(),
+            Outcome::Unrelated(signal) => return self.back_off(signal),
             Outcome::SecondLook => {
-                self.ticket.retry = Retry::AfterHold;
                 let span = self.shortest_hold().max(self.report.retry_after.unwrap_or_default());
-                self.bucket.hold_for(span, false, self.terms, self.journal);
+                return self.bucket.hold_for(span, false, self.terms, self.journal);
             }
-            Outcome::Unknown => {}
+            Outcome::Unknown => None,
+            Outcome::Pushback(signal) => Some(signal),
+            Outcome::Failure(signal) => (open.is_some() || counts && strain.fail()).then_some(signal),
+            Outcome::Denial(signal) => {
+                let prolongs = open.is_some_and(|open| open == signal || signal.suggests_outage());
+                (prolongs || counts && answered && strain.deny()).then_some(signal)
+            }
+        };
+        if let Some(signal) = refusal {
+            self.refused(signal);
         }
     }
 
@@ -161,22 +90,22 @@ impl Answer<'_> {
             self.bucket.hold.lift(self.terms.now);
             self.reopened();
         }
-        if let Some(span) = self.report.retry_after {
-            self.bucket.hold_as_asked(span, self.terms, self.journal);
-        }
+        self.obey_retry_after();
         if self.ticket.want.kind == Kind::Robots {
             return;
         }
-        self.bucket.answered = true;
-        self.bucket.clean_run = self.bucket.clean_run.saturating_add(1);
-        self.bucket.strain.clean();
-        if let Some(trouble) = self.bucket.trouble.as_mut().filter(|_| Noise::is_disproved_by(self.bucket.clean_run)) {
-            (trouble.noise, trouble.doubt) = (None, 0);
+        let (stale, bucket) = (self.is_stale(), &mut *self.bucket);
+        (bucket.answered, bucket.clean_run) = (true, bucket.clean_run.saturating_add(1));
+        bucket.strain.clean();
+        bucket.overlap.accept(self.ticket.overlap);
+        if let Some(trouble) = bucket.trouble.as_mut().filter(|_| Noise::is_disproved_by(bucket.clean_run)) {
+            trouble.expect_noise(false);
         }
-        self.bucket.overlap.accept(self.ticket.overlap);
-        match self.latency_trend() {
+        let timed = self.report.latency.zip(self.ticket.rate).filter(|_| !stale);
+        let may_drift = bucket.staircase.is_none();
+        match timed.map_or(Trend::Steady, |(latency, rate)| bucket.latency.observe(latency, rate, may_drift)) {
             Trend::Steady => self.advance(),
-            Trend::Pending => self.bucket.staircase.iter_mut().for_each(|staircase| staircase.note(self.ticket)),
+            Trend::Pending => bucket.search(self.terms).into_iter().for_each(|staircase| staircase.note(self.ticket)),
             Trend::Rising => {
                 self.tell(EventKind::Pushback { signal: Signal::Latency });
                 self.slow_down(Signal::Latency);
@@ -188,131 +117,120 @@ impl Answer<'_> {
         }
     }
 
-    fn latency_trend(&mut self) -> Trend {
-        match (self.report.latency, self.ticket.rate) {
-            (Some(latency), Some(rate)) if !self.is_stale() => {
-                self.bucket.latency.observe(latency, rate, self.bucket.staircase.is_none())
-            }
-            _ => Trend::Steady,
-        }
-    }
-
     fn advance(&mut self) {
-        if let Some(staircase) = &mut self.bucket.staircase {
+        let window = self.window();
+        if let Some(staircase) = self.bucket.search(self.terms) {
             let progress = staircase.accept(self.ticket, self.terms);
             self.follow(progress);
         } else if let Some(rate) = self.ticket.rate.filter(|_| !self.is_stale())
-            && self.bucket.aimd.grow(rate, self.window(), self.ticket.missed)
+            && self.bucket.aimd.grow(rate, window, self.ticket.missed)
         {
             self.tell(EventKind::Recovered { rate: self.bucket.rate(self.terms).unwrap_or(rate) });
         }
     }
 
-    /// The first clean answer after a hold. How long the site was shut says what the refusal was.
     fn reopened(&mut self) {
-        let window = self.window();
-        let Some(trouble) = &mut self.bucket.trouble else { return };
-        let Some(incident) = trouble.incident.take() else { return };
-        let shut_for = self.ticket.sent.since(incident.since);
-        self.journal.dirty = true;
-        self.lesson.reopened = true;
-        trouble.known_shut = incident.last_refusal.since(incident.since);
-        trouble.doubt = match incident.doubt {
-            Some(doubt) if doubt > 0 && incident.last_refusal == incident.since => trouble.doubt.saturating_add(doubt),
-            Some(_) => trouble.doubt / 2,
-            None => trouble.doubt,
-        };
-        if incident.signal.suggests_outage() && shut_for > window && incident.last_refusal > incident.since {
-            trouble.cut_at = None;
-            if let Some(staircase) = &mut self.bucket.staircase {
-                if std::mem::replace(&mut trouble.excused, true) {
-                    return;
+        (self.lesson.reopened, self.journal.dirty) = (true, true);
+        let (window, searching) = (self.window(), self.bucket.staircase.is_some());
+        match self.bucket.trouble.as_mut().and_then(|trouble| trouble.close(self.ticket.sent, window, searching)) {
+            Some(Hindsight::Outage { lasted }) => {
+                self.lesson.outage_over = true;
+                self.tell(EventKind::OutageOver { lasted });
+                self.bucket
+                    .search(self.terms)
+                    .into_iter()
+                    .for_each(|staircase| staircase.start_over(false, self.terms));
+            }
+            Some(Hindsight::Chance) if self.terms.mode == RateMode::Auto => {
+                self.trouble().expect_noise(true);
+                self.tell(EventKind::NoiseSuspected);
+                match self.bucket.search(self.terms) {
+                    Some(staircase) => staircase.start_over(true, self.terms),
+                    None => self.bucket.remeasure(self.terms, self.journal),
                 }
-                staircase.start_over(false, self.terms);
             }
-            self.lesson.outage_over = true;
-            self.tell(EventKind::OutageOver { lasted: shut_for });
-        } else if trouble.doubt >= DOUBT && trouble.noise.is_none() && self.terms.mode == RateMode::Auto {
-            (trouble.noise, trouble.doubt) = (Some(Noise::default()), 0);
-            self.tell(EventKind::NoiseSuspected);
-            match &mut self.bucket.staircase {
-                Some(staircase) => staircase.start_over(true, self.terms),
-                None => self.bucket.remeasure(self.terms, self.journal),
-            }
+            _ => {}
         }
     }
 
     fn refused(&mut self, signal: Signal) {
         self.tell(EventKind::Pushback { signal });
-        let textbook = self.bucket.staircase().is_some_and(Staircase::is_textbook);
         // In a tunnel we see no answers, but the scraper did.
         self.bucket.answered |= signal == Signal::Feedback;
-        if self.is_stale() || self.incident().is_some() && !textbook {
+        let by_the_book = self.bucket.staircase().is_some_and(Staircase::is_textbook);
+        if by_the_book && !self.is_stale() {
+            self.trip(signal);
+        } else if self.is_stale() || self.incident().is_some() {
             self.back_off(signal);
-        } else if !self.bucket.answered && !textbook {
-            // Nothing has been accepted, so no rate is to blame.
+        } else if self.is_stray(signal) {
+            (self.trouble().reacted_at, self.bucket.clean_run) = (self.terms.now, 0);
+            let asked = self.report.retry_after;
+            self.bucket.hold_for(asked.unwrap_or(SHORTEST_HOLD), asked.is_some(), self.terms, self.journal);
+        } else if self.bucket.answered {
+            self.trip(signal);
+        } else {
+            // Nothing has been accepted, so no rate of its own is to blame.
             self.lesson.surprised = true;
             self.back_off(signal);
-        } else if !textbook && self.is_stray(signal) {
-            self.ticket.retry = Retry::AfterHold;
-            let (span, asked) = (self.report.retry_after.unwrap_or(SHORTEST_HOLD), self.report.retry_after.is_some());
-            self.bucket.hold_for(span, asked, self.terms, self.journal);
-            self.trouble().reacted_at = self.terms.now;
-        } else {
-            let weight = match self.bucket.staircase().map(Staircase::phase) {
-                None | Some(Phase::Rest) => DOUBT / 2,
-                Some(Phase::Confirm) => DOUBT / 3,
-                _ => 0,
-            };
-            let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
-            let telling = weight > 0 && matches!(self.report.outcome, Outcome::Pushback(_));
-            self.open_incident(signal, telling.then_some(if lone { weight } else { 0 }));
-            if self.bucket.overlap.refuse(self.ticket.overlap) {
-                self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
-                self.trouble().reacted_at = self.terms.now;
-                self.take_back();
-                self.bucket.remeasure(self.terms, self.journal);
-            } else {
-                self.slow_down(signal);
-            }
-            if let Some(span) = self.report.retry_after.filter(|&span| span > 2 * SHORTEST_HOLD) {
-                self.stayed_shut(span);
-            }
-            self.hold();
         }
     }
 
-    fn is_stray(&mut self, signal: Signal) -> bool {
-        let Some(noise) = self.bucket.trouble.as_mut().and_then(|trouble| trouble.noise.as_mut()) else { return false };
-        if matches!(self.report.outcome, Outcome::Failure(_) | Outcome::Denial(_)) || signal == Signal::Feedback {
-            return false;
+    /// The first refusal of a wave.
+    fn trip(&mut self, signal: Signal) {
+        let (now, phase) = (self.terms.now, self.bucket.phase(self.terms));
+        self.trouble().refused(now, signal);
+        if let Outcome::Pushback(_) = self.report.outcome {
+            let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
+            self.trouble().weigh(lone, phase);
         }
-        let hold = self.report.retry_after.unwrap_or(SHORTEST_HOLD);
-        let stray = noise.absorbs(self.terms.now, self.bucket.clean_run, hold, self.terms.policy.window);
-        if stray {
-            self.bucket.clean_run = 0;
+        if self.bucket.overlap.refuse(self.ticket.overlap) {
+            self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
+            self.take_back();
+            self.bucket.remeasure(self.terms, self.journal);
+        } else {
+            self.slow_down(signal);
         }
-        stray
+        // Sites round a wait up to a second or two, however short it is.
+        self.hold(self.report.retry_after.filter(|&span| span > 2 * SHORTEST_HOLD));
+    }
+
+    /// Holds, and learns nothing about the rate.
+    fn back_off(&mut self, signal: Signal) {
+        if self.is_stale() {
+            return self.obey_retry_after();
+        }
+        let now = self.terms.now;
+        let shut_for = self.trouble().refused(now, signal);
+        self.hold(Some(shut_for));
+    }
+
+    /// `shut_for` is set if the site has shown that it does not open again at once.
+    fn hold(&mut self, shut_for: Option<Duration>) {
+        if let Some((staircase, span)) = self.bucket.search(self.terms).zip(shut_for) {
+            staircase.stayed_shut(span);
+        }
+        if self.report.retry_after.is_some() {
+            return self.obey_retry_after();
+        }
+        let (shortest, window) = (self.shortest_hold(), self.window());
+        let span = self.trouble().back_off(shortest, window);
+        self.bucket.hold_for(span, false, self.terms, self.journal);
     }
 
     /// Fails the stage, or cuts the rate.
     fn slow_down(&mut self, signal: Signal) {
-        let (now, window) = (self.terms.now, self.window());
-        let clean_run = std::mem::take(&mut self.bucket.clean_run);
-        self.bucket.strain = Strain::default();
-        self.trouble().reacted_at = now;
-        let Some(from) = self.bucket.rate(self.terms) else { return };
-        if let Some(staircase) = &mut self.bucket.staircase {
+        let (now, window, clean_before) = (self.terms.now, self.window(), std::mem::take(&mut self.bucket.clean_run));
+        (self.bucket.strain, self.trouble().reacted_at) = (Strain::default(), now);
+        let Some((from, ceiling)) = self.bucket.rate(self.terms).zip(self.bucket.ceiling(self.terms)) else { return };
+        if let Some(staircase) = self.bucket.search(self.terms) {
             let opens_at = self.report.retry_after.map(|span| now + span);
             let trip = Trip { sent: self.ticket.sent, rate: self.ticket.rate.unwrap_or(from), opens_at };
             let progress = staircase.trip(trip, self.terms);
             self.follow(progress);
-        } else if let Some(ceiling) = self.bucket.ceiling(self.terms) {
+        } else {
             self.bucket.aimd.cut(ceiling, self.terms.policy.min_rate);
-            let earlier = self.trouble().cut_at.replace(now);
             self.lesson.surprised = true;
-            self.lesson.remeasure =
-                earlier.is_some_and(|at| now.since(at) <= window.saturating_mul(10) || clean_run < SOON_AFTER);
+            self.lesson.remeasure = self.trouble().cut(now, clean_before, window);
         }
         if let Some(to) = self.bucket.rate(self.terms).filter(|&to| to < from) {
             self.tell(EventKind::Cut { signal, from, to });
@@ -321,61 +239,11 @@ impl Answer<'_> {
 
     /// Undoes the last slowing down, whose cause was not the rate.
     fn take_back(&mut self) {
-        self.trouble().cut_at = None;
-        match &mut self.bucket.staircase {
+        self.trouble().forget_cut();
+        match self.bucket.search(self.terms) {
             Some(staircase) => staircase.start_over(false, self.terms),
             None => self.bucket.aimd.undo_cut(),
         }
-    }
-
-    /// Holds, and learns nothing about the rate.
-    fn back_off(&mut self, signal: Signal) {
-        if self.is_stale() {
-            self.ticket.retry = Retry::AfterHold;
-            if let Some(span) = self.report.retry_after {
-                self.bucket.hold_as_asked(span, self.terms, self.journal);
-            }
-            return;
-        }
-        let now = self.terms.now;
-        self.trouble().reacted_at = now;
-        match &mut self.trouble().incident {
-            Some(incident) => (incident.signal, incident.last_refusal) = (signal, now),
-            None => self.open_incident(signal, None),
-        }
-        self.stayed_shut(self.incident().map_or(Duration::ZERO, |incident| now.since(incident.since)));
-        self.hold();
-    }
-
-    fn open_incident(&mut self, signal: Signal, doubt: Option<u8>) {
-        let since = self.terms.now;
-        self.trouble().incident = Some(Incident { signal, since, last_refusal: since, backoff: Duration::ZERO, doubt });
-    }
-
-    fn stayed_shut(&mut self, span: Duration) {
-        if let Some(staircase) = &mut self.bucket.staircase {
-            staircase.stayed_shut(span);
-        }
-    }
-
-    /// Holds for as long as the site asked, or else for twice as long as last time.
-    fn hold(&mut self) {
-        self.ticket.retry = Retry::AfterHold;
-        if let Some(span) = self.report.retry_after {
-            return self.bucket.hold_as_asked(span, self.terms, self.journal);
-        }
-        let (shortest, window) = (self.shortest_hold(), self.window());
-        let known_shut = Some(self.trouble().known_shut).filter(|&span| span > window).unwrap_or_default();
-        let Some(incident) = &mut self.trouble().incident else { return };
-        // A limiter that is still shut after a second counts over a window, and each early try is one more refusal.
-        let longer = if incident.backoff.is_zero() {
-            shortest
-        } else {
-            incident.backoff.saturating_mul(2).max(window / 4).max(known_shut)
-        };
-        incident.backoff = longer.min(window.saturating_mul(4)).max(shortest);
-        let span = incident.backoff;
-        self.bucket.hold_for(span, false, self.terms, self.journal);
     }
 
     fn follow(&mut self, progress: Progress) {
@@ -388,13 +256,29 @@ impl Answer<'_> {
         }
     }
 
-    fn is_stale(&self) -> bool {
-        self.ticket.sent <= self.reacted_at()
-            || self.bucket.hold.overtook(self.ticket.sent) && self.incident().is_some()
+    fn obey_retry_after(&mut self) {
+        if let Some(span) = self.report.retry_after {
+            self.bucket.hold_for(span, true, self.terms, self.journal);
+        }
     }
 
-    fn reacted_at(&self) -> Moment {
-        self.bucket.trouble.as_ref().map_or(Moment::EPOCH, |trouble| trouble.reacted_at)
+    fn is_stray(&mut self, signal: Signal) -> bool {
+        let (terms, clean_before) = (self.terms, self.bucket.clean_run);
+        if self.report.outcome != Outcome::Pushback(signal) || signal == Signal::Feedback {
+            return false;
+        }
+        let hold = self.report.retry_after.unwrap_or(SHORTEST_HOLD);
+        let noise = &mut self.trouble().noise;
+        if terms.noisy {
+            noise.get_or_insert_default();
+        }
+        noise.as_mut().is_some_and(|noise| noise.absorbs(terms.now, clean_before, hold, terms.policy.window))
+    }
+
+    /// Whether the request left before the refusal that was last acted on could have been heeded.
+    fn is_stale(&self) -> bool {
+        let (sent, Some(trouble)) = (self.ticket.sent, &self.bucket.trouble) else { return false };
+        sent <= trouble.reacted_at || trouble.incident.is_some() && self.bucket.hold.overtook(sent)
     }
 
     fn incident(&self) -> Option<Incident> {
@@ -419,7 +303,3 @@ impl Answer<'_> {
 }
 
 const SHORTEST_HOLD: Duration = Duration::from_secs(1);
-/// At slow rates ten windows hold too few requests for a second refusal to show.
-const SOON_AFTER: u32 = 1000;
-/// Two lone refusals at a safe rate, or three while confirming, where a real limit causes some too.
-const DOUBT: u8 = 6;

@@ -17,8 +17,8 @@ use crate::staircase::Staircase;
 use crate::strain::Strain;
 use crate::terms::{Journal, Terms};
 use crate::ticket::Stop;
-use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, StaircaseView, Ticket};
-use learn::Trouble;
+use crate::trouble::Trouble;
+use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, RateMode, StaircaseView, Ticket, Trigger};
 
 pub(crate) use learn::Lesson;
 
@@ -66,14 +66,12 @@ impl Bucket {
 
     /// The rate in force. `None` is unlimited.
     pub fn rate(&self, terms: &Terms) -> Option<Rate> {
-        match &self.staircase {
-            Some(staircase) => Some(staircase.rate().min(terms.top)),
-            None => Some(self.aimd.rate(self.ceiling(terms)?, terms.policy.min_rate)),
-        }
+        Some(self.aimd.rate(self.ceiling(terms)?, terms.policy.min_rate))
     }
 
+    /// The rate without any cut.
     pub fn ceiling(&self, terms: &Terms) -> Option<Rate> {
-        terms.ceiling(self.knee())
+        self.staircase().map(|staircase| staircase.rate().min(terms.top)).or_else(|| terms.ceiling(self.knee()))
     }
 
     pub fn knee(&self) -> Option<Knee> {
@@ -129,6 +127,10 @@ impl Bucket {
         self.hold.recall_scout(sent);
     }
 
+    pub fn lose_scout(&mut self) {
+        self.hold.lose_scout();
+    }
+
     /// When a fresh bucket in its place could send no sooner than this one.
     pub fn rested_at(&self, terms: &Terms) -> Moment {
         self.pace(terms).map_or(Moment::EPOCH, |pace| self.pacer.rested_at(pace))
@@ -136,7 +138,26 @@ impl Bucket {
 
     pub fn start(&mut self, staircase: Staircase, terms: &Terms, journal: &mut Journal) {
         journal.tell(terms.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
-        self.staircase = Some(Box::new(staircase));
+        (self.staircase, self.aimd) = (Some(Box::new(staircase)), Aimd::default());
+    }
+
+    /// Starts the staircase that [`Lesson::remeasure`] asked for.
+    pub fn remeasure(&mut self, terms: &Terms, journal: &mut Journal) {
+        let idle = terms.mode == RateMode::Auto && terms.is_whole() && self.staircase.is_none();
+        if let Some(rate) = self.rate(terms).filter(|_| idle) {
+            self.start(Staircase::search(Trigger::Failures, rate, terms), terms, journal);
+        }
+    }
+
+    /// Holds for a little over `span`, up to `max_hold`.
+    pub fn hold_for(&mut self, span: Duration, asked: bool, terms: &Terms, journal: &mut Journal) {
+        // One wave of refusals is one piece of news.
+        let news = self.hold.until() <= terms.now + span / 2;
+        let span = journal.dice.pad(span).min(terms.policy.max_hold);
+        journal.dirty |= self.hold.extend(terms.now, span, asked);
+        if news {
+            journal.tell(terms.now, self.exit, EventKind::Held { span, asked });
+        }
     }
 
     /// Ends the staircase early, with the best knee that it has.
@@ -147,9 +168,11 @@ impl Bucket {
 
     /// Drops the staircase with nothing learned, and without going faster than it did.
     pub fn abandon(&mut self, terms: &Terms) {
-        let (Some(staircase), Some(ceiling)) = (self.staircase.take(), self.ceiling(terms)) else { return };
-        let floor = terms.policy.min_rate;
-        while self.aimd.rate(ceiling, floor) > staircase.rate().max(floor).times(1.001) {
+        let (before, floor) = (self.rate(terms), terms.policy.min_rate);
+        let (Some(_), Some(before), Some(ceiling)) = (self.staircase.take(), before, self.ceiling(terms)) else {
+            return;
+        };
+        while self.aimd.rate(ceiling, floor) > before.max(floor).times(1.001) {
             self.aimd.cut(ceiling, floor);
         }
     }
@@ -174,14 +197,30 @@ impl Bucket {
         }
     }
 
-    /// Takes over from the bucket for all exits: its hold, and its knee if this exit is now `alone`.
-    pub fn succeed(&mut self, shared: &Self, alone: bool) {
-        if shared.hold.until() > self.hold.until() {
-            self.hold = shared.hold;
+    /// Takes over the hold of `other`, if it ends later.
+    pub fn keep_hold_of(&mut self, other: &Self) {
+        self.hold.outlast(&other.hold);
+    }
+
+    /// Call when the origin becomes one of several copies, or the only one again.
+    pub fn follow_share(&mut self, part: f64, terms: &Terms) {
+        self.aimd.freeze(!terms.is_whole());
+        if let Some(pace) = self.pace(terms) {
+            self.pacer.stagger(terms.now, pace, part);
         }
-        if alone && shared.knee.is_some() {
-            self.knee.clone_from(&shared.knee);
+        let cut_to = self.rate(terms).filter(|_| self.aimd.is_cut());
+        if let Some(staircase) = self.search(terms) {
+            staircase.resume(cut_to, terms);
+            self.restore_rate();
         }
+    }
+
+    pub fn expect_noise(&mut self) {
+        self.trouble.get_or_insert_default().expect_noise(true);
+    }
+
+    pub fn is_noisy(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.noise.is_some())
     }
 
     pub fn is_untroubled(&self) -> bool {
@@ -198,6 +237,11 @@ impl Bucket {
 
     pub fn forget_overlap(&mut self) {
         self.overlap = Overlap::default();
+    }
+
+    /// The staircase, unless it has to wait for the origin to be whole again.
+    fn search(&mut self, terms: &Terms) -> Option<&mut Staircase> {
+        self.staircase.as_deref_mut().filter(|_| terms.is_whole())
     }
 
     fn finish(&mut self, found: Option<Knee>, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
@@ -221,7 +265,7 @@ impl Bucket {
     }
 
     fn pace(&self, terms: &Terms) -> Option<Pace> {
-        Some(Pace::new(self.rate(terms)?, terms.policy.burst))
+        Some(terms.pace(self.rate(terms)?, terms.policy.burst))
     }
 
     /// The pace whose slot this request uses up.

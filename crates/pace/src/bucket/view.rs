@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Bucket;
 use crate::event::doing;
 use crate::terms::Terms;
+use crate::trouble::Incident;
 use crate::{BucketView, Limit, Note, Phase, RateMode, SetBy};
 
 impl Bucket {
@@ -14,11 +15,11 @@ impl Bucket {
         let own = self.rate(terms);
         let outer = outer.filter(|limit| own.is_none_or(|own| limit.rate <= own));
         let held_for = self.hold.until().since(terms.now);
-        let incident = self.trouble.as_ref().and_then(|trouble| trouble.open_incident());
+        let incident = self.trouble.as_ref().and_then(|trouble| trouble.incident);
         let (set_by, reason) = match (outer, incident) {
             _ if terms.policy.observe => (SetBy::Demand, "only observing".into()),
             _ if !held_for.is_zero() && self.hold.was_asked() => (SetBy::Site, "held, as the site asked".into()),
-            (_, Some((signal, _))) => (SetBy::Site, format!("backing off after {}", signal.description())),
+            (_, Some(Incident { signal, .. })) => (SetBy::Site, format!("backing off after {}", signal.description())),
             (Some(limit), None) => (limit.source.set_by(), limit.detail.clone()),
             (None, None) => self.reason(terms),
         };
@@ -48,12 +49,13 @@ impl Bucket {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {
-        let trouble = self.trouble.as_deref();
-        let incident = trouble.and_then(|trouble| trouble.open_incident());
+        let incident = self.trouble.as_ref().and_then(|trouble| trouble.incident);
         [
             self.overlap.limit().map(|limit| Note::ConcurrencyLowered { to: limit }),
-            trouble.filter(|trouble| trouble.is_noisy()).map(|_| Note::RandomRefusals),
-            incident.filter(|(signal, _)| signal.suggests_outage()).map(|(_, since)| Note::Failing { since }),
+            self.is_noisy().then_some(Note::RandomRefusals),
+            incident
+                .filter(|incident| incident.signal.suggests_outage())
+                .map(|Incident { since, .. }| Note::Failing { since }),
         ]
         .into_iter()
         .flatten()

@@ -105,7 +105,7 @@ impl Origin {
         };
         let start = first.until.unwrap_or(now);
         let own_exit = want.exit.map(|exit| turns(each, ahead(Some(Obstacle::Exit(exit)))));
-        let own_path = want.path.map(|path| turns(path_rate(rules, path), ahead(Some(Obstacle::Path(path)))));
+        let own_path = want.path.map(|path| turns(rules.policy.path_rate(path), ahead(Some(Obstacle::Path(path)))));
         let in_line = turns(total, ahead(None) + want.exit.map_or(ahead(Some(Obstacle::FreeExits)), |_| 0));
         // Those ahead may leave while this one waits for something of its own, unless that stops them too.
         let stops_all =
@@ -121,7 +121,7 @@ impl Origin {
     /// The pace for all exits together: robots.txt, `max_total_rate`, and a pool that is still widening.
     pub(super) fn gate_pace(&self, terms: &Terms, rules: &Rules) -> Option<Pace> {
         let rate = lower(lower(self.robots(), total_limit(rules)), self.ramp_rate(terms, rules))?;
-        Some(Pace::new(rate, if self.robots().is_some() { 1 } else { rules.policy.burst }))
+        Some(terms.pace(rate, if self.robots().is_some() { 1 } else { rules.policy.burst }))
     }
 
     pub(super) fn recall_scout(&mut self, ticket: &Ticket) {
@@ -144,11 +144,11 @@ impl Origin {
             None => seat.map_err(|stop| stop.at(Obstacle::FreeExits)),
         };
         let path = want.path.and_then(|path| {
-            let ready_at = self.extras.as_ref()?.paths.get(path)?.ready_at(path_pace(rules, path)?);
+            let ready_at = self.extras.as_ref()?.paths.get(path)?.ready_at(path_pace(terms, path)?);
             Stop::until(ready_at, Cause::Pace, now).err().map(|stop| stop.at(Obstacle::Path(path)))
         });
         let quota =
-            self.quotas().filter(|_| want.kind != Kind::Robots).map_or(Ok(()), |quotas| quotas.check(want, now));
+            self.quotas().filter(|_| want.kind != Kind::Robots).map_or(Ok(()), |quotas| quotas.check(want, terms));
         let gate =
             self.gate_pace(terms, rules).map_or(Ok(()), |pace| Stop::until(self.gate.ready_at(pace), Cause::Pace, now));
         let shared = self.shared().map_or(Ok(()), |bucket| {
@@ -175,7 +175,7 @@ impl Origin {
         seat.bucket.take(&mut ticket, terms);
         if want.kind != Kind::Robots {
             let origin_wide = self.extras.as_mut().and_then(|extras| extras.quotas.as_mut());
-            seat.quotas.as_deref_mut().or(origin_wide).into_iter().for_each(|quotas| quotas.charge(&mut ticket));
+            seat.quotas.as_deref_mut().or(origin_wide).into_iter().for_each(|quotas| quotas.charge(&mut ticket, terms));
             if let Some(pace) = self.gate_pace(terms, rules) {
                 self.gate.take(now, pace, Moment::EPOCH);
             }
@@ -186,7 +186,7 @@ impl Origin {
             ticket.overlap = self.in_flight;
             self.shared.iter_mut().for_each(|shared| shared.bucket.take(&mut ticket, &terms));
         }
-        if let Some((path, pace)) = want.path.and_then(|path| Some((path, path_pace(rules, path)?))) {
+        if let Some((path, pace)) = want.path.and_then(|path| Some((path, path_pace(terms, path)?))) {
             let paths = &mut self.extras().paths;
             paths.resize(paths.len().max(path + 1), Pacer::default());
             paths[path].take(now, pace, Moment::EPOCH);
@@ -201,7 +201,7 @@ impl Origin {
 
     /// The most that one exit, and all together, can come to without a new measurement.
     fn fastest(&self, terms: &Terms, rules: &Rules) -> (Option<Rate>, Option<Rate>) {
-        let lead = self.roster.seats().first().map(|seat| &seat.bucket);
+        let lead = self.roster.lead().map(|seat| &seat.bucket);
         let cruising = lead.filter(|lead| lead.staircase().is_none() && lead.knee().is_some() && rules.pool.len() == 1);
         let each = match rules.policy.rate {
             RateMode::Auto => cruising.and_then(|lead| lead.ceiling(terms)).or(Some(terms.top)),
@@ -213,25 +213,15 @@ impl Origin {
     }
 }
 
-/// `max_total_rate`. Its default is never below the rate of one exit, so one exit needs none.
+/// The default of `max_total_rate` is never below the rate of one exit, so one exit can do without it.
 pub(super) fn total_limit(rules: &Rules) -> Option<Rate> {
-    rules.policy.max_total_rate.or(match rules.policy.rate {
-        _ if rules.pool.len() <= 1 => None,
-        RateMode::Auto => Some(DEFAULT_TOTAL.max(rules.policy.max_rate)),
-        RateMode::Fixed(rate) => Some(DEFAULT_TOTAL.max(rate)),
-        RateMode::Unlimited => None,
-    })
+    if rules.pool.len() > 1 { rules.policy.total_rate() } else { rules.policy.max_total_rate }
 }
 
-pub(super) fn path_pace(rules: &Rules, path: usize) -> Option<Pace> {
-    Some(Pace::new(path_rate(rules, path)?, 1))
+pub(super) fn path_pace(terms: &Terms, path: usize) -> Option<Pace> {
+    Some(terms.pace(terms.policy.path_rate(path)?, 1))
 }
 
-fn path_rate(rules: &Rules, path: usize) -> Option<Rate> {
-    *rules.policy.path_rates.get(path)?
-}
-
-const DEFAULT_TOTAL: Rate = Rate::per_second(100.0);
 /// In an outage, retries add at most a fifth to the traffic.
 const RETRIES_PER_REQUEST: f32 = 0.2;
 const WORTH_SAVING: Duration = Duration::from_secs(10);

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use super::Origin;
+use super::shared::Why;
+use crate::bucket::Bucket;
 use crate::grudge::Blame;
 use crate::ticket::Retry;
 use crate::{EventKind, ExitId, Kind, Moment, Outcome, Report, Rules, Scope, Signal, Ticket, Want};
@@ -48,26 +50,17 @@ impl Origin {
 
     /// The scraper saw a block that we could not. Without an `exit` it counts for all of them.
     pub fn feedback(&mut self, now: Moment, rules: &Rules, exit: Option<ExitId>, retry_after: Option<Duration>) {
-        let report = Report { outcome: Outcome::Pushback(Signal::Feedback), retry_after, ..Report::default() };
-        self.journal.tell(now, exit, EventKind::Pushback { signal: Signal::Feedback });
-        if !rules.policy.observe {
-            let terms = self.terms(now, rules);
-            let named = exit.and_then(|exit| rules.pool.get(exit));
-            let first = || self.roster.newcomer(&rules.pool).filter(|_| self.roster.seats().is_empty());
-            let position = named.or_else(first).map_or(0, |exit| self.roster.seat(exit, &rules.pool, &terms));
-            let for_all = named.is_none() && rules.pool.len() > 1 && self.shared.is_none();
-            if for_all {
-                self.share_briefly(now, rules);
-            }
-            if let Some(seat) = self.roster.seats().get(position) {
-                let mut ticket = Ticket::new(now, seat.exit(), Want::default());
-                let told = self.journal.events.len();
-                self.teach(now, rules, position, &mut ticket, &report);
-                let mut news = self.journal.events.split_off(told);
-                news.retain(|event| !matches!(event.kind, EventKind::Pushback { .. }));
-                self.journal.events.append(&mut news);
-            }
+        let (pool, terms) = (&rules.pool, self.terms(now, rules));
+        let named = exit.and_then(|exit| pool.get(exit));
+        let Some(exit) = named.or_else(|| pool.get(self.roster.lead()?.exit())).or_else(|| pool.first()) else {
+            return;
+        };
+        self.roster.seat(exit, pool, &terms);
+        if named.is_none() && pool.len() > 1 && self.shared.is_none() && !rules.policy.observe {
+            self.share(now, rules, Why::Interrupted);
         }
+        let report = Report { outcome: Outcome::Pushback(Signal::Feedback), retry_after, ..Report::default() };
+        self.report(now, rules, &mut Ticket::new(now, exit.id, Want::default()), &report);
         self.refresh(now, rules);
     }
 
@@ -77,13 +70,9 @@ impl Origin {
         }
         let terms = self.terms(now, rules);
         let mut lesson = self.roster.seats_mut()[position].bucket.learn(ticket, report, &terms, &mut self.journal);
-        if let Some(view) = lesson.finished.take() {
-            self.conclude(now, rules, view);
-        }
-        if self.spread.is_some() {
-            self.weigh_with_others(now, rules, ticket, report, &lesson);
-        } else if lesson.remeasure {
-            self.roster.seats_mut()[position].bucket.remeasure(&terms, &mut self.journal);
+        match lesson.finished.take() {
+            Some(view) => self.conclude(now, rules, view),
+            None => self.compare(&terms, rules, ticket, report, &lesson),
         }
     }
 
@@ -124,6 +113,7 @@ impl Origin {
     /// Returns whether a refusal is about its URL and not about the rate.
     fn url_explains(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) -> bool {
         let signal = match (report.outcome, &mut self.extras) {
+            (Outcome::Pushback(Signal::Feedback), _) => return false,
             (Outcome::Pushback(signal), _) if ticket.want.kind != Kind::Probe => signal,
             (Outcome::Clean, Some(extras)) => {
                 extras.grudges.accept(ticket.want.url);
@@ -137,14 +127,10 @@ impl Origin {
             self.journal.tell(now, None, EventKind::UrlAlwaysRefused);
         }
         ticket.retry = Retry::Pointless;
-        if let (Some(span), Some(position)) = (report.retry_after, self.roster.position(ticket.exit)) {
-            let terms = self.terms(now, rules);
-            let own = &mut self.roster.seats_mut()[position].bucket;
-            self.shared.as_mut().map_or(own, |shared| &mut shared.bucket).hold_as_asked(
-                span,
-                &terms,
-                &mut self.journal,
-            );
+        let terms = self.terms(now, rules);
+        let bucket = self.shared.as_mut().map(|shared| &mut shared.bucket).or(self.roster.bucket_mut(ticket.exit));
+        if let Some((bucket, span)) = bucket.zip(report.retry_after) {
+            bucket.hold_for(span, true, &terms, &mut self.journal);
         }
         true
     }
@@ -152,11 +138,12 @@ impl Origin {
     fn note_whether_it_answers(&mut self, ticket: &Ticket, report: &Report) {
         match (report.outcome, &mut self.extras) {
             _ if ticket.want.kind == Kind::Robots => {}
+            (Outcome::Pushback(Signal::Feedback), _) => {}
             (Outcome::Clean, Some(extras)) => extras.never_answered = false,
             (Outcome::Pushback(_) | Outcome::Denial(_) | Outcome::Unrelated(_), _) => {
-                let mut buckets = self.shared().into_iter().chain(self.roster.seats().iter().map(|seat| &seat.bucket));
-                if !buckets.any(|bucket| bucket.has_answered()) {
-                    drop(buckets);
+                let buckets = self.roster.seats().iter().map(|seat| &seat.bucket);
+                let answered = self.shared().into_iter().chain(buckets).any(Bucket::has_answered);
+                if !answered {
                     self.extras().never_answered = true;
                 }
             }

@@ -1,25 +1,30 @@
 //! All pacing state of one origin.
 
 mod admit;
+mod copies;
 mod exits;
 mod learn;
 mod probe;
+mod shared;
 mod view;
+
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bucket::{Bucket, is_default};
+use crate::bucket::is_default;
 use crate::dice::Dice;
 use crate::grudge::Grudges;
 use crate::pacer::Pacer;
 use crate::queue::Cleared;
 use crate::quota::Quotas;
+use crate::rate::lower;
 use crate::roster::Roster;
 use crate::schedule::Schedule;
 use crate::spread::Spread;
 use crate::terms::{Journal, Terms};
 use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
-use exits::Shared;
+use shared::Shared;
 
 pub use probe::{Plan, ProbeRefused};
 
@@ -55,6 +60,9 @@ pub struct Origin {
     in_flight: u32,
     #[serde(skip)]
     cleared: Cleared,
+    /// See [`Self::set_share`].
+    #[serde(skip)]
+    copies: Option<NonZeroU32>,
 }
 
 /// What most origins never need.
@@ -100,8 +108,10 @@ impl Origin {
     /// Call after reading an origin from disk.
     pub fn restarted(&mut self, now: Moment, rules: &Rules) {
         self.in_flight = 0;
+        self.shared.iter_mut().for_each(|shared| shared.bucket.lose_scout());
         for seat in self.roster.seats_mut() {
             seat.in_flight = 0;
+            seat.bucket.lose_scout();
             seat.quotas.iter_mut().for_each(|quotas| quotas.distrust());
         }
         self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::distrust);
@@ -134,6 +144,7 @@ impl Origin {
 
     /// Drops what was learned. A pause stays, and so does a wait that the site asked for, unless `also_holds`.
     pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
+        self.shared.iter_mut().for_each(|shared| shared.bucket.forget(also_holds));
         self.unshare(now, rules);
         for seat in self.roster.seats_mut() {
             seat.bucket.forget(also_holds);
@@ -164,7 +175,7 @@ impl Origin {
         let terms = self.terms(now, rules);
         let quotas_idle = |quotas: Option<&Quotas>| quotas.is_none_or(|quotas| quotas.is_idle(now));
         let path_rested = |(position, pacer): (usize, &Pacer)| {
-            admit::path_pace(rules, position).is_none_or(|pace| pacer.rested_at(pace) <= now)
+            admit::path_pace(&terms, position).is_none_or(|pace| pacer.rested_at(pace) <= now)
         };
         self.in_flight == 0
             && self.roster.seats().iter().all(|s| s.bucket.rested_at(&terms) <= now && quotas_idle(s.quotas.as_deref()))
@@ -181,11 +192,12 @@ impl Origin {
     /// The terms for each exit's bucket.
     fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
         let policy = &*rules.policy;
-        let lead = self.roster.seats().first();
-        let top = policy.max_total_rate.map_or(policy.max_rate, |total| total.min(policy.max_rate));
+        let lead = self.roster.lead();
+        let top = policy.top_rate();
         let announced = self.announced();
         let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
-        let mut terms = Terms { now, policy, mode: policy.rate, top, inherited, announced };
+        let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.is_noisy());
+        let mut terms = Terms { now, policy, mode: policy.rate, top, inherited, announced, noisy, copies: self.copies };
         if policy.rate == RateMode::Auto && inherited.is_none() {
             if self.shared_limit().is_some() {
                 terms.mode = RateMode::Fixed(top);
@@ -200,7 +212,7 @@ impl Origin {
 
     /// The rate beyond which there is nothing to probe for, because the site has named its limit.
     fn announced(&self) -> Option<Rate> {
-        let quotas = self.quotas().or_else(|| self.roster.seats().first()?.quotas.as_deref());
+        let quotas = self.quotas().or_else(|| self.roster.lead()?.quotas.as_deref());
         // A bucket a little faster than the quota leaves the pacing to the quota.
         lower(self.robots(), quotas.and_then(Quotas::rate).map(|rate| rate.times(1.2)))
     }
@@ -225,10 +237,6 @@ impl Origin {
         }
     }
 
-    fn shared(&self) -> Option<&Bucket> {
-        self.shared.as_ref().map(|shared| &shared.bucket)
-    }
-
     fn robots(&self) -> Option<Rate> {
         self.extras.as_ref()?.robots
     }
@@ -240,9 +248,4 @@ impl Origin {
     fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }
-}
-
-/// The lower of two limits, where `None` is no limit.
-fn lower(a: Option<Rate>, b: Option<Rate>) -> Option<Rate> {
-    a.into_iter().chain(b).reduce(Rate::min)
 }

@@ -1,5 +1,7 @@
 //! When a staircase starts, on which exit, and what becomes of its knee.
 
+use serde::{Deserialize, Serialize};
+
 use super::Origin;
 use crate::bucket::Bucket;
 use crate::dice::scale;
@@ -11,7 +13,8 @@ use crate::terms::{Journal, Terms};
 use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
 
 /// A probe that someone asked for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Plan {
     pub exit: Option<ExitId>,
     /// Empty for curtsy's own staircase. Otherwise the textbook method, at exactly these rates.
@@ -33,6 +36,8 @@ pub enum ProbeRefused {
     Busy,
     #[error("that exit is down, or this origin may not use it")]
     NoSuchExit,
+    #[error("the instances cannot reach each other, so none of them sees enough to measure")]
+    Divided,
     #[error("no exit is up")]
     NoExit,
     #[error("every stage is over {0}, the most that max_rate and the site's announced limits allow")]
@@ -51,6 +56,7 @@ impl Origin {
             _ if running.is_some_and(|staircase| staircase.trigger() == Trigger::Manual) => {
                 return Err(ProbeRefused::Busy);
             }
+            _ if self.copies.is_some() => return Err(ProbeRefused::Divided),
             _ if plan.stages.len() > MOST_STAGES => return Err(ProbeRefused::TooManyStages),
             Some(exit) if !rules.pool.is_up(exit) => return Err(ProbeRefused::NoSuchExit),
             None if !rules.pool.any_up() => return Err(ProbeRefused::NoExit),
@@ -81,7 +87,9 @@ impl Origin {
 
     /// Whether a staircase is under way and can use requests.
     pub fn probing(&self) -> bool {
-        self.prober_bucket().and_then(Bucket::staircase).is_some_and(|staircase| !staircase.is_parked(self.announced()))
+        self.prober_bucket()
+            .and_then(Bucket::staircase)
+            .is_some_and(|staircase| self.copies.is_none() && !staircase.is_parked(self.announced()))
     }
 
     /// The exit that is being probed. `None` if there is no probe, or it is of all exits together.
@@ -108,7 +116,11 @@ impl Origin {
         if self.spread.is_none() && rules.pool.len() > 1 && self.needs_second_exit(now, rules, want) {
             self.spread = Some(Box::new(Spread { ramp: Ramp::new(now), ..Spread::default() }));
         }
-        if rules.policy.rate != RateMode::Auto || rules.policy.observe || want.kind == Kind::Robots {
+        if rules.policy.rate != RateMode::Auto
+            || rules.policy.observe
+            || want.kind == Kind::Robots
+            || self.copies.is_some()
+        {
             return;
         }
         let prober = self.prober_bucket();
@@ -148,12 +160,12 @@ impl Origin {
         if let Some(position) = examiner.filter(|_| outdoes_lead).and_then(|exit| self.roster.position(exit)) {
             self.roster.make_lead(position, &rules.pool, &self.terms(now, rules));
         }
-        let by_lead = view.exit.is_some() && view.exit == self.roster.seats().first().map(|lead| lead.exit());
+        let by_lead = view.exit.is_some() && view.exit == self.roster.lead().map(|lead| lead.exit());
         let on_request =
             self.spread.as_mut().and_then(|spread| spread.prober.take_if(|&mut exit| Some(exit) == view.exit));
         // Trouble on the lead says no more about the others than trouble on any exit does.
         let for_all = by_lead && (view.trigger != Trigger::Failures || self.roster.seats().len() == 1);
-        let knee = self.roster.seats().first().and_then(|lead| lead.bucket.knee());
+        let knee = self.roster.lead().and_then(|lead| lead.bucket.knee());
         if let Some(knee) = knee.filter(|_| for_all && rules.pool.len() > 1 && view.knee.is_some()) {
             let spread = self.spread.get_or_insert_default();
             spread.examiner = examiner;
@@ -230,7 +242,7 @@ impl Origin {
     /// Picks the exit to probe. It becomes the lead, unless it was `wished` for and the pool already has its knee.
     fn appoint(&mut self, now: Moment, rules: &Rules, wished: Option<ExitId>) {
         let (pool, terms) = (&rules.pool, self.terms(now, rules));
-        let lead = self.roster.seats().first().map(|lead| lead.exit()).filter(|&lead| pool.is_up(lead));
+        let lead = self.roster.lead().map(|lead| lead.exit()).filter(|&lead| pool.is_up(lead));
         let exit = wished.or(lead).or_else(|| self.roster.soonest(pool).map(|seat| seat.exit()));
         let Some(exit) = exit.and_then(|exit| pool.get(exit)).or_else(|| self.roster.newcomer(pool)) else { return };
         let position = self.roster.seat(exit, pool, &terms);
@@ -252,11 +264,11 @@ impl Origin {
     }
 
     fn needs_second_exit(&self, now: Moment, rules: &Rules, want: &Want) -> bool {
-        let Some(lead) = self.roster.seats().first() else { return false };
+        let Some(lead) = self.roster.lead() else { return false };
         want.exit.is_some_and(|exit| exit != lead.exit()) || !self.keeps_to_lead(&self.terms(now, rules))
     }
 
-    fn pool_knee(&self) -> Option<Knee> {
+    pub(super) fn pool_knee(&self) -> Option<Knee> {
         self.spread.as_ref()?.knee
     }
 

@@ -1,7 +1,6 @@
 //! How an origin describes itself.
 
 use super::admit::total_limit;
-use super::exits::Why;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
 use crate::terms::Terms;
@@ -63,11 +62,6 @@ impl Origin {
         }
     }
 
-    /// The bucket for all exits, unless it only sees them through an interruption.
-    pub(super) fn shared_limit(&self) -> Option<&Bucket> {
-        self.shared.as_ref().filter(|shared| shared.why != Why::Interrupted).map(|shared| &shared.bucket)
-    }
-
     /// Leaves out exits that have left the pool, and any that was passed over before it was ever answered.
     fn in_use(&self, terms: &Terms, rules: &Rules) -> impl Iterator<Item = &Bucket> {
         let shown = move |bucket: &&Bucket| {
@@ -84,7 +78,7 @@ impl Origin {
         let policy = terms.policy;
         let limit = |source, rate, binding, detail: &str| Limit { source, rate, binding, detail: detail.to_owned() };
         let caps = |source, rate, detail| limit(source, rate, total.is_none_or(|total| rate <= total), detail);
-        let lead_quotas = self.roster.seats().first().and_then(|lead| lead.quotas.as_deref());
+        let lead_quotas = self.roster.lead().and_then(|lead| lead.quotas.as_deref());
         let quotas = self.quotas().or(lead_quotas).into_iter().flat_map(|quotas| quotas.describe(terms.now));
         let mut outer: Vec<Limit> =
             quotas.map(|(rate, binds, detail)| limit(Source::Quota, rate, binds, &detail)).collect();

@@ -164,6 +164,16 @@ impl Staircase {
         }
     }
 
+    /// Begins the stage afresh after a break, or the whole search if the rate was `cut_to` less meanwhile.
+    pub fn resume(&mut self, cut_to: Option<Rate>, terms: &Terms) {
+        let step = match (&mut self.method, cut_to) {
+            (Method::Search(search), Some(rate)) => search.restart(rate, true, terms),
+            _ => self.stage.step,
+        };
+        self.tally = Tally::default();
+        self.follow(Next::Step(step), terms);
+    }
+
     /// The best that can be said from the stages done.
     pub fn stop(&mut self, now: Moment) -> Option<Knee> {
         if self.tally.requests() > 0 {

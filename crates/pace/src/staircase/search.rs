@@ -248,7 +248,7 @@ impl Search {
         Next::Step(Step::new(rate, scale(terms.policy.window, memories), answers.max(STAGE_ANSWERS), terms))
     }
 
-    fn restart(&mut self, from: Rate, spent: bool, terms: &Terms) -> Step {
+    pub fn restart(&mut self, from: Rate, spent: bool, terms: &Terms) -> Step {
         let (fresh, step) = Self::start(from, spent, terms);
         *self = Self { clean: self.clean.filter(|&clean| clean < from), ..fresh };
         step
@@ -293,7 +293,7 @@ fn part_way(from: Rate, to: Rate, part: f64) -> Rate {
 /// The requests and the time that a probe takes if the site never pushes back. Pushback adds its holds and some
 /// slower stages.
 pub fn estimate(policy: &Policy, plan: &Plan) -> (u32, Duration) {
-    let top = policy.max_total_rate.map_or(policy.max_rate, |total| total.min(policy.max_rate));
+    let top = policy.top_rate();
     let steps: Vec<Step> = if plan.stages.is_empty() {
         let step = |rate, span, answers| Step { rate, length: Stretch::length(rate, span, answers) };
         let doubled = |&rate: &Rate| (rate < top).then(|| rate.times(2.0).min(top));

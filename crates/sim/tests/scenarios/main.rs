@@ -1,4 +1,5 @@
 //! Seeded runs with numeric bounds.
+#![cfg(test)]
 
 mod changes;
 mod exits;

@@ -119,3 +119,15 @@ fn a_quota_that_someone_else_spent_holds_until_its_reset_and_cuts_nothing() {
     check(&run, "requests until the reset", sent(&run, 1.0, 29.0), 1.0..=1.0);
     check(&run, "requests a second after it", sent(&run, 32.0, 1.0), 10.0..=11.0);
 }
+
+#[test]
+fn a_quota_on_one_route_leaves_the_rest_of_the_site_free() {
+    fn is_search(url: u64) -> bool {
+        url < 40 && url % 2 == 1
+    }
+    let (mut run, mut search) = (nearby(short(), 1, 40, 0), api(&[(10, 600.0)], 0.0, 0.0));
+    run.rule.want = |url| Want { url, route: u64::from(is_search(url)), ..Want::default() };
+    run.run(60.0, &mut |request| if is_search(request.url) { search(request) } else { Reply::ok() });
+    check(&run, "refusals", run.log.refusals() as f64, 0.0..=0.0);
+    check(&run, "requests a second", run.log.rate(50.0..60.0), 119.0..=121.0);
+}

@@ -1,0 +1,153 @@
+//! All exits as one, for a site that counts them together.
+
+use serde::{Deserialize, Serialize};
+
+use super::admit::total_limit;
+use super::{Origin, lower};
+use crate::bucket::Bucket;
+use crate::knee::Basis;
+use crate::spread::FEW;
+use crate::staircase::Staircase;
+use crate::terms::Terms;
+use crate::{EventKind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Ticket, Trigger};
+
+/// One bucket that measures and holds for all exits. Their own only space their requests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Shared {
+    pub bucket: Bucket,
+    why: Why,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Why {
+    Configured,
+    /// By refusals, and the site has not answered since. It may yet turn out to be down.
+    Suspected,
+    Found,
+    /// Only a hold, until the site answers again.
+    Interrupted,
+}
+
+impl Origin {
+    pub(super) fn shared(&self) -> Option<&Bucket> {
+        self.shared.as_ref().map(|shared| &shared.bucket)
+    }
+
+    /// The bucket for all exits, unless it only sees them through an interruption.
+    pub(super) fn shared_limit(&self) -> Option<&Bucket> {
+        self.shared.as_ref().filter(|shared| shared.why != Why::Interrupted).map(|shared| &shared.bucket)
+    }
+
+    pub(super) fn shared_terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+        let each = self.terms(now, rules);
+        let all = each.ceiling(None).map(|rate| rate.times(rules.pool.len() as f64));
+        let top = lower(all, total_limit(rules)).unwrap_or(Rate::MAX);
+        let mode = match rules.policy.rate {
+            _ if self.shared_limit().is_none() => RateMode::Unlimited,
+            RateMode::Fixed(_) => RateMode::Fixed(top),
+            mode => mode,
+        };
+        Terms { mode, top, inherited: None, ..each }
+    }
+
+    pub(super) fn follow_scope(&mut self, now: Moment, rules: &Rules) {
+        match (rules.policy.scope, self.shared.as_mut().map(|shared| &mut shared.why)) {
+            _ if rules.pool.len() <= 1 => self.unshare(now, rules),
+            (Scope::Origin, None | Some(Why::Interrupted)) => self.share(now, rules, Why::Configured),
+            (Scope::Origin, Some(why)) => *why = Why::Configured,
+            (Scope::Auto, Some(Why::Suspected | Why::Found)) | (_, Some(Why::Interrupted)) => {}
+            _ => self.unshare(now, rules),
+        }
+    }
+
+    pub(super) fn teach_shared(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) {
+        let terms = self.shared_terms(now, rules);
+        let Some(Shared { bucket, why }) = self.shared.as_deref_mut() else { return };
+        let lesson = bucket.learn(ticket, report, &terms, &mut self.journal);
+        if lesson.remeasure {
+            bucket.remeasure(&terms, &mut self.journal);
+        }
+        let met_no_limit = lesson.finished.is_some() && bucket.knee().is_some_and(|knee| knee.basis == Basis::Top);
+        let refuted = *why == Why::Suspected && lesson.outage_over || *why == Why::Found && met_no_limit;
+        let over = refuted || *why == Why::Interrupted && lesson.reopened;
+        if *why == Why::Suspected && lesson.reopened {
+            *why = Why::Found;
+        }
+        if let Some(view) = lesson.finished {
+            self.conclude(now, rules, view);
+        }
+        if refuted {
+            self.journal.tell(now, None, EventKind::LimitNotShared);
+        }
+        if over {
+            self.unshare(now, rules);
+            self.refresh(now, rules);
+        }
+    }
+
+    /// Makes the exits one, and holds them all for the answer that led to it.
+    pub(super) fn share_after(&mut self, now: Moment, rules: &Rules, why: Why, ticket: &Ticket, report: &Report) {
+        let (Outcome::Pushback(signal) | Outcome::Failure(signal) | Outcome::Denial(signal)) = report.outcome else {
+            // Slow answers, which call for no hold.
+            return self.share(now, rules, Why::Found);
+        };
+        self.share(now, rules, why);
+        let hold = Report { outcome: Outcome::Unrelated(signal), retry_after: report.retry_after, ..Report::default() };
+        self.teach_shared(now, rules, &mut Ticket::new(now, ticket.exit, ticket.want), &hold);
+    }
+
+    pub(super) fn share(&mut self, now: Moment, rules: &Rules, why: Why) {
+        let total = self.summary(now, rules).rate;
+        let mut bucket = Bucket::for_all(self.roster.seats().iter().map(|seat| &seat.bucket));
+        self.shared().into_iter().for_each(|earlier| bucket.keep_hold_of(earlier));
+        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.step_aside(why != Why::Interrupted));
+        self.spread.iter_mut().for_each(|spread| spread.trial = None);
+        if matches!(why, Why::Suspected | Why::Found) {
+            self.journal.tell(now, None, EventKind::LimitShared);
+        }
+        // If a few exits already meet the limit, it is the one that the lead met alone.
+        let measured = why == Why::Configured || self.roster.open() <= FEW;
+        if measured && why != Why::Interrupted {
+            bucket.set_knee(self.pool_knee().or_else(|| self.roster.lead()?.bucket.knee()));
+        }
+        self.shared = Some(Box::new(Shared { bucket, why }));
+        let terms = self.shared_terms(now, rules);
+        if let (Some(shared), Some(total), RateMode::Auto, false) = (&mut self.shared, total, terms.mode, measured) {
+            let staircase = Staircase::search(Trigger::Failures, total.times(0.25), &terms);
+            shared.bucket.start(staircase, &terms, &mut self.journal);
+        }
+        self.refresh(now, rules);
+    }
+
+    /// Lets each exit go by its own bucket again, once any hold on all of them is over.
+    pub(super) fn unshare(&mut self, now: Moment, rules: &Rules) {
+        let Some(shared) = self.shared.take() else { return };
+        let terms = self.terms(now, rules);
+        if let Some(only) = rules.pool.first().filter(|_| rules.pool.len() == 1) {
+            let position = self.roster.seat(only, &rules.pool, &terms);
+            let bucket = &mut self.roster.seats_mut()[position].bucket;
+            bucket.keep_hold_of(&shared.bucket);
+            bucket.set_knee(shared.bucket.knee().or(bucket.knee()));
+        } else if shared.bucket.hold().until() > now {
+            self.hold_all_like(now, rules, &shared.bucket);
+        }
+        if let Some(spread) = &mut self.spread {
+            spread.suspicion = Default::default();
+            spread.ramp.restart(now);
+        }
+        // The refusals that seemed shared were chance, and so the lead's knee may be too.
+        if let Some(lead) = self.roster.seats_mut().first_mut().filter(|_| shared.bucket.is_noisy()) {
+            lead.bucket.expect_noise();
+            self.schedule = self.schedule.overdue();
+        }
+    }
+
+    /// Gives all exits the hold of `other`, unless theirs is longer.
+    pub(super) fn hold_all_like(&mut self, now: Moment, rules: &Rules, other: &Bucket) {
+        if self.shared.is_none() {
+            self.share(now, rules, Why::Interrupted);
+        }
+        self.shared.iter_mut().for_each(|shared| shared.bucket.keep_hold_of(other));
+    }
+}

@@ -1,0 +1,119 @@
+//! What a bucket remembers of pushback: how long to stay away, and what it all turned out to be.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::noise::Noise;
+use crate::{Moment, Phase, Signal};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Trouble {
+    /// Requests sent up to then belong to a wave that has been acted on.
+    pub reacted_at: Moment,
+    pub incident: Option<Incident>,
+    /// Set while the site is thought to refuse at random.
+    pub noise: Option<Noise>,
+    /// Grows with each refusal that comes out of the blue at a rate thought safe.
+    doubt: u8,
+    /// For how long the site kept refusing last time.
+    known_shut: Duration,
+    /// The last cut while cruising.
+    cut_at: Option<Moment>,
+    /// The staircase has started over after an outage. A second one may be a ban.
+    excused: bool,
+}
+
+/// The time from a refusal to the next clean answer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Incident {
+    /// Of the latest refusal.
+    pub signal: Signal,
+    pub since: Moment,
+    last_refusal: Moment,
+    /// The last hold that we chose ourselves.
+    backoff: Duration,
+    /// What it adds to the doubt if the next request passes. `None` if it says nothing either way.
+    doubt: Option<u8>,
+}
+
+/// What an incident looks like once it is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hindsight {
+    Limit,
+    Outage { lasted: Duration },
+    Chance,
+}
+
+impl Trouble {
+    /// Opens an incident or prolongs the open one, and returns how long it has lasted.
+    pub fn refused(&mut self, now: Moment, signal: Signal) -> Duration {
+        let fresh = Incident { signal, since: now, last_refusal: now, backoff: Duration::ZERO, doubt: None };
+        let incident = self.incident.get_or_insert(fresh);
+        (incident.signal, incident.last_refusal, self.reacted_at) = (signal, now, now);
+        now.since(incident.since)
+    }
+
+    /// Notes whether the refusal that opened the incident was a `lone` one. Only phases that expect none count.
+    pub fn weigh(&mut self, lone: bool, phase: Phase) {
+        let weight = match phase {
+            Phase::Cruise | Phase::Rest => Some(DOUBT / 2),
+            Phase::Confirm => Some(DOUBT / 3),
+            Phase::Climb | Phase::Creep => None,
+        };
+        self.incident.iter_mut().for_each(|incident| incident.doubt = weight.map(|weight| weight * u8::from(lone)));
+    }
+
+    /// The next hold, when the site names no time.
+    pub fn back_off(&mut self, shortest: Duration, window: Duration) -> Duration {
+        let Some(Incident { backoff, .. }) = &mut self.incident else { return shortest };
+        if !backoff.is_zero() {
+            // A site that is still shut after the first hold counts over a window, and each early try is a refusal.
+            let as_before = if self.known_shut > window { self.known_shut } else { Duration::ZERO };
+            *backoff = backoff.saturating_mul(2).max(window / 4).max(as_before).min(window.saturating_mul(4));
+        }
+        *backoff = shortest.max(*backoff);
+        *backoff
+    }
+
+    /// Ends the incident, since a request sent at `sent` was accepted.
+    pub fn close(&mut self, sent: Moment, window: Duration, searching: bool) -> Option<Hindsight> {
+        let incident = self.incident.take()?;
+        self.known_shut = incident.last_refusal.since(incident.since);
+        let (lasted, prolonged) = (sent.since(incident.since), !self.known_shut.is_zero());
+        self.doubt = match incident.doubt {
+            Some(doubt @ 1..) if !prolonged => self.doubt.saturating_add(doubt),
+            Some(_) => self.doubt / 2,
+            None => self.doubt,
+        };
+        if incident.signal.suggests_outage() && prolonged && lasted > window && !(searching && self.excused) {
+            (self.cut_at, self.excused) = (None, searching);
+            return Some(Hindsight::Outage { lasted });
+        }
+        Some(if self.doubt >= DOUBT && self.noise.is_none() { Hindsight::Chance } else { Hindsight::Limit })
+    }
+
+    /// Notes a cut, and returns whether it is the second in a short while.
+    pub fn cut(&mut self, now: Moment, clean_before: u32, window: Duration) -> bool {
+        let earlier = self.cut_at.replace(now);
+        earlier.is_some_and(|at| now.since(at) <= window.saturating_mul(10) || clean_before < SOON_AFTER)
+    }
+
+    pub fn forget_cut(&mut self) {
+        self.cut_at = None;
+    }
+
+    pub fn close_search(&mut self) {
+        (self.cut_at, self.excused) = (None, false);
+    }
+
+    pub fn expect_noise(&mut self, expected: bool) {
+        (self.noise, self.doubt) = (expected.then(Noise::default), 0);
+    }
+}
+
+/// Two lone refusals at a safe rate, or three while confirming, where a real limit causes some too.
+const DOUBT: u8 = 6;
+/// At slow rates ten windows hold too few requests for a second refusal to show.
+const SOON_AFTER: u32 = 1000;

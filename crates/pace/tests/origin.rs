@@ -1,0 +1,244 @@
+//! Single decisions of an origin and its queue. Long runs are in the simulator.
+#![cfg(test)]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use curtsy_pace::*;
+
+const DAY: f64 = 86_400.0;
+
+/// Seconds after noon on the first of January 2025, UTC.
+fn at(seconds: f64) -> Moment {
+    Moment::from_unix(Duration::from_secs(1_735_732_800) + Duration::from_secs_f64(seconds))
+}
+
+fn rules(policy: Policy, addresses: &[u64]) -> Rules {
+    let exits =
+        addresses.iter().zip(0..).map(|(&address, id)| PoolExit { id: ExitId(id), name: "exit".into(), address });
+    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new(exits.collect())) }
+}
+
+fn fixed(per_second: f64) -> Rules {
+    rules(Policy { rate: RateMode::Fixed(Rate::per_second(per_second)), ..Policy::default() }, &[0])
+}
+
+fn refusal(retry_after: Option<u64>) -> Report {
+    let retry_after = retry_after.map(Duration::from_secs);
+    Report { outcome: Outcome::Pushback(Signal::TooManyRequests), retry_after, ..Report::default() }
+}
+
+fn exchange(origin: &mut Origin, rules: &Rules, now: Moment, report: &Report) -> Result<(), Wait> {
+    let mut ticket = origin.admit(now, rules, &Want::default())?;
+    origin.report(now, rules, &mut ticket, report);
+    origin.release(now, rules, ticket);
+    Ok(())
+}
+
+/// An origin after `seconds` of steady demand and no pushback.
+fn crawled(rules: &Rules, seconds: f64) -> Origin {
+    let (mut origin, mut now) = (Origin::new(at(0.0), rules, 0), at(0.0));
+    while now < at(seconds) {
+        now = exchange(&mut origin, rules, now, &Report::default()).err().and_then(|wait| wait.until).unwrap_or(now);
+    }
+    origin
+}
+
+fn reloaded(origin: &Origin, now: Moment, rules: &Rules) -> Origin {
+    let mut origin: Origin = serde_json::from_str(&serde_json::to_string(origin).unwrap()).unwrap();
+    origin.restarted(now, rules);
+    origin
+}
+
+#[test]
+fn waiters_leave_in_order_with_retries_first_and_probes_last() {
+    let (rules, mut queue, mut order) = (fixed(1.0), Queue::default(), String::new());
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    for (name, kind) in [('p', Kind::Probe), ('a', Kind::First), ('r', Kind::Retry), ('b', Kind::First)] {
+        queue.push(Want { kind, ..Want::default() }, name);
+    }
+    let mut now = at(0.0);
+    while let Some(alarm) = queue.release(now, &mut origin, &rules, |name, _| order.push(name)) {
+        now = alarm;
+    }
+    assert_eq!((order.as_str(), now), ("rabp", at(3.0)));
+}
+
+#[test]
+fn a_forecast_counts_the_hold_and_those_ahead() {
+    let (rules, mut queue) = (fixed(1.0), Queue::default());
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    exchange(&mut origin, &rules, at(0.0), &refusal(Some(600))).unwrap();
+    let alone = queue.forecast(at(1.0), &origin, &rules, &Want::default());
+    assert!(alone.cause == Cause::Hold && (Some(at(600.0))..=Some(at(660.0))).contains(&alone.until));
+    (0..1000).for_each(|_| _ = queue.push(Want::default(), ()));
+    let last = queue.forecast(at(1.0), &origin, &rules, &Want::default());
+    assert_eq!(last, Wait { until: alone.until.map(|until| until + Duration::from_secs(1000)), cause: Cause::Pace });
+}
+
+#[test]
+fn after_a_hold_one_request_goes_first_and_a_lost_one_is_replaced() {
+    let (rules, want) = (fixed(100.0), Want::default());
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    exchange(&mut origin, &rules, at(0.0), &refusal(None)).unwrap();
+    let scout = origin.admit(at(2.0), &rules, &want).unwrap();
+    assert_eq!(origin.admit(at(3.0), &rules, &want).err(), Some(Wait { until: None, cause: Cause::Hold }));
+    origin.release(at(3.0), &rules, scout);
+    let _never_reported = origin.admit(at(3.0), &rules, &want).unwrap();
+    assert!(origin.admit(at(30.0), &rules, &want).is_err() && origin.admit(at(34.0), &rules, &want).is_ok());
+}
+
+#[test]
+fn a_slow_connect_does_not_bunch_two_requests() {
+    let rules = fixed(1.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let [mut slow, mut next] = [0.0, 1.0].map(|now| origin.admit(at(now), &rules, &Want::default()).unwrap());
+    assert_eq!(origin.depart(at(0.99), &rules, &mut slow), Departure::Now);
+    let Departure::At(moment) = origin.depart(at(1.0), &rules, &mut next) else { panic!("sent at once") };
+    assert!(moment > at(1.8) && origin.depart(moment, &rules, &mut next) == Departure::Now);
+}
+
+#[test]
+fn a_hold_catches_a_request_that_is_still_connecting() {
+    let rules = fixed(1.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let mut connecting = origin.admit(at(0.0), &rules, &Want::default()).unwrap();
+    exchange(&mut origin, &rules, at(1.0), &refusal(Some(5))).unwrap();
+    assert_eq!(origin.depart(at(1.1), &rules, &mut connecting), Departure::Requeue);
+}
+
+#[test]
+fn robots_txt_does_not_cost_the_first_request_a_long_interval() {
+    let rules = fixed(1.0 / 60.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let mut robots = origin.admit(at(0.0), &rules, &Want { kind: Kind::Robots, ..Want::default() }).unwrap();
+    assert_eq!(origin.depart(at(0.0), &rules, &mut robots), Departure::Now);
+    origin.set_robots_limit(at(0.1), &rules, Some(Rate::per_second(0.01)));
+    let mut first = origin.admit(at(0.1), &rules, &Want::default()).unwrap();
+    assert_eq!(origin.depart(at(0.1), &rules, &mut first), Departure::Now);
+}
+
+#[test]
+fn forgetting_keeps_a_hold_that_the_site_asked_for() {
+    let rules = fixed(1.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    exchange(&mut origin, &rules, at(0.0), &refusal(Some(900))).unwrap();
+    let mut origin = reloaded(&origin, at(5.0), &rules);
+    for (also_holds, held) in [(false, true), (true, false)] {
+        origin.forget(at(5.0), &rules, also_holds);
+        assert_eq!(origin.admit(at(5.0), &rules, &Want::default()).is_err(), held);
+    }
+}
+
+#[test]
+fn an_origin_that_has_learned_nothing_is_small_and_need_not_be_saved() {
+    let rules = rules(Policy::default(), &[0]);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    (0..100).for_each(|n| exchange(&mut origin, &rules, at(f64::from(n) * 5.0), &Report::default()).unwrap());
+    assert!(!origin.take_dirty() && serde_json::to_string(&origin).unwrap().len() < 1000);
+    assert!(!origin.evictable(at(495.5), &rules) && origin.evictable(at(496.0), &rules));
+}
+
+#[test]
+fn an_old_knee_or_one_from_another_address_is_only_a_hint() {
+    let origin = crawled(&rules(Policy::default(), &[7]), 300.0);
+    for (days, address, hint) in [(20.0, 7, false), (50.0, 7, true), (1.0, 8, true)] {
+        let (now, rules) = (at(days * DAY), rules(Policy::default(), &[address]));
+        let mut origin = reloaded(&origin, now, &rules);
+        origin.tick(now, &rules);
+        let snapshot = origin.snapshot(now, &rules);
+        assert_eq!(snapshot.notes.contains(&Note::KneeIsAHint { knee: Rate::per_second(10.0) }), hint);
+        assert_eq!((origin.probing(), snapshot.buckets[0].knee.is_none()), (hint, hint));
+        assert!(snapshot.rate <= Some(Rate::per_second(6.0)));
+    }
+}
+
+#[test]
+fn a_scheduled_probe_waits_for_its_hours_across_a_restart() {
+    let (from, to) = (jiff::civil::time(23, 0, 0, 0), jiff::civil::time(1, 0, 0, 0));
+    let zone = jiff::tz::TimeZone::get("Asia/Tokyo").unwrap();
+    let rules = rules(Policy { probe_hours: Some(Hours { from, to, zone }), ..Policy::default() }, &[0]);
+    let mut origin = reloaded(&crawled(&rules, 300.0), at(DAY), &rules);
+    let due = origin.next_probe(&rules).unwrap();
+    assert!((at(27.0 * DAY)..at(31.0 * DAY)).contains(&due));
+    assert!((14..16).contains(&(due.to_unix().as_secs() / 3600 % 24)), "23:00 in Tokyo is 14:00 UTC");
+    for (now, probing) in [(at(20.1 * DAY), false), (at(35.0 * DAY), false), (at(35.0 * DAY + 3.5 * 3600.0), true)] {
+        origin.tick(now, &rules);
+        assert_eq!(origin.probing(), probing);
+    }
+}
+
+#[test]
+fn raising_max_rate_measures_a_lower_bound_again() {
+    let mut origin = crawled(&rules(Policy::default(), &[0]), 300.0);
+    let raised = rules(Policy { max_rate: Rate::per_second(50.0), ..Policy::default() }, &[0]);
+    origin.reconfigure(at(600.0), &raised);
+    origin.tick(at(600.0), &raised);
+    assert_eq!((origin.probing(), origin.summary(at(600.0), &raised).rate), (true, Some(Rate::per_second(6.0))));
+}
+
+#[test]
+fn a_stopped_probe_keeps_its_clean_stages_and_is_not_started_again() {
+    let (rules, now) = (rules(Policy::default(), &[0]), at(25.0));
+    let mut origin = crawled(&rules, 25.0);
+    origin.stop_probe(now, &rules);
+    origin.tick(now, &rules);
+    let view = origin.snapshot(now, &rules).staircase.unwrap();
+    assert_eq!((view.running, view.knee, view.lower_bound), (false, Some(Rate::per_second(2.0)), true));
+}
+
+#[test]
+fn a_probe_that_cannot_run_says_why() {
+    let (auto, now) = (rules(Policy::default(), &[0]), at(0.0));
+    let start = |rules: &Rules, plan| Origin::new(now, rules, 0).start_probe(now, rules, plan);
+    let too_fast = Plan { stages: vec![Rate::per_second(11.0)], ..Plan::default() };
+    assert_eq!(start(&auto, too_fast), Err(ProbeRefused::TooFast(Rate::per_second(10.0))));
+    assert_eq!(start(&auto, Plan { exit: Some(ExitId(9)), ..Plan::default() }), Err(ProbeRefused::NoSuchExit));
+    assert_eq!(start(&fixed(1.0), Plan::default()), Err(ProbeRefused::NotAuto));
+    let mut origin = Origin::new(now, &auto, 0);
+    let twice = [(); 2].map(|()| origin.start_probe(now, &auto, Plan::default()));
+    assert_eq!(twice, [Ok(()), Err(ProbeRefused::Busy)]);
+}
+
+#[test]
+fn the_textbook_estimate_is_exact() {
+    let plan = Plan { exit: None, stages: [1.0, 2.0, 99.0].map(Rate::per_second).to_vec(), requests_per_stage: 40 };
+    assert_eq!(estimate(&Policy::default(), &plan), (80, Duration::from_secs(60)));
+}
+
+#[test]
+fn copies_divide_the_rate_and_never_raise_it() {
+    let rules = rules(Policy::default(), &[0]);
+    let (whole, mut sent) = (crawled(&rules, 25.0), Vec::new());
+    for copy in 0..4 {
+        let (mut origin, mut now) = (reloaded(&whole, at(25.0), &rules), at(25.0) + Duration::from_nanos(copy));
+        origin.set_share(now, &rules, std::num::NonZeroU32::new(4));
+        while now < at(125.0) {
+            match exchange(&mut origin, &rules, now, &Report::default()) {
+                Ok(()) => sent.push(now),
+                Err(wait) => now = wait.until.unwrap(),
+            }
+        }
+        origin.set_share(now, &rules, None);
+        assert_eq!((origin.probing(), origin.summary(now, &rules).rate), (true, Some(Rate::per_second(4.0))));
+    }
+    sent.sort();
+    sent.dedup_by(|a, b| a.since(*b) < Duration::from_millis(1));
+    assert!((396..=400).contains(&sent.len()), "{} requests apart from each other", sent.len());
+}
+
+#[test]
+fn the_holds_and_spent_quotas_of_a_copy_are_kept_without_its_cut() {
+    let quota = Quota { remaining: Some(0), reset: Some(Duration::from_secs(90)), ..Quota::default() };
+    for scope in [Scope::Exit, Scope::Origin] {
+        for report in [refusal(Some(90)), Report { quotas: vec![quota], ..Report::default() }] {
+            let rules = rules(Policy { scope, ..Policy::clone(&fixed(1.0).policy) }, &[0, 1]);
+            let [mut ours, mut theirs] = [(); 2].map(|()| Origin::new(at(0.0), &rules, 0));
+            exchange(&mut theirs, &rules, at(0.0), &report).unwrap();
+            ours.keep_holds_of(at(1.0), &rules, &theirs);
+            let want = Want { exit: Some(ExitId(0)), ..Want::default() };
+            assert!(ours.admit(at(89.0), &rules, &want).is_err() && ours.admit(at(100.0), &rules, &want).is_ok());
+            assert_eq!(ours.summary(at(100.0), &rules).rate, Some(Rate::per_second(1.0)));
+        }
+    }
+}

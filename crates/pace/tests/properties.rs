@@ -1,0 +1,267 @@
+//! What holds for any sequence of events, judged from outside.
+#![cfg(test)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use curtsy_pace::*;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+#[derive(Clone, Debug)]
+enum Step {
+    Ask(Want),
+    HangUp(usize),
+    Wait(Duration),
+    /// Until the queue's own alarm.
+    Sleep,
+    Answer(usize, Report),
+    Drop(usize),
+    Feedback(Option<u64>, Option<Duration>),
+    SetUp(u64, bool),
+    Pause(bool),
+    Forget,
+    Probe(Vec<Rate>),
+    StopProbe,
+    Reload(Scope),
+    Crash,
+}
+
+/// A daemon that keeps its own record of what it was told and what it sent.
+struct Bench {
+    now: Moment,
+    rules: Rules,
+    origin: Origin,
+    queue: Queue<usize>,
+    alarm: Option<Moment>,
+    asked: usize,
+    waiting: BTreeMap<usize, (Place, Want)>,
+    finished: BTreeSet<usize>,
+    in_flight: Vec<Ticket>,
+    sent: Vec<(Moment, ExitId, Want)>,
+    /// What the site asked for. A quota's wait is only for its own requests, and is left out.
+    held_until: BTreeMap<ExitId, Moment>,
+    paused: bool,
+}
+
+impl Bench {
+    fn new(policy: Policy, exits: u64) -> Self {
+        let exit = |n| PoolExit { id: ExitId(n), name: "exit".into(), address: n };
+        let rules = Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits).map(exit).collect())) };
+        let now = Moment::from_unix(Duration::from_secs(1_700_000_000));
+        let (queue, alarm, asked, waiting, finished, in_flight, sent, held_until, paused) = Default::default();
+        let origin = Origin::new(now, &rules, exits);
+        Self { now, rules, origin, queue, alarm, asked, waiting, finished, in_flight, sent, held_until, paused }
+    }
+
+    fn step(&mut self, step: Step) {
+        let (now, rules, exits) = (self.now, &self.rules.clone(), self.rules.pool.len() as u64);
+        match step {
+            Step::Ask(want) => {
+                let want = Want { exit: want.exit.map(|exit| ExitId(exit.0 % exits)), ..want };
+                self.asked += 1;
+                assert!(self.queue.forecast(now, &self.origin, rules, &want).until.is_none_or(|until| until >= now));
+                self.waiting.insert(self.asked, (self.queue.push(want, self.asked), want));
+            }
+            Step::HangUp(which) => {
+                if let Some((&id, &(place, _))) = self.waiting.iter().nth(which) {
+                    assert_eq!((self.queue.remove(place), self.queue.remove(place)), (Some(id), None));
+                    self.finish(id);
+                }
+            }
+            Step::Wait(span) => self.now = now + span,
+            Step::Sleep => self.now = self.alarm.unwrap_or(now),
+            Step::Answer(which, report) if !self.in_flight.is_empty() => {
+                let mut ticket = self.in_flight.remove(which % self.in_flight.len());
+                self.origin.report(now, rules, &mut ticket, &report);
+                assert!(self.origin.retry_at(now, rules, &ticket).is_none_or(|at| at >= now));
+                if matches!(report.outcome, Outcome::Pushback(_) | Outcome::Clean) && report.quotas.is_empty() {
+                    self.hold(ticket.exit(), report.retry_after);
+                }
+                self.origin.release(now, rules, ticket);
+            }
+            Step::Drop(which) if which < self.in_flight.len() => {
+                self.origin.release(now, rules, self.in_flight.remove(which))
+            }
+            Step::Answer(..) | Step::Drop(_) => {}
+            Step::Feedback(exit, span) => {
+                let exit = exit.map(|exit| ExitId(exit % exits));
+                self.origin.feedback(now, rules, exit, span);
+                (0..exits)
+                    .map(ExitId)
+                    .filter(|&id| exit.is_none_or(|exit| exit == id))
+                    .for_each(|id| self.hold(id, span));
+            }
+            Step::SetUp(exit, up) => rules.pool.set_up(ExitId(exit), up),
+            Step::Pause(paused) => {
+                self.paused = paused;
+                if paused { self.origin.pause(now) } else { self.origin.resume(now) }
+            }
+            Step::Forget => self.origin.forget(now, rules, false),
+            Step::Probe(stages) => {
+                _ = self.origin.start_probe(now, rules, Plan { exit: None, stages, requests_per_stage: 3 })
+            }
+            Step::StopProbe => self.origin.stop_probe(now, rules),
+            Step::Reload(scope) => {
+                self.rules.policy = Arc::new(Policy { scope, ..(*rules.policy).clone() });
+                self.origin.reconfigure(now, &self.rules);
+            }
+            Step::Crash => {
+                self.in_flight.clear();
+                self.origin = serde_json::from_str(&serde_json::to_string(&self.origin).unwrap()).unwrap();
+                self.origin.restarted(now, rules);
+            }
+        }
+        self.release();
+    }
+
+    fn hold(&mut self, exit: ExitId, span: Option<Duration>) {
+        let until = self.held_until.entry(exit).or_default();
+        *until = (*until).max(self.now + span.unwrap_or_default().min(self.rules.policy.max_hold));
+    }
+
+    fn release(&mut self) {
+        let mut left = Vec::new();
+        self.alarm = self.queue.release(self.now, &mut self.origin, &self.rules, |id, ticket| left.push((id, ticket)));
+        assert!(self.alarm.is_none_or(|alarm| alarm > self.now), "an alarm that is already due would spin");
+        for (id, ticket) in left {
+            let (exit, want) = (ticket.exit(), self.finish(id));
+            assert!(!self.paused && self.rules.pool.is_up(exit) && want.exit.is_none_or(|wanted| wanted == exit));
+            assert!(self.held_until.get(&exit).is_none_or(|&until| until <= self.now), "sent inside a hold");
+            self.in_flight.push(ticket);
+            let overlap = self.in_flight.iter().filter(|ticket| ticket.exit() == exit).count();
+            assert!(overlap <= self.rules.policy.concurrency as usize);
+            self.sent.push((self.now, exit, want));
+        }
+        assert_eq!(self.queue.len(), self.waiting.len());
+        assert_eq!(self.origin.snapshot(self.now, &self.rules).paused, self.paused);
+        self.origin.take_events().iter().for_each(|event| assert!(!event.to_string().is_empty()));
+    }
+
+    fn finish(&mut self, id: usize) -> Want {
+        assert!(self.finished.insert(id), "served twice");
+        self.waiting.remove(&id).expect("served without waiting").1
+    }
+
+    /// With the site healthy again, the queue's own alarms must get everyone out.
+    fn drain(&mut self) {
+        self.step(Step::Pause(false));
+        (0..self.rules.pool.len() as u64).for_each(|exit| self.step(Step::SetUp(exit, true)));
+        while !self.in_flight.is_empty() || self.alarm.is_some() {
+            self.step(if self.in_flight.is_empty() { Step::Sleep } else { Step::Answer(0, Report::default()) });
+        }
+        assert_eq!((self.waiting.len(), self.finished.len()), (0, self.asked), "waiters were lost");
+    }
+
+    /// A request may make up for a timer that was up to 50 ms late.
+    fn assert_no_faster_than(&self, rate: Rate, burst: u32, counts: impl Fn(ExitId, &Want) -> bool) {
+        let counted = |&&(_, exit, want): &&(_, _, Want)| want.kind != Kind::Robots && counts(exit, &want);
+        let times: Vec<Moment> = self.sent.iter().filter(counted).map(|sent| sent.0).collect();
+        for (first, &start) in times.iter().enumerate() {
+            for (more, &end) in times[first..].iter().enumerate() {
+                let allowed = (end.since(start).as_secs_f64() + 0.05) * rate.get() + f64::from(burst);
+                assert!(more as f64 + 1.0 <= allowed, "{} requests where {rate} allows {allowed:.2}", more + 1);
+            }
+        }
+    }
+}
+
+fn span() -> impl Strategy<Value = Duration> {
+    prop_oneof![
+        8 => (1..400u64).prop_map(Duration::from_millis),
+        4 => (1..20u64).prop_map(Duration::from_secs),
+        // A laptop's sleep, or a clock that steps forward.
+        1 => (3600..5_000_000u64).prop_map(Duration::from_secs),
+    ]
+}
+
+fn report() -> impl Strategy<Value = Report> {
+    let outcome = prop_oneof![
+        12 => Just(Outcome::Clean),
+        3 => Just(Outcome::Pushback(Signal::TooManyRequests)),
+        2 => Just(Outcome::Failure(Signal::ServerError)),
+        1 => Just(Outcome::Denial(Signal::ConnectionRefused)),
+        1 => prop::sample::select(&[Outcome::Unrelated(Signal::CreditSpent), Outcome::SecondLook, Outcome::Unknown]),
+    ];
+    let count = || prop::option::of(prop_oneof![0..6u64, Just(u64::MAX)]);
+    let wait = |share| {
+        prop::option::weighted(share, prop_oneof![9 => span(), 1 => Just(Duration::MAX), 1 => Just(Duration::ZERO)])
+    };
+    let quota = (count(), count(), wait(0.7), wait(0.3));
+    let quota = quota.prop_map(|(limit, remaining, reset, window)| Quota { limit, remaining, reset, window });
+    (outcome, wait(0.1), wait(0.9), prop::option::weighted(0.06, quota), 0..2u64).prop_map(
+        |(outcome, retry_after, latency, quota, resource)| Report {
+            outcome,
+            retry_after,
+            latency,
+            quotas: quota.into_iter().collect(),
+            resource,
+            ..Report::default()
+        },
+    )
+}
+
+fn scope() -> impl Strategy<Value = Scope> {
+    prop::sample::select(&[Scope::Auto, Scope::Auto, Scope::Exit, Scope::Origin])
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let kind = prop::sample::select(&[Kind::First, Kind::First, Kind::First, Kind::Retry, Kind::Robots, Kind::Probe]);
+    let want = (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.2, 0..3usize), 0..2u64, 0..6u64, kind);
+    let rates = prop::collection::vec((1..40u32).prop_map(|n| Rate::per_second(n.into())), 0..3);
+    prop_oneof![
+        60 => want.prop_map(|(exit, path, credential, url, kind)| {
+            Step::Ask(Want { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
+        }),
+        60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
+        50 => Just(Step::Sleep),
+        10 => span().prop_map(Step::Wait),
+        6 => prop_oneof![(0..8usize).prop_map(Step::HangUp), (0..4usize).prop_map(Step::Drop)],
+        3 => (0..4u64, prop::bool::weighted(0.6)).prop_map(|(exit, up)| Step::SetUp(exit, up)),
+        2 => prop::bool::weighted(0.2).prop_map(Step::Pause),
+        2 => (prop::option::of(0..4u64), prop::option::of(span())).prop_map(|(exit, span)| Step::Feedback(exit, span)),
+        2 => prop_oneof![rates.prop_map(Step::Probe), Just(Step::StopProbe)],
+        3 => prop_oneof![Just(Step::Forget), Just(Step::Crash), scope().prop_map(Step::Reload)],
+    ]
+}
+
+fn policy() -> impl Strategy<Value = Policy> {
+    let mode = prop::sample::select(vec![RateMode::Auto, RateMode::Auto, RateMode::Fixed(EACH), RateMode::Unlimited]);
+    (mode, scope(), 1..4u32, 1..5u32).prop_map(|(rate, scope, burst, concurrency)| Policy {
+        rate,
+        scope,
+        burst,
+        concurrency,
+        start_rate: Rate::per_second(5.0),
+        max_rate: EACH,
+        max_total_rate: Some(TOTAL),
+        window: Duration::from_secs(1),
+        path_rates: vec![Some(PATH), None],
+        ..Policy::default()
+    })
+}
+
+const EACH: Rate = Rate::per_second(8.0);
+const TOTAL: Rate = Rate::per_second(12.0);
+const PATH: Rate = Rate::per_second(1.0);
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn holds_and_ceilings_are_kept_and_every_waiter_leaves_once(
+        policy in policy(),
+        exits in prop::sample::select(&[1, 1, 2, 3, 20]),
+        steps in prop::collection::vec(step(), 0..500),
+    ) {
+        let mut bench = Bench::new(policy.clone(), exits);
+        steps.into_iter().for_each(|step| bench.step(step));
+        bench.drain();
+        bench.assert_no_faster_than(TOTAL, policy.burst, |_, _| true);
+        bench.assert_no_faster_than(PATH, 1, |_, want| want.path == Some(0));
+        for id in (0..exits).map(ExitId).filter(|_| policy.rate != RateMode::Unlimited) {
+            bench.assert_no_faster_than(EACH, policy.burst, |exit, _| exit == id);
+        }
+    }
+}
