@@ -10,8 +10,10 @@ use anyhow::{Context, Result, anyhow};
 use configuration::{Config, LogFormat, Sources};
 use proxy::{Ca, Keeper, Process, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Mutex;
 
 use crate::admin::Admin;
@@ -55,6 +57,8 @@ const OPEN_FILES_TO_TRY: [u64; 2] = [1 << 20, 10_240];
 
 impl Daemon {
     pub async fn start(config: Config, sources: Sources, ports: Ports) -> Result<Self> {
+        // A limit on file sizes should fail a write, as a full disk does, and not end the process.
+        drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         let folder = Folder::claim(&config.state_dir)?;
         let any_free = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let (listener, admin_listener) = match ports {

@@ -31,7 +31,7 @@ impl Environment {
         let named = std::env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != wgetrc);
         let own = named
             .or_else(|| Some(std::env::home_dir()?.join(".wgetrc")))
-            .and_then(|path| fs::read_to_string(path).ok());
+            .and_then(|path| Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned()));
         keep_current(&wgetrc, &format!("{}\nca_certificate = {}\n", own.unwrap_or_default(), bundle.display()), 0o600)?;
         let user = config.proxy.access.users.first();
         let login =

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use http::header::PROXY_AUTHORIZATION;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 
 use crate::ending::Ending;
@@ -26,8 +25,8 @@ impl Access {
     }
 
     /// Returns the session that the user name ends in, if any.
-    pub(crate) fn admit_user(&self, fields: &HeaderMap) -> Result<Option<Box<str>>, Refusal> {
-        let given = basic(fields);
+    pub(crate) fn admit_user(&self, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, Refusal> {
+        let given = login.and_then(basic);
         let (user, password) = given.as_ref().map_or(("", ""), |given| (&given.user, &given.password));
         let (plain_user, session) =
             user.rsplit_once(SESSION_MARK).map_or((user, None), |(user, session)| (user, Some(session)));
@@ -47,8 +46,8 @@ pub fn same_secret(a: &str, b: &str) -> bool {
     digest(&SHA256, a.as_bytes()).as_ref().ct_eq(digest(&SHA256, b.as_bytes()).as_ref()).into()
 }
 
-fn basic(fields: &HeaderMap) -> Option<Credentials> {
-    let (scheme, token) = fields.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+fn basic(login: &HeaderValue) -> Option<Credentials> {
+    let (scheme, token) = login.to_str().ok()?.split_once(' ')?;
     let bytes = STANDARD_NO_PAD.decode(token.trim().trim_end_matches('=')).ok()?;
     // Python's requests sends Latin-1.
     let text =
@@ -65,7 +64,7 @@ mod tests {
 
     fn admit(access: &Access, given: &[u8]) -> Result<Option<Box<str>>, Ending> {
         let value = format!("basic {}", STANDARD.encode(given)).parse().unwrap();
-        access.admit_user(&HeaderMap::from_iter([(PROXY_AUTHORIZATION, value)])).map_err(|refusal| refusal.ending)
+        access.admit_user(Some(&value)).map_err(|refusal| refusal.ending)
     }
 
     #[test]
@@ -79,7 +78,7 @@ mod tests {
         for bad in ["ann:pä", "ann:0:0", "ann", ":", "eve-session-1:0:07"] {
             assert_eq!(admit(&access, bad.as_bytes()), Err(Ending::Unauthorized), "{bad}");
         }
-        assert!(access.admit_user(&HeaderMap::new()).is_err());
+        assert!(access.admit_user(None).is_err());
     }
 
     #[test]

@@ -42,9 +42,8 @@ impl Guard {
     }
 
     pub fn check(&self, address: SocketAddr) -> Result<(), Refusal> {
-        let ip = address.ip().to_canonical();
-        let why = match reach(ip) {
-            _ if self.is_own(ip, address.port()) => "one of curtsy's own ports; ask for it without the proxy",
+        let why = match reach(address.ip().to_canonical()) {
+            _ if self.is_own(address) => "one of curtsy's own ports; ask for it without the proxy",
             Reach::Never => "a link-local or reserved address, which curtsy never reaches; add it to NO_PROXY",
             Reach::Private if !self.private_targets => "private; set `access.private_targets = true` to allow that",
             Reach::Private | Reach::Public => return Ok(()),
@@ -52,7 +51,8 @@ impl Guard {
         Err(Refusal::new(Ending::ForbiddenTarget, format!("{address} is {why}.")))
     }
 
-    fn is_own(&self, ip: IpAddr, port: u16) -> bool {
+    pub fn is_own(&self, address: SocketAddr) -> bool {
+        let (ip, port) = (address.ip().to_canonical(), address.port());
         let is_this_machine = || UdpSocket::bind((ip, 0)).is_ok();
         self.own.iter().filter(|own| own.port() == port).any(|own| {
             own.ip().to_canonical() == ip || ip.is_unspecified() || own.ip().is_unspecified() && is_this_machine()

@@ -20,6 +20,7 @@ pub struct Refusal {
     /// Says what to do.
     sentence: Cow<'static, str>,
     retry_after: Option<Duration>,
+    closes: bool,
 }
 
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
@@ -27,7 +28,7 @@ const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 impl Refusal {
     pub fn new(ending: Ending, sentence: impl Into<Cow<'static, str>>) -> Self {
         let (status, error_type) = ending.own_reply();
-        Self { ending, status, error_type, sentence: sentence.into(), retry_after: None }
+        Self { ending, status, error_type, sentence: sentence.into(), retry_after: None, closes: false }
     }
 
     pub fn bad_request(sentence: impl Into<Cow<'static, str>>) -> Self {
@@ -37,6 +38,7 @@ impl Refusal {
     pub fn shutting_down() -> Self {
         Self::new(Ending::ShuttingDown, "curtsy is shutting down and did not send this; ask again once it is back.")
             .retry_after(Duration::from_secs(5))
+            .closing()
     }
 
     pub fn status(self, status: StatusCode) -> Self {
@@ -49,6 +51,11 @@ impl Refusal {
 
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
+    }
+
+    /// No later request on this connection would fare better.
+    pub fn closing(self) -> Self {
+        Self { closes: true, ..self }
     }
 
     pub fn into_response(self) -> Response<Bytes> {
@@ -66,7 +73,7 @@ impl Refusal {
         if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             fields.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"curtsy\""));
         }
-        if self.ending == Ending::ShuttingDown {
+        if self.closes {
             fields.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response

@@ -1,11 +1,10 @@
 //! Fetching robots.txt, once per site, and applying it to each request.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::header::{CONTENT_ENCODING, LOCATION};
-use http::{HeaderValue, Uri};
+use http::{HeaderValue, StatusCode, Uri};
 use pace::{Kind, Moment};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -14,7 +13,7 @@ use tokio::sync::SetOnce;
 
 use crate::clock;
 use crate::ending::Ending;
-use crate::exchange::{Call, OWN_USER_AGENT, exchange};
+use crate::exchange::{Answer, Call, OWN_USER_AGENT, exchange};
 use crate::fields::Directives;
 use crate::journey::Journey;
 use crate::proxy::Proxy;
@@ -22,12 +21,17 @@ use crate::refusal::Refusal;
 use crate::site::Site;
 use crate::target::Target;
 
-pub struct RobotsFiles(Cache<Arc<Target>, Arc<Slot>, BySize>);
+pub struct RobotsFiles(Cache<Arc<Target>, Entry, BySize>);
 
-#[derive(Default)]
+/// With the file's size as it was when the entry went in, since a weight must not change inside the cache.
+type Entry = (Arc<Slot>, usize);
+
+/// One fetch, under way or done.
 struct Slot {
     file: SetOnce<File>,
-    is_being_fetched: AtomicBool,
+    began: Moment,
+    /// The fetch that replaces this one, once it has expired.
+    next: OnceLock<Arc<Slot>>,
 }
 
 #[derive(Clone)]
@@ -36,6 +40,8 @@ struct File {
     rules: Result<Arc<Robots>, Refusal>,
     size: usize,
     expires: Moment,
+    /// Fetches in a row that the site let fail.
+    failures: u32,
 }
 
 #[derive(Clone)]
@@ -47,8 +53,11 @@ const OVERHEAD: u64 = 512;
 /// RFC 9309 sets these two.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
 const MOST_REDIRECTS: usize = 5;
-const RETRY_AFTER: Duration = Duration::from_secs(300);
-/// How long a request waits for a file that can only lower its rate. The fetch goes on without it.
+/// With `obey_disallow`, requests are refused until the next try, so a stray failure must not last.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+const MOST_429S_WAITED_OUT: u32 = 3;
+/// How long requests wait for a file that can only lower their rate. The fetch goes on without them.
 const WORTH_WAITING: Duration = Duration::from_secs(3);
 const BODY_WITHIN: Duration = Duration::from_secs(30);
 
@@ -72,15 +81,27 @@ pub async fn consult(
     if !policy.robots && path.is_none() || journey.is_observing() {
         return Ok(());
     }
-    let new = || Ok::<_, Refusal>(Arc::default());
-    let slot = journey.proxy.robots.0.get_or_insert_with(&journey.target, new)?;
-    if slot.file.get().is_none_or(|file| file.expires <= journey.now()) && !slot.is_being_fetched.swap(true, Relaxed) {
-        let directives = Directives { max_wait: None, ..journey.directives.clone() };
-        let (proxy, site, target) = (journey.proxy.clone(), journey.site.clone(), journey.target.clone());
-        tokio::spawn(refresh(proxy, site, target, directives, user_agent.cloned(), slot.clone()));
-    }
-    if !slot.file.initialized() {
-        Box::pin(wait_for(&slot, journey, path.is_some())).await?;
+    let first = || Ok::<_, Refusal>((begin_fetch(journey, user_agent, None), 0));
+    let (mut slot, _) = journey.proxy.robots.0.get_or_insert_with(&journey.target, first)?;
+    let mut has_waited = false;
+    loop {
+        let Some(file) = slot.file.get() else {
+            if !Box::pin(wait_for(&slot, journey, path.is_some())).await? {
+                return Ok(());
+            }
+            has_waited = true;
+            continue;
+        };
+        // A 429 is no answer. The hold that it caused delays the next fetch.
+        let is_owed = path.is_some() && file.rules.as_ref().is_err_and(|refusal| refusal.ending == Ending::Throttled);
+        if !is_owed && (has_waited || journey.now() < file.expires) {
+            break;
+        }
+        let next = slot.next.get_or_init(|| begin_fetch(journey, user_agent, Some(file.clone())));
+        if file.rules.is_ok() {
+            break;
+        }
+        slot = next.clone();
     }
     let Some(file) = slot.file.get() else { return Ok(()) };
     apply_limit(&journey.site, file, user_agent);
@@ -96,17 +117,19 @@ pub async fn consult(
     }
 }
 
-async fn wait_for(slot: &Slot, journey: &mut Journey, is_needed: bool) -> Result<(), Refusal> {
+/// `false` if the request is to go on without the file.
+async fn wait_for(slot: &Slot, journey: &mut Journey, is_needed: bool) -> Result<bool, Refusal> {
     journey.site.check_outlook(&journey.want, journey.patience)?;
     journey.start_waiting();
-    let deadline = journey.patience.deadline.min(if is_needed { Moment::NEVER } else { journey.now() + WORTH_WAITING });
-    let late = tokio::time::timeout(deadline.since(journey.now()), slot.file.wait()).await.is_err();
+    let deadline = journey.patience.deadline.min(if is_needed { Moment::NEVER } else { slot.began + WORTH_WAITING });
+    let left = deadline.since(journey.now());
+    let late = left.is_zero() || tokio::time::timeout(left, slot.file.wait()).await.is_err();
     if late && is_needed {
         journey.site.check_outlook(&journey.want, crate::site::Patience { strict: true, ..journey.patience })?;
         let sentence = "The site's robots.txt has not been read yet, and this request may wait no longer; ask again.";
         return Err(Refusal::new(Ending::WaitExceeded, sentence).retry_after(WORTH_WAITING));
     }
-    Ok(())
+    Ok(!late)
 }
 
 fn apply_limit(site: &Arc<Site>, file: &File, user_agent: Option<&HeaderValue>) {
@@ -120,32 +143,47 @@ fn agent(user_agent: Option<&HeaderValue>) -> &str {
     user_agent.map_or(OWN_USER_AGENT, |value| value.to_str().unwrap_or_default())
 }
 
-async fn refresh(
-    proxy: Arc<Proxy>,
-    site: Arc<Site>,
-    target: Arc<Target>,
-    directives: Directives,
-    user_agent: Option<HeaderValue>,
-    slot: Arc<Slot>,
-) {
-    let fetched = fetch(&proxy, &target, &directives, user_agent.as_ref()).await;
-    let now = proxy.services.clock.now();
-    let file = match (fetched, slot.file.get()) {
-        (Ok(bytes), _) => {
-            File { rules: Ok(Arc::new(Robots::parse(&bytes))), size: bytes.len(), expires: now + FRESH_FOR }
-        }
-        (Err(_), Some(old @ File { rules: Ok(_), .. })) => File { expires: now + RETRY_AFTER, ..old.clone() },
-        (Err(refusal), _) => {
+fn begin_fetch(journey: &Journey, user_agent: Option<&HeaderValue>, old: Option<File>) -> Arc<Slot> {
+    let slot = Arc::new(Slot { file: SetOnce::new(), began: journey.now(), next: OnceLock::new() });
+    let (proxy, site, target) = (journey.proxy.clone(), journey.site.clone(), journey.target.clone());
+    let directives = Directives { max_wait: None, ..journey.directives.clone() };
+    let (user_agent, filled) = (user_agent.cloned(), slot.clone());
+    tokio::spawn(async move {
+        let fetched = fetch(&proxy, &target, &directives, user_agent.as_ref()).await;
+        if let Err(refusal) = &fetched {
             tracing::debug!(origin = target.origin(), "robots.txt could not be read: {refusal}");
-            // A failure on our side or the client's says nothing of the site, so the next request asks again.
-            let is_the_sites = matches!(refusal.ending, Ending::Disallowed | Ending::UpstreamError);
-            File { rules: Err(refusal), size: 0, expires: if is_the_sites { now + RETRY_AFTER } else { now } }
         }
-    };
-    apply_limit(&site, &file, user_agent.as_ref());
-    let fresh = Slot { file: SetOnce::new_with(Some(file.clone())), is_being_fetched: false.into() };
-    proxy.robots.0.insert(target, Arc::new(fresh));
-    let _ = slot.file.set(file);
+        let file = File::new(fetched, old, proxy.services.clock.now());
+        apply_limit(&site, &file, user_agent.as_ref());
+        proxy.robots.0.insert(target, (filled.clone(), file.size));
+        let _ = filled.file.set(file);
+    });
+    slot
+}
+
+impl File {
+    fn new(fetched: Result<Vec<u8>, Refusal>, old: Option<Self>, now: Moment) -> Self {
+        let failures = old.as_ref().map_or(0, |old| old.failures);
+        let retry_at = now + FIRST_RETRY.saturating_mul(4u32.saturating_pow(failures)).min(LONGEST_RETRY);
+        match (fetched, old) {
+            (Ok(bytes), _) => {
+                let rules = Ok(Arc::new(Robots::parse(&bytes)));
+                Self { rules, size: bytes.len(), expires: now + FRESH_FOR, failures: 0 }
+            }
+            (Err(_), Some(old @ Self { rules: Ok(_), .. })) => Self { expires: now + LONGEST_RETRY, ..old },
+            (Err(refusal), _) => match refusal.ending {
+                Ending::Throttled if failures >= MOST_429S_WAITED_OUT => {
+                    let rules = Err(Refusal::new(Ending::Disallowed, refusal.to_string()));
+                    Self { rules, size: 0, expires: retry_at, failures: failures.saturating_add(1) }
+                }
+                Ending::Disallowed | Ending::UpstreamError | Ending::Throttled => {
+                    Self { rules: Err(refusal), size: 0, expires: retry_at, failures: failures.saturating_add(1) }
+                }
+                // A failure on our side or the client's says nothing of the site, so the next request asks again.
+                _ => Self { rules: Err(refusal), size: 0, expires: now, failures },
+            },
+        }
+    }
 }
 
 /// The file's text, which is empty where a site has none.
@@ -156,24 +194,25 @@ async fn fetch(
     user_agent: Option<&HeaderValue>,
 ) -> Result<Vec<u8>, Refusal> {
     let unreadable = |why: &str| {
-        let sentence = format!(
-            "The robots.txt of {} {why}, which disallows everything; ask again in a few minutes.",
-            target.origin()
-        );
+        let sentence =
+            format!("The robots.txt of {} {why}, which disallows everything; ask again later.", target.origin());
         Refusal::new(Ending::Disallowed, sentence)
     };
     let (mut url, mut at) = (format!("{target}/robots.txt"), target.clone());
-    for _ in 0..=MOST_REDIRECTS {
+    for redirects in 0..=MOST_REDIRECTS {
         let Ok(uri) = url.parse::<Uri>() else { break };
         let Ok(next) = Target::of(&uri) else { break };
         if (next.tls, &next.host, next.port) != (at.tls, &at.host, at.port) {
             at = Arc::new(next);
         }
-        let mut journey = Journey::begin(proxy, at.clone(), directives.clone(), Kind::Robots).await?;
-        let mut call = Call::own(&uri, &at, user_agent.cloned());
-        call.soft_block = Some(Arc::default());
-        let answer = exchange(&mut journey, call).await?;
+        let answer = get(proxy, &uri, &at, directives, user_agent).await.map_err(|refusal| match redirects {
+            0 => refusal,
+            _ => unreadable(&format!("redirects to {}, and that ended as {}", at.origin(), refusal.ending.name())),
+        })?;
         let (status, headers) = (answer.head.status, &answer.head.headers);
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            return Err(Refusal::new(Ending::Throttled, unreadable("keeps answering 429").to_string()));
+        }
         if status.is_server_error() || answer.ending == Ending::Throttled {
             return Err(unreadable(&format!("answers {status}")));
         }
@@ -189,8 +228,21 @@ async fn fetch(
     Ok(Vec::new())
 }
 
-impl Weighter<Arc<Target>, Arc<Slot>> for BySize {
-    fn weight(&self, _: &Arc<Target>, slot: &Arc<Slot>) -> u64 {
-        OVERHEAD + slot.file.get().map_or(0, |file| file.size as u64)
+async fn get(
+    proxy: &Arc<Proxy>,
+    url: &Uri,
+    target: &Arc<Target>,
+    directives: &Directives,
+    user_agent: Option<&HeaderValue>,
+) -> Result<Answer, Refusal> {
+    let mut journey = Journey::begin(proxy, target.clone(), directives.clone(), Kind::Robots).await?;
+    let mut call = Call::own(url, target, user_agent.cloned());
+    call.soft_block = Some(Arc::default());
+    exchange(&mut journey, call).await
+}
+
+impl Weighter<Arc<Target>, Entry> for BySize {
+    fn weight(&self, _: &Arc<Target>, (_, size): &Entry) -> u64 {
+        OVERHEAD + *size as u64
     }
 }

@@ -68,7 +68,6 @@ async fn inspect(
     body: &mut ReplyBody,
     latency: Option<Duration>,
 ) -> Verdict {
-    let is_for_a_client = matches!(journey.want.kind, Kind::First | Kind::Retry);
     let seen = Head {
         method: call.method(),
         host: journey.target.host_text(),
@@ -77,7 +76,7 @@ async fn inspect(
         status: head.status,
         headers: &head.headers,
         now: clock::wall(),
-        may_look_again: is_for_a_client
+        may_look_again: journey.is_for_a_client()
             && !call.has_looked_again
             && !journey.is_observing()
             && call.is_safe_to_repeat(journey),

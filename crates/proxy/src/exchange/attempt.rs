@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use http::Response;
+use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::Call;
+use crate::ending::Ending;
 use crate::exit::refusal_by_status;
 use crate::failure::Failure;
 use crate::journey::{Journey, Turn};
+use crate::refusal::Refusal;
 use crate::upstream::{Key, Link, may_be_sent_again};
 
 pub struct Reply {
@@ -45,7 +47,7 @@ pub async fn send(journey: &mut Journey, turn: &mut Turn, call: &mut Call) -> Re
             }
             Err(error) => *error,
         };
-        let Failure::Broken(cause) = &error.failure else { return Err(error.failure) };
+        let Failure::Broken(cause) = &error.failure else { return Err(assign(error.failure, &link, call)) };
         let needs_http1 = may_be_sent_again(cause);
         call.offers_http2 &= needs_http1 != Some(true);
         call.was_written = error.unsent.is_none() && needs_http1.is_none();
@@ -53,7 +55,7 @@ pub async fn send(journey: &mut Journey, turn: &mut Turn, call: &mut Call) -> Re
         // A kept connection can close just as we write. That is nobody's fault, so it is tried once more, unreported.
         let went_stale = link.is_reused && !cause.is_parse() && call.method().is_idempotent() && !call.is_signed_once();
         if !(std::mem::take(&mut may_redial) && call.upload.is_available() && (went_stale || !call.was_written)) {
-            return Err(error.failure);
+            return Err(assign(error.failure, &link, call));
         }
         link = Box::pin(open(journey, turn, call)).await?;
     }
@@ -65,6 +67,7 @@ fn key(journey: &Journey, turn: &Turn, call: &Call) -> Key {
         exit: turn.exit.serial,
         generation: journey.rule.generation,
         offers_http2: call.offers_http2 && call.owner == 0,
+        is_upgrade: call.is_upgrade,
         owner: call.owner,
     }
 }
@@ -75,8 +78,27 @@ async fn open(journey: &Journey, turn: &Turn, call: &Call) -> Result<Box<Link>, 
     Ok(link)
 }
 
+/// A failure on the way to a site is not always the site's.
+fn assign(failure: Failure, link: &Link, call: &Call) -> Failure {
+    match failure {
+        Failure::Timeout if call.upload.is_starved() => Failure::Refused(
+            Refusal::bad_request("The request's body stopped coming; send it again.")
+                .status(StatusCode::REQUEST_TIMEOUT),
+        ),
+        // A proxy that loses the site says so in a reply.
+        Failure::Broken(error) if link.is_to_exit && !error.is_user() => {
+            Failure::ExitRefused { why: format!("it sent no whole answer: {error}"), site_may_be_down: true }
+        }
+        failure => failure,
+    }
+}
+
 fn from_the_site(reply: Reply) -> Result<Reply, Failure> {
     let (status, headers) = (reply.response.status(), reply.response.headers());
+    if status == StatusCode::SWITCHING_PROTOCOLS && !reply.link.key.is_upgrade {
+        let sentence = "The site switched protocols without being asked to; check that it is a web server.";
+        return Err(Failure::Refused(Refusal::new(Ending::UpstreamError, sentence).error_type("http_protocol_error")));
+    }
     match reply.link.is_to_exit.then(|| signal::exit_error(status, headers)).flatten() {
         Some(mark) => Err(refusal_by_status(status, &format!("the request, marked {mark},"))),
         None => Ok(reply),

@@ -21,6 +21,7 @@ pub struct Call {
     pub path: PathAndQuery,
     pub upload: Upload,
     pub offers_http2: bool,
+    pub is_upgrade: bool,
     /// See [`crate::upstream::Key::owner`].
     pub owner: u64,
     /// Replaces the origin's checks for block pages.
@@ -48,14 +49,15 @@ impl Call {
             join_cookies(&mut headers);
             match upload.length() {
                 _ if headers.contains_key(CONTENT_LENGTH) => {}
-                Some(0) => {}
+                // Many servers answer 411 to these without a length.
+                Some(0) if !matches!(head.method, Method::POST | Method::PUT | Method::PATCH) => {}
                 Some(length) => drop(headers.insert(CONTENT_LENGTH, length.into())),
                 None => drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))),
             }
         }
         head.headers = headers;
         head.extensions.remove::<hyper::upgrade::OnUpgrade>();
-        Self { offers_http2: is_http2, ..Self::new(head, upload) }
+        Self { offers_http2: is_http2, is_upgrade, ..Self::new(head, upload) }
     }
 
     /// A GET of curtsy's own.
@@ -81,6 +83,7 @@ impl Call {
             path,
             upload,
             offers_http2: false,
+            is_upgrade: false,
             owner: 0,
             soft_block: None,
             was_written: false,

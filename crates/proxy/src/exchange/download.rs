@@ -21,8 +21,11 @@ use crate::upstream::Link;
 
 #[derive(Default)]
 pub struct ReplyBody {
-    /// Read for the checks, and not yet passed on.
+    /// Read for the checks.
     held: SmallVec<[Bytes; 2]>,
+    /// How many of those have been passed on since.
+    passed: usize,
+    /// The memory that they take.
     held_bytes: usize,
     /// Trailers or an error that came after what is held.
     last: Option<Box<Piece>>,
@@ -96,7 +99,7 @@ impl ReplyBody {
             self.last = Some(Box::new(piece));
             return None;
         };
-        self.held_bytes += data.len();
+        self.held_bytes += data.len().max(size_of::<Bytes>());
         self.held.push(data.clone());
         Some(data)
     }
@@ -171,8 +174,9 @@ impl ReplyBody {
     }
 
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Option<Piece>> {
-        if !self.held.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(self.held.remove(0)))));
+        if let Some(data) = self.held.get_mut(self.passed) {
+            self.passed += 1;
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(data)))));
         }
         match (self.last.take(), &mut self.source) {
             (Some(last), _) => Poll::Ready(Some(*last)),
@@ -212,7 +216,7 @@ impl Body for ReplyBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_empty() && self.last.is_none() && self.source_has_ended()
+        self.passed == self.held.len() && self.last.is_none() && self.source_has_ended()
     }
 
     fn size_hint(&self) -> SizeHint {

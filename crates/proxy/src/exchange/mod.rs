@@ -8,7 +8,7 @@ mod call;
 mod download;
 mod upload;
 
-use pace::{Kind, Outcome, Report};
+use pace::{Outcome, Report};
 use signal::Retry;
 
 pub use answer::Answer;
@@ -71,8 +71,7 @@ pub fn report_failure(journey: &mut Journey, turn: &mut Turn, failure: &Failure)
 }
 
 fn will_retry(journey: &Journey, turn: &mut Turn, call: &mut Call, retry: Retry) -> bool {
-    let is_for_a_client = matches!(journey.want.kind, Kind::First | Kind::Retry);
-    if retry == Retry::No || journey.is_observing() || !is_for_a_client || !call.upload.is_available() {
+    if retry == Retry::No || journey.is_observing() || !journey.is_for_a_client() || !call.upload.is_available() {
         return false;
     }
     let delay = match retry {

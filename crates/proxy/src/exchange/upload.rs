@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ struct Rest {
 
 pub struct Progress {
     bytes: AtomicU64,
+    /// Whether the site would take more, and the client has none.
+    is_starved: AtomicBool,
     /// When it last moved, and whether that was its end.
     last: Mutex<(Instant, bool)>,
 }
@@ -86,8 +88,9 @@ impl Upload {
             }
         }
         read.shrink_to_fit();
-        let progress =
-            (!has_ended).then(|| Arc::new(Progress { bytes: 0.into(), last: (Instant::now(), false).into() }));
+        let progress = (!has_ended).then(|| {
+            Arc::new(Progress { bytes: 0.into(), is_starved: false.into(), last: (Instant::now(), false).into() })
+        });
         let rest = progress.clone().map(|progress| Rest { body, progress, _busy: busy.clone() });
         Ok(Self { read: read.into(), more: Some(Box::new(More { trailers, rest, progress, _share: share })) })
     }
@@ -106,6 +109,10 @@ impl Upload {
     pub fn length(&self) -> Option<u64> {
         let has_trailers = self.more.as_ref().is_some_and(|more| more.trailers.is_some());
         (self.is_whole() && !has_trailers).then_some(self.read.len() as u64)
+    }
+
+    pub fn is_starved(&self) -> bool {
+        self.progress().is_some_and(|progress| progress.is_starved.load(Relaxed))
     }
 
     pub fn bytes_sent(&self) -> u64 {
@@ -150,7 +157,9 @@ impl Body for UploadBody {
         let Some(rest) = &mut self.rest else {
             return Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(*trailers))));
         };
-        let frame = ready!(Pin::new(&mut rest.body).poll_frame(cx));
+        let frame = Pin::new(&mut rest.body).poll_frame(cx);
+        rest.progress.is_starved.store(frame.is_pending(), Relaxed);
+        let frame = ready!(frame);
         let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
         rest.progress.bytes.fetch_add(data.map_or(0, |data| data.len() as u64), Relaxed);
         *rest.progress.last.lock() = (Instant::now(), data.is_none() || rest.body.is_end_stream());

@@ -59,7 +59,11 @@ impl Dialer<'_> {
     /// A stream to the exit's own proxy.
     pub async fn exit_itself(&self, via: &Via) -> Result<Stream, Failure> {
         let connect = async {
-            let stream = self.connect(self.resolve(&via.host, via.port).await?).await?;
+            let addresses = self.resolve(&via.host, via.port).await?;
+            if addresses.iter().any(|&address| self.setup.guard.is_own(address)) {
+                return Err(io::Error::other("it is one of curtsy's own ports, which would make a loop"));
+            }
+            let stream = self.connect(addresses).await?;
             match via.protocol {
                 Protocol::Https => Ok(self.handshake(stream, &via.host, true, &[]).await?.0),
                 _ => Ok(stream),

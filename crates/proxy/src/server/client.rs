@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, Uri, uri};
+use http::{HeaderMap, HeaderValue, Uri, uri};
 use parking_lot::Mutex;
 
 use crate::fields::Directives;
@@ -35,6 +35,9 @@ pub struct Client {
 pub struct Tunnel {
     pub target: Arc<Target>,
     pub directives: Directives,
+    /// What the CONNECT was let in with, and the generation of the settings that it was checked against.
+    pub login: Option<HeaderValue>,
+    pub generation: u64,
 }
 
 pub enum Handover {

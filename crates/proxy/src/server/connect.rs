@@ -59,9 +59,16 @@ pub async fn open(client: &Client, mut stream: Stream, mut tunnel: Tunnel, ca: &
             None
         }
         Speech::Https | Speech::Other => {
+            let left = async {
+                until_hang_up(&mut stream).await;
+                // Other protocols may close their own half and then wait for the answer.
+                if speech == Speech::Other {
+                    sleep(HEAD_WITHIN).await;
+                }
+            };
             let passage = tokio::select! {
                 passage = Box::pin(tunnel::dig(client, &tunnel)) => passage?,
-                () = until_hang_up(&mut stream) => return None,
+                () = left => return None,
             };
             passage.carry(stream).await
         }

@@ -108,6 +108,8 @@ fn malformed(error: &hyper::Error) -> Refusal {
     if error.is_parse_too_large() {
         Refusal::bad_request("The request's head is over 64 KiB or 256 fields; send a smaller one.")
             .status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+    } else if error.to_string().contains("URI") {
+        Refusal::bad_request("The URL has characters that no URL may have; percent-encode them.")
     } else {
         Refusal::bad_request(format!(
             "That is not a valid request ({error}); speak HTTP/1.1 to curtsy, as an http:// proxy."

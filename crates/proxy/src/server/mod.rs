@@ -2,6 +2,7 @@
 
 mod client;
 mod connect;
+mod escape;
 mod http1;
 mod http2;
 mod record;

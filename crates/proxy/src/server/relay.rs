@@ -3,8 +3,9 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use http::header::PROXY_AUTHORIZATION;
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use pace::Kind;
 
@@ -16,6 +17,7 @@ use crate::fields::Directives;
 use crate::journey::Journey;
 use crate::refusal::Refusal;
 use crate::robots;
+use crate::setup::Setup;
 use crate::target::Target;
 
 pub async fn respond(busy: Busy, request: Request<Incoming>) -> Result<Response<ReplyBody>, Infallible> {
@@ -44,14 +46,21 @@ async fn relay(busy: &Busy, head: Parts, body: Incoming, journey: &mut Option<Jo
     let (target, directives) = match &client.tunnel {
         // Whatever the request names, it is the dialled host that is paced.
         Some(tunnel) => (tunnel.target.clone(), tunnel.directives.overlaid(&head.headers)?),
-        None => (client.target_of(&head.uri)?, admit(client, &head)?),
+        None => (client.target_of(&head.uri)?, admit_request(client, &proxy.setup.load(), &head)?),
     };
     let journey = journey.insert(Journey::begin(proxy, target, directives, Kind::First).await?);
+    if let Some(tunnel) = client.tunnel.as_ref().filter(|tunnel| tunnel.generation != journey.rule.generation) {
+        admit(client, &journey.setup, tunnel.login.as_ref()).map_err(Refusal::closing)?;
+    }
     let upload = match body.is_end_stream() {
         true => Upload::default(),
         false => Box::pin(Upload::read_ahead(body, &proxy.replay_memory, busy)).await?,
     };
     let owner = client.connection_owner(&head.headers);
+    if owner != 0 {
+        // A connection that is logged in is of use only through the exit that it was made through.
+        journey.directives.session.get_or_insert_with(|| owner.to_string().into());
+    }
     let mut call = Call::from_client(head, upload, &journey.target);
     call.owner = owner;
     call.describe_to(journey);
@@ -74,16 +83,24 @@ fn accept_connect(client: &Client, head: &Parts) -> Result<(), Refusal> {
             "A CONNECT inside a tunnel would pass unpaced; list the other proxy under [[exits]] instead.",
         ));
     }
-    let directives = admit(client, head)?;
-    let target = Target::of_connect(&head.uri)?;
-    client.proxy.setup.load().guard.check_target(&target)?;
-    *client.handover.lock() = Some(Handover::Connect(Box::new(Tunnel { target: Arc::new(target), directives })));
+    let setup = client.proxy.setup.load();
+    let directives = admit_request(client, &setup, head)?;
+    let target = Arc::new(Target::of_connect(&head.uri)?);
+    setup.guard.check_target(&target)?;
+    // Copied, so that it does not keep the connection's whole read buffer alive.
+    let login = head.headers.get(PROXY_AUTHORIZATION).and_then(|login| HeaderValue::from_bytes(login.as_bytes()).ok());
+    let tunnel = Tunnel { target, directives, login, generation: setup.defaults.generation };
+    *client.handover.lock() = Some(Handover::Connect(Box::new(tunnel)));
     Ok(())
 }
 
-fn admit(client: &Client, head: &Parts) -> Result<Directives, Refusal> {
-    let setup = client.proxy.setup.load();
-    // Asked again for each request, since a reload may have shut this client out.
+fn admit_request(client: &Client, setup: &Setup, head: &Parts) -> Result<Directives, Refusal> {
+    let session = admit(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
+    Directives { session, ..Directives::default() }.overlaid(&head.headers)
+}
+
+/// Asked again on a connection that is open, since a reload may have shut its client out. Returns the session.
+fn admit(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, Refusal> {
     setup.access.admit_client(client.peer.ip())?;
-    Directives { session: setup.access.admit_user(&head.headers)?, ..Directives::default() }.overlaid(&head.headers)
+    setup.access.admit_user(login)
 }

@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep_until};
 
 use super::client::{Client, Tunnel};
 use super::record::Record;
+use crate::budget::Accounts;
 use crate::ending::Ending;
 use crate::exchange::report_failure;
 use crate::failure::Failure;
-use crate::journey::Journey;
+use crate::journey::{Journey, Turn};
 use crate::receipt::Receipt;
 use crate::refusal::Refusal;
 use crate::robots;
@@ -25,7 +26,15 @@ use crate::stream::Stream;
 pub struct Passage {
     site: Stream,
     receipt: Receipt,
+    brakes: Brakes,
+}
+
+/// What stops a client's bytes in a tunnel that may carry requests.
+pub struct Brakes {
+    /// Its holds stall them.
     exit: ExitId,
+    /// The budgets of bytes. One that is spent ends the tunnel.
+    budgets: Vec<Accounts>,
 }
 
 const BUFFER: usize = 32 << 10;
@@ -69,7 +78,8 @@ async fn connect(client: &Client, tunnel: &Tunnel, journey: &mut Option<Journey>
                     outcome: if is_blind { Outcome::Unknown } else { Outcome::Clean },
                     ..Report::default()
                 });
-                return Ok(Passage { site, exit: turn.exit.id, receipt: Receipt::new(journey, turn.exit, 0) });
+                let brakes = Brakes::new(journey, &turn);
+                return Ok(Passage { site, brakes, receipt: Receipt::new(journey, turn.exit, 0) });
             }
             Err(failure @ (Failure::ExitDown(_) | Failure::ExitRefused { .. })) => {
                 journey.exit_failed(&mut turn, failure)?
@@ -85,7 +95,7 @@ async fn connect(client: &Client, tunnel: &Tunnel, journey: &mut Option<Journey>
 impl Passage {
     /// Nothing is left of the connection afterwards.
     pub async fn carry(self, client: Stream) -> Option<(Arc<Client>, Stream)> {
-        Box::pin(splice(client, self.site, self.receipt, Some(self.exit))).await;
+        Box::pin(splice(client, self.site, self.receipt, Some(self.brakes))).await;
         None
     }
 
@@ -94,8 +104,19 @@ impl Passage {
     }
 }
 
-/// Copies both ways until both end, one fails, or neither moves. A hold on `stalled_by` stops what the client sends.
-pub async fn splice(client: Stream, site: Stream, receipt: Receipt, stalled_by: Option<ExitId>) {
+impl Brakes {
+    fn new(journey: &Journey, turn: &Turn) -> Self {
+        let holders = [&journey.setup.accounts, &journey.accounts, &turn.exit.accounts];
+        let binding = holders.into_iter().filter(|holder| holder.bytes.is_some() && !journey.is_observing());
+        Self {
+            exit: turn.exit.id,
+            budgets: binding.map(|holder| Accounts { requests: None, ..holder.clone() }).collect(),
+        }
+    }
+}
+
+/// Copies both ways until both end, one fails, or neither moves.
+pub async fn splice(client: Stream, site: Stream, receipt: Receipt, brakes: Option<Brakes>) {
     let (proxy, gate, idle) = (receipt.proxy.clone(), receipt.site.clone(), receipt.idle);
     let _working = proxy.working.clone();
     // When bytes last moved; `None` during a hold, which is no fault of either side's.
@@ -104,12 +125,24 @@ pub async fn splice(client: Stream, site: Stream, receipt: Receipt, stalled_by: 
         receipt.lock().add(bytes as u64);
         moved.lock().iter_mut().for_each(|moved| *moved = Instant::now());
     };
-    let wait_out_holds = || async {
-        if let Some(exit) = stalled_by {
-            *moved.lock() = None;
-            gate.until_unheld(exit).await;
-            *moved.lock() = Some(Instant::now());
+    let brake = || async {
+        let Some(Brakes { exit, budgets }) = &brakes else { return Ok(()) };
+        *moved.lock() = None;
+        let is_free = tokio::select! {
+            biased;
+            () = gate.until_unheld(*exit) => true,
+            () = proxy.services.until_stopping() => false,
+        };
+        *moved.lock() = Some(Instant::now());
+        if !is_free {
+            // What the site is still sending may finish.
+            std::future::pending::<()>().await;
         }
+        if !budgets.is_empty() {
+            receipt.lock().settle();
+        }
+        let is_spent = budgets.iter().any(|budget| budget.spent(proxy.services.clock.now()).is_some());
+        if is_spent { Err(io::ErrorKind::QuotaExceeded.into()) } else { Ok(()) }
     };
     let until_silent_for = async |span| loop {
         let due = moved.lock().unwrap_or_else(Instant::now) + span;
@@ -119,8 +152,8 @@ pub async fn splice(client: Stream, site: Stream, receipt: Receipt, stalled_by: 
         sleep_until(due).await;
     };
     let ((from_client, to_client), (from_site, to_site)) = (tokio::io::split(client), tokio::io::split(site));
-    let up = copy(from_client, to_site, count, wait_out_holds);
-    let down = copy(from_site, to_client, count, || async {});
+    let up = copy(from_client, to_site, count, brake);
+    let down = copy(from_site, to_client, count, || async { Ok(()) });
     tokio::select! {
         _ = async { tokio::try_join!(up, down) } => {}
         () = until_silent_for(idle) => {}
@@ -128,7 +161,7 @@ pub async fn splice(client: Stream, site: Stream, receipt: Receipt, stalled_by: 
     }
 }
 
-async fn copy<F: Future<Output = ()>>(
+async fn copy<F: Future<Output = io::Result<()>>>(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     count: impl Fn(usize),
@@ -136,10 +169,10 @@ async fn copy<F: Future<Output = ()>>(
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(BUFFER);
     while from.read_buf(&mut buffer).await? > 0 {
-        before_writing().await;
+        before_writing().await?;
+        count(buffer.len());
         to.write_all(&buffer).await?;
         to.flush().await?;
-        count(buffer.len());
         buffer.clear();
     }
     to.shutdown().await

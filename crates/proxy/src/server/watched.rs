@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
+use super::escape::escape_target;
 use crate::stream::Stream;
 
 pub struct Watched {
@@ -70,8 +71,15 @@ impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if buffer.filled().len() > before && !self.watch.client.is_busy() {
-            self.watch.arriving.store(self.watch.client.requests_begun().wrapping_add(1), Relaxed);
+        if buffer.filled().len() == before || self.watch.client.is_busy() {
+            return Poll::Ready(Ok(()));
+        }
+        let next = self.watch.client.requests_begun().wrapping_add(1);
+        let begins_a_head = self.watch.arriving.swap(next, Relaxed) != next;
+        if begins_a_head && let Some(escaped) = escape_target(&buffer.filled()[before..]) {
+            buffer.set_filled(before);
+            self.stream.put_back(&escaped);
+            return Pin::new(&mut self.stream).poll_read(cx, buffer);
         }
         Poll::Ready(Ok(()))
     }

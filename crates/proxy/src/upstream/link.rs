@@ -39,6 +39,8 @@ pub struct Key {
     /// A reload may change what is trusted or reachable, so nothing dialled before it is used after it.
     pub generation: u64,
     pub offers_http2: bool,
+    /// Proxies drop `Upgrade`, so such a request passes an exit in a tunnel.
+    pub is_upgrade: bool,
     /// The client connection that a login such as NTLM ties it to, or 0.
     pub owner: u64,
 }
@@ -68,7 +70,8 @@ const PING_AFTER: Duration = Duration::from_secs(30);
 impl Link {
     /// Speaks what the client speaks if the site allows, since only HTTP/1.1 keeps the case of fields.
     pub async fn open(dialer: Dialer<'_>, key: Key, verify: bool) -> Result<Box<Self>, Failure> {
-        let via = dialer.exit.settings.via.as_ref().filter(|via| via.speaks_http() && !key.target.tls);
+        let via =
+            dialer.exit.settings.via.as_ref().filter(|via| via.speaks_http() && !key.target.tls && !key.is_upgrade);
         let (stream, is_http2) = match via {
             Some(via) => (dialer.exit_itself(via).await?, false),
             None if !key.target.tls => (dialer.tunnel().await?, false),
