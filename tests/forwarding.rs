@@ -46,3 +46,141 @@ fn connections_to_a_site_are_kept_across_clients() {
     }
     assert!(site.seen().windows(2).all(|pair| pair[0].peer == pair[1].peer));
 }
+
+#[test]
+fn characters_that_no_url_may_have_are_escaped_and_not_refused() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let mut client = curtsy.connect();
+    for path in ["/a`b?q={\"x\":\"<1>\"}", "/\"kept\"?`kept`"] {
+        client.ask(request("POST", &site.url(path), "site.test", &["If-Match: \"<a>\""], "\"<body>\"")).is_ok();
+    }
+    assert_eq!(site.targets(), ["/a%60b?q={%22x%22:%22%3C1%3E%22}", "/\"kept\"?`kept`"]);
+    assert_eq!((site.seen()[0].field("if-match"), &*site.seen()[0].text()), (Some("\"<a>\""), "\"<body>\""));
+}
+
+#[test]
+fn the_url_beats_the_host_field_and_connection_cannot_name_either_away() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let fields = ["Connection: host, content-length"];
+    curtsy.connect().ask(request("GET", &site.url("/"), "a.site.test", &fields, "body")).is_ok();
+    assert_eq!((site.seen()[0].field("host"), &*site.seen()[0].text()), (Some(&*site.origin()), "body"));
+}
+
+#[test]
+fn a_get_keeps_a_body_of_unknown_length() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let head = request("GET", &site.url("/"), "site.test", &["Transfer-Encoding: chunked"], "");
+    curtsy.connect().ask(head + "2\r\nab\r\n1\r\nc\r\n0\r\n\r\n").is_ok();
+    assert_eq!(site.seen()[0].text(), "abc");
+}
+
+#[test]
+fn replies_without_a_body_leave_both_connections_usable() {
+    let site = Site::http(|request, _| match request.target() {
+        "/last" => reply(200, &[], "hello"),
+        "/204" => "HTTP/1.1 204 No Content\r\n\r\n".into(),
+        status => format!("HTTP/1.1 {} X\r\nContent-Type: text/html\r\nContent-Length: 77\r\n\r\n", &status[1..]),
+    });
+    let curtsy = Curtsy::unpaced("defaults.soft_block.sentinel = 'listing'");
+    let mut client = curtsy.connect();
+    let mut ask = |method, path| client.ask(request(method, &site.url(path), "site.test", &[], ""));
+    assert_eq!(ask("HEAD", "/200").is_ok().field("content-length"), Some("77"));
+    ask("GET", "/204").is(204, "ok");
+    ask("GET", "/304").is(304, "ok");
+    ask("GET", "/last").is_ok().says("hello");
+    assert_eq!(site.seen()[0].peer, site.seen()[3].peer);
+}
+
+#[test]
+fn sloppy_replies_get_through() {
+    let many: String = (0..300).map(|n| format!("Set-Cookie: c{n}={}\r\n", "v".repeat(200))).collect();
+    let replies = [
+        "HTTP/1.1 200 OK\r\nSpaced : 1\r\nFolded: a\r\n b\r\nno colon\r\nContent-Length: 5\r\n\r\nhello".to_owned(),
+        "HTTP/1.1 200\nContent-Length: 5\nContent-Length: 5\n\nhello".to_owned(),
+        "HTTP/1.1 200 OK\r\nName: caf\u{e9}\r\nContent-Length: 5\r\n\r\nhello and more than it said".to_owned(),
+        "HTTP/1.0 200 OK\r\nConnection: close\r\n\r\nhello".to_owned(),
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\nConnection: close\r\n\r\nhello".to_owned(),
+        "HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n5 \r\nhello\r\n0\r\n\r\n".to_owned(),
+        format!(
+            "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 100 Continue\r\n\r\n{}",
+            reply(200, &[], "hello")
+        ),
+        format!("HTTP/1.1 200 OK\r\n{many}Content-Length: 5\r\n\r\nhello"),
+    ];
+    let count = replies.len();
+    let site = Site::https(move |request, _| replies[request.target()[1..].parse::<usize>().unwrap()].clone());
+    let curtsy = Curtsy::unpaced("");
+    for n in 0..count {
+        assert_eq!(curtsy.get(&site.url(&format!("/{n}"))).is_ok().text(), "hello", "reply {n}");
+    }
+}
+
+#[test]
+fn an_http_1_0_client_gets_no_chunks() {
+    let site = Site::http(|_, _| "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n".into());
+    let answer = Curtsy::unpaced("").connect().ask(format!("GET {} HTTP/1.0\r\n\r\n", site.url("/"))).is_ok();
+    assert_eq!((answer.field("transfer-encoding"), &*answer.text()), (None, "hello"));
+    assert_eq!(site.seen()[0].field("host"), Some(&*site.origin()));
+}
+
+#[test]
+fn pipelined_requests_and_those_after_a_lull_are_answered_in_order() {
+    let (site, curtsy) = (Site::http(|request, _| reply(200, &[], request.target())), Curtsy::unpaced(""));
+    let [a, b, c] = ["/a", "/b", "/c"].map(|path| request("POST", &site.url(path), "site.test", &[], "body"));
+    let mut client = curtsy.connect();
+    client.ask(format!("{a}{b}\r\n{}", &c[..20])).says("/a");
+    client.reply().says("/b");
+    pause(300);
+    client.ask(&c[20..]).says("/c");
+    pause(300);
+    client.ask(a).says("/a");
+}
+
+#[test]
+fn a_kept_connection_that_closes_under_a_request_costs_no_attempt() {
+    let site = Site::http(|_, n| if n % 2 == 1 { String::new() } else { reply(200, &[], "hello") });
+    let curtsy = Curtsy::unpaced("");
+    curtsy.get(&site.url("/")).is_ok();
+    assert_eq!(curtsy.get(&site.url("/")).is_ok().attempts(), 1);
+    assert_eq!(curtsy.metric("curtsy_pushbacks_total", ""), 0.0);
+
+    curtsy.begin("POST", &site.url("/"), &[], "order").reply().is(502, "upstream-error");
+    assert_eq!(site.seen().len(), 4, "the site may have acted on the POST");
+}
+
+#[test]
+fn a_connection_that_logged_in_with_ntlm_is_kept_for_its_client_alone() {
+    let site = Site::healthy();
+    let curtsy = Curtsy::unpaced(&direct_exits("a b c", "identity = 'here'"));
+    let mut client = curtsy.connect();
+    let mut ask = |fields| client.ask(request("GET", &site.url("/own"), "site.test", fields, "")).is_ok();
+    ask(&["Authorization: NTLM TlRMTVNTUAAB"]);
+    for _ in 0..3 {
+        curtsy.get(&site.url("/other")).is_ok();
+        ask(&[]);
+    }
+    let seen = site.seen();
+    assert!(seen.iter().all(|request| (request.peer == seen[0].peer) == (request.target() == "/own")));
+}
+
+#[test]
+fn spellings_of_a_host_share_one_origin() {
+    let site = Site::healthy();
+    let curtsy = Curtsy::unpaced("resolve = ['b\u{fc}cher.test=127.0.0.1']");
+    for host in ["xn--bcher-kva.test", "XN--BCHER-KVA.test."] {
+        curtsy.get(&site.url_as(host, "/")).is_ok();
+    }
+    assert_eq!(curtsy.metric("curtsy_requests_total", &format!("\"xn--bcher-kva.test:{}\"", site.address.port())), 2.0);
+}
+
+#[test]
+fn ipv6_sites_are_reached_and_certified() {
+    if std::net::TcpListener::bind("[::1]:0").is_err() {
+        return eprintln!("skipped: this machine has no IPv6 loopback");
+    }
+    let curtsy = Curtsy::unpaced("");
+    for is_secure in [false, true] {
+        let site = Site::answering("[::1]:0", is_secure, |request, _| reply(200, &[], request.field("host").unwrap()));
+        curtsy.get(&site.url("/")).is_ok().says(&site.origin());
+    }
+}

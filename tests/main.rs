@@ -6,4 +6,16 @@
 
 mod harness;
 
+mod access;
+mod bad_input;
+mod bodies;
+mod exits;
 mod forwarding;
+mod http2;
+mod lifecycle;
+mod limits;
+mod memory;
+mod pacing;
+mod robots;
+mod signals;
+mod tunnels;

@@ -6,9 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Home, Message, Wire, tls, until};
+use super::{Home, Message, Site, Wire, tls, until};
 
 pub struct Curtsy {
     process: Process,
@@ -102,6 +102,21 @@ impl Curtsy {
         self.admin_get(&format!("/v1/buckets?origin={origin}")).json()["buckets"][0].take()
     }
 
+    pub fn explain(&self, site: &Site) -> Value {
+        self.admin_get(&format!("/v1/origins/{}", site.origin())).json()
+    }
+
+    /// `pause`, `resume` or `forget`.
+    pub fn order(&self, site: &Site, order: &str) {
+        assert_eq!(self.admin_post(&format!("/v1/origins/{}/{order}", site.origin()), "").status(), 200);
+    }
+
+    /// Reports that the site asked for this wait.
+    pub fn hold(&self, site: &Site, seconds: u32) {
+        let feedback = json!({ "origin": site.origin(), "outcome": "throttled", "retry_after": seconds });
+        assert_eq!(self.admin_post("/v1/feedback", &feedback.to_string()).status(), 200);
+    }
+
     #[track_caller]
     pub fn until_queued(&self, count: usize) {
         until(&format!("{count} requests are queued"), || self.admin_get("/v1/status").json()["queued"] == count);
@@ -126,6 +141,16 @@ impl Curtsy {
     #[track_caller]
     pub fn until_logged(&self, part: &str) {
         until(&format!("the log says {part:?}"), || self.log().contains(part));
+    }
+
+    /// Only Linux tells a process's peak.
+    #[track_caller]
+    pub fn assert_memory_stayed_under(&self, mebibytes: u64) {
+        if cfg!(target_os = "linux") {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
+            let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+            assert!(peak.parse::<u64>().unwrap() < mebibytes << 10, "the daemon took {peak} KiB");
+        }
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -1,5 +1,6 @@
 //! A request or a reply, as it arrived.
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::assert_has;
@@ -17,10 +18,14 @@ pub struct Message {
     /// When the head arrived.
     pub at: Instant,
     /// The other end of the connection, which tells connections apart.
-    pub peer: std::net::SocketAddr,
+    pub peer: SocketAddr,
 }
 
 impl Message {
+    pub fn new(line: String, fields: Vec<(String, String)>, peer: SocketAddr) -> Self {
+        Self { line, fields, body: Vec::new(), trailers: Vec::new(), is_whole: true, at: Instant::now(), peer }
+    }
+
     pub fn method(&self) -> &str {
         self.word(0)
     }

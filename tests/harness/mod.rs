@@ -1,8 +1,9 @@
 //! What the tests are built from: a [`Curtsy`], [`Site`]s behind it, and [`Wire`]s to speak on.
-#![allow(dead_code, unused_imports)]
 
 mod daemon;
+mod exit;
 mod home;
+pub mod http2;
 mod message;
 mod site;
 pub mod tls;
@@ -12,7 +13,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use daemon::{Curtsy, request};
-pub use home::{Home, Run};
+pub use exit::{Exit, Mood, direct_exits};
+pub use home::Home;
 pub use message::Message;
 pub use site::{DeadPort, Site, page, reply};
 pub use wire::Wire;

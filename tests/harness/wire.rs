@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::Instant;
 
 use super::{Message, PATIENCE};
 
@@ -57,9 +56,7 @@ impl Wire {
     }
 
     pub fn head(&mut self) -> Option<Message> {
-        let (line, fields) = (self.line()?, self.fields()?);
-        let (body, trailers) = Default::default();
-        Some(Message { line, fields, body, trailers, is_whole: true, at: Instant::now(), peer: self.peer })
+        Some(Message::new(self.line()?, self.fields()?, self.peer))
     }
 
     pub fn body_of(&mut self, mut message: Message) -> Message {

@@ -1,0 +1,117 @@
+//! Past a limit, one client is refused and the others go on.
+
+use crate::harness::*;
+
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const CONTINUATION: u8 = 9;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
+/// `GET https://a/` in HPACK.
+const GET: &[u8] = b"\x82\x87\x84\x01\x01a";
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+fn bare_http2(curtsy: &Curtsy, site: &Site) -> Wire {
+    let trust = tls::client(&curtsy.home.path("state/ca.pem"), &["h2"]);
+    let mut wire = tls::connect(curtsy.tunnel(&site.origin(), &[]), "site.test", trust);
+    assert!(wire.send([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat()));
+    wire
+}
+
+#[test]
+fn a_head_may_have_64_kib_and_256_fields() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let large = |size| curtsy.get_with(&site.url("/"), &[&format!("Cookie: {}", "x".repeat(size))]);
+    large(65_000).is_ok();
+    large(66_000).is(431, "bad-request").says("64 KiB");
+    curtsy.get_with(&site.url("/"), &["X: y"; 255]).is_ok();
+    curtsy.get_with(&site.url("/"), &["X: y"; 256]).is(431, "bad-request");
+}
+
+#[test]
+fn endless_headers_end_the_connection() {
+    let (site, curtsy) = (Site::https(|_, _| reply(200, &[], "")), Curtsy::unpaced(""));
+    let is_cut_off =
+        |mut wire: Wire, start: &[u8], more: &[u8]| wire.send(start) && !(0..20_000).all(|_| wire.send(more));
+    assert!(is_cut_off(curtsy.connect(), b"GET http://site.test/ HTTP/1.1\r\nX: ", &[b'x'; 1 << 20]));
+    let fields = b"\x00\x01x\x01y".repeat(3000);
+    let start = frame(HEADERS, END_STREAM, 1, GET);
+    assert!(is_cut_off(bare_http2(&curtsy, &site), &start, &frame(CONTINUATION, 0, 1, &fields)));
+    curtsy.get(&site.url("/")).is_ok();
+    curtsy.assert_memory_stayed_under(100);
+}
+
+#[test]
+fn a_flood_of_http2_resets_reaches_no_site_and_leaves_nothing_queued() {
+    let (site, curtsy) = (Site::https(|_, _| reply(200, &[], "")), Curtsy::unpaced(""));
+    curtsy.order(&site, "pause");
+    let cancelled = |stream| {
+        [frame(HEADERS, END_STREAM | END_HEADERS, stream, GET), frame(RST_STREAM, 0, stream, &[0, 0, 0, 8])].concat()
+    };
+    for _ in 0..20 {
+        let mut wire = bare_http2(&curtsy, &site);
+        let _ = (0..2000).all(|n| wire.send(cancelled(2 * n + 1)));
+    }
+    curtsy.get(&Site::healthy().url("/")).is_ok();
+    curtsy.until_queued(0);
+    assert!(site.seen().is_empty());
+    curtsy.assert_memory_stayed_under(100);
+}
+
+#[test]
+fn an_origins_queue_holds_ten_thousand() {
+    let (site, curtsy) = (Site::https(|_, _| reply(200, &[], "")), Curtsy::unpaced(""));
+    curtsy.hold(&site, 600);
+    let streams: Vec<_> = (0..250).flat_map(|n| frame(HEADERS, END_STREAM | END_HEADERS, 2 * n + 1, GET)).collect();
+    let mut clients = [(); 40].map(|()| bare_http2(&curtsy, &site));
+    assert!(clients.iter_mut().all(|client| client.send(&streams)));
+    curtsy.until_queued(10_000);
+    assert!(curtsy.get(&site.url("/")).is(503, "queue-full").field("retry-after").is_some());
+    curtsy.get(&Site::healthy().url("/")).is_ok();
+    drop(clients);
+    curtsy.until_queued(0);
+}
+
+#[test]
+fn running_out_of_descriptors_turns_new_clients_away_and_serves_the_others() {
+    let (site, curtsy) = (Site::healthy(), Home::unpaced("").serve_limited("-n 100"));
+    let (mut first, get) = (curtsy.connect(), request("GET", &site.url("/"), "site.test", &[], ""));
+    let mut crowd: Vec<_> = (0..120).map(|_| curtsy.connect()).collect();
+    curtsy.until_logged("ulimit");
+    first.ask(&get).is_ok();
+    crowd[30].reply().is(503, "queue-full").says("open files");
+    assert_eq!(curtsy.admin_get("/readyz").status(), 200);
+    drop(crowd);
+    until("there is room again", || {
+        let mut client = curtsy.connect();
+        client.send(&get) && client.message().is_some_and(|answer| answer.status() == 200)
+    });
+}
+
+#[test]
+fn idle_connections_to_many_sites_do_not_use_up_the_descriptors() {
+    let site = Site::healthy();
+    let names: Vec<_> = (0..150).map(|n| format!("h{n}.test")).collect();
+    let pairs: Vec<_> = names.iter().map(|name| format!("{name}=127.0.0.1")).collect();
+    let curtsy = Home::unpaced(&format!("resolve = {pairs:?}\nmetrics.max_origins = 5")).serve_limited("-n 100");
+    let mut client = curtsy.connect();
+    for name in &names {
+        client.ask(request("GET", &site.url_as(name, "/"), name, &[], "")).is_ok();
+    }
+    assert_eq!(curtsy.metric("curtsy_requests_total", "origin=\"other\""), 145.0);
+}
+
+#[test]
+fn idle_clients_and_tunnels_are_closed() {
+    let site = Site::raw(|_, mut wire| assert!(wire.ends()));
+    let curtsy = Curtsy::unpaced("defaults.timeout.idle = '500ms'");
+    let mut tunnel = curtsy.tunnel(&site.origin(), &[]);
+    tunnel.send([0]);
+    for mut wire in [curtsy.connect(), bare_http2(&curtsy, &site), tunnel] {
+        assert!(wire.ends());
+    }
+}
