@@ -14,8 +14,10 @@ use configuration::{Config, Flag, Sources};
     max_term_width = 110,
     after_help = "\
 Examples:
+  curtsy demo                       See it work, offline
   curtsy run -- python scraper.py   Pace one program
-  curtsy serve                      Pace every program that uses the proxy"
+  curtsy serve                      Pace every program that uses the proxy
+  curtsy explain example.com        Ask why a site gets the rate that it does"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -27,6 +29,13 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Watch the knee of a built-in site being found, offline
+    #[command(after_help = "\
+It takes about half a minute, needs no configuration, and leaves nothing behind.
+
+Example:
+  curtsy demo")]
+    Demo,
     /// Run the proxy until it is stopped
     #[command(after_help = "\
 SIGHUP reloads the configuration. SIGTERM and Ctrl-C finish what is in flight, then stop.

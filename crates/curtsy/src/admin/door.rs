@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, HOST, WWW_AUTHENT
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use proxy::{Endpoint, Host};
 
-use super::{Admin, Rejection};
+use super::{Admin, Rejection, page};
 
 const OPEN: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/ca.pem"];
 
@@ -29,6 +29,10 @@ pub async fn check(
     };
     let mut response = match verdict {
         Ok(()) => next.run(request).await,
+        // A browser cannot send the token until the page has asked for it. The page itself holds no state.
+        Err(Rejection(status @ StatusCode::UNAUTHORIZED, _)) if request.uri().path() == "/" => {
+            (status, page::response()).into_response()
+        }
         Err(rejection) => rejection.into_response(),
     };
     if response.status() == StatusCode::UNAUTHORIZED {

@@ -1,6 +1,7 @@
 //! The admin port: health, metrics, the API and the status page.
 
 mod door;
+mod page;
 mod routes;
 
 use std::sync::Arc;

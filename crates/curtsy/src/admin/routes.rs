@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Admin, Rejection};
+use super::{Admin, Rejection, page};
 
 type Answer<T> = Result<Json<T>, Rejection>;
 type Asked<T> = Result<Query<T>, QueryRejection>;
@@ -23,6 +23,7 @@ const LARGEST_BODY: usize = 64 << 10;
 impl Admin {
     pub fn routes(&self) -> Router {
         Router::new()
+            .route("/", get(async || page::response()))
             .route("/healthz", get(async || Json(json!({ "alive": true }))))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))

@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod demo;
 mod exits;
 mod explain;
 mod interrupt;
@@ -21,6 +22,7 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
     let sources = cli.sources();
     let config = || cli::load(&sources);
     match cli.command {
+        Command::Demo => demo::demo().await?,
         Command::Serve { .. } => serve::serve(config()?, sources).await?,
         Command::Run { command, .. } => return run::run(config()?, sources, &command).await,
         Command::Env(output) => setup::env(&config()?, output.json)?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use configuration::{Config, Sources};
-use proxy::report::{BucketRow, Buckets, OriginRow, Origins, Status};
+use proxy::report::{BucketRow, Buckets, FleetStatus, OriginRow, Origins, Status};
 use serde_json::{Value, json};
 use store::Folder;
 
@@ -56,7 +56,8 @@ pub async fn watch(sources: &Sources, all: bool, as_json: bool) -> Result<()> {
 }
 
 async fn json_report(api: &Api) -> Result<Value> {
-    Ok(json!({ "buckets": every_bucket(api).await? }))
+    let Status { fleet, .. } = api.get("/v1/status").await?;
+    Ok(json!({ "buckets": every_bucket(api).await?, "fleet": fleet }))
 }
 
 async fn every_bucket(api: &Api) -> Result<Vec<BucketRow>> {
@@ -81,12 +82,11 @@ async fn report(api: &Api, all: bool, screen: Screen) -> Result<String> {
         let is_direct = origins.iter().flat_map(|origin| &origin.buckets).all(|bucket| bucket.exit == "direct");
         origins.iter().for_each(|origin| add_origin(&mut table, origin, &origin.origin, !is_direct));
     }
-    let headline = if api.is_stored() {
-        format!("Stored: {}.", count(total, "origin"))
+    let mut parts = if api.is_stored() {
+        vec![Table::paragraph(format!("Stored: {}.", count(total, "origin")))]
     } else {
-        headline(&api.get("/v1/status").await?, total)
+        vec![headline(&api.get("/v1/status").await?, total)]
     };
-    let mut parts = vec![Table::paragraph(headline)];
     if total == 0 {
         parts.push(Table::paragraph(
             "No site has been asked for yet. Send a scraper through with `curtsy run -- COMMAND`.",
@@ -100,16 +100,28 @@ async fn report(api: &Api, all: bool, screen: Screen) -> Result<String> {
     Ok(parts.iter().map(|part| part.render(screen)).collect::<Vec<_>>().join("\n\n"))
 }
 
-fn headline(status: &Status, origins: usize) -> String {
-    format!(
-        "Up for {}: {}, {}, {}, {} queued.{}",
+fn headline(status: &Status, origins: usize) -> Table {
+    let mut lines = Table::paragraph(format!(
+        "Up for {}: {}, {}, {}, {} queued.",
         words::span(jiff::Timestamp::now().duration_since(status.started_at).as_secs_f64()),
         count(origins, "origin"),
         count(status.requests.values().sum::<u64>(), "request"),
         count(status.pushbacks, "pushback"),
         words::number(status.queued),
-        if status.saving { "" } else { " The state cannot be saved; the log says why." },
-    )
+    ));
+    if let Some(FleetStatus { mode, instances }) = &status.fleet {
+        lines.row([match mode.as_str() {
+            "shared" => format!("A fleet of {instances}, sharing through Redis.").into(),
+            _ => Cell::toned(
+                format!("Redis is away: keeping to a 1/{instances} share of the last known rates."),
+                Tone::Warning,
+            ),
+        }]);
+    }
+    if !status.saving {
+        lines.row([Cell::toned("The state cannot be saved; the log says why.", Tone::Warning)]);
+    }
+    lines
 }
 
 pub fn bucket_table() -> Table {

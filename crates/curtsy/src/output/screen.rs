@@ -47,6 +47,18 @@ impl Screen {
             is_coloured: is_live && variable("NO_COLOR").is_none(),
         }
     }
+
+    pub fn paint(self, tone: Tone, text: &str) -> String {
+        let code = match tone {
+            Tone::Plain => None,
+            Tone::Strong => Some(1),
+            Tone::Faint => Some(2),
+            Tone::Bad => Some(31),
+            Tone::Good => Some(32),
+            Tone::Warning => Some(33),
+        };
+        code.filter(|_| self.is_coloured).map_or_else(|| text.to_owned(), |code| format!("\x1b[{code}m{text}\x1b[0m"))
+    }
 }
 
 impl Canvas {

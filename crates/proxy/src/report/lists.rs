@@ -54,6 +54,7 @@ impl Proxy {
             requests,
             pushbacks,
             saving: self.services.keeper.is_saving(),
+            fleet: None,
         }
     }
 

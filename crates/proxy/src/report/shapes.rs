@@ -19,6 +19,15 @@ pub struct Status {
     pub pushbacks: u64,
     /// `false` while the database cannot be written.
     pub saving: bool,
+    /// `None` without `fleet.redis`.
+    pub fleet: Option<FleetStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetStatus {
+    /// `shared`, or `apart` while Redis is away.
+    pub mode: String,
+    pub instances: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,0 +1,101 @@
+// The table of origins. The daemon searches, sorts and pages, so the page's work does not grow with their number.
+
+import { daemonTime } from "./api.js";
+import { element, find, show } from "./dom.js";
+import { ago, count, knee, number, rate, state } from "./words.js";
+
+const PAGE_SIZE = 50;
+
+export class OriginList {
+  #sort = "last_used";
+  #reverse = false;
+  #offset = 0;
+  #search = find("search", HTMLInputElement);
+  #rows = find("origins", HTMLTableSectionElement);
+  #previous = find("previous", HTMLButtonElement);
+  #next = find("next", HTMLButtonElement);
+  #headings = [...find("list", HTMLElement).querySelectorAll("th")];
+  #refresh;
+
+  /** @param {() => void} refresh */
+  constructor(refresh) {
+    this.#refresh = refresh;
+    this.#search.addEventListener("input", () => this.#turnTo(0));
+    this.#previous.addEventListener("click", () => this.#turnTo(this.#offset - PAGE_SIZE));
+    this.#next.addEventListener("click", () => this.#turnTo(this.#offset + PAGE_SIZE));
+    for (const heading of this.#headings) {
+      heading.addEventListener("click", () => {
+        const { sort = "origin" } = heading.dataset;
+        [this.#sort, this.#reverse] = [sort, sort === this.#sort && !this.#reverse];
+        this.#turnTo(0);
+      });
+    }
+    this.#rows.addEventListener("click", ({ target }) => {
+      if (target instanceof Element && !target.closest("a")) target.closest("tr")?.querySelector("a")?.click();
+    });
+  }
+
+  get isFiltered() {
+    return this.#search.value.trim() !== "";
+  }
+
+  get path() {
+    const query = new URLSearchParams({
+      search: this.#search.value,
+      sort: this.#sort,
+      reverse: String(this.#reverse),
+      offset: String(this.#offset),
+      limit: String(PAGE_SIZE),
+    });
+    return `v1/origins?${query}`;
+  }
+
+  /**
+   * @param {Origins} page
+   * @param {string} chosen
+   */
+  render({ origins, total }, chosen) {
+    if (origins.length === 0 && this.#offset > 0) return this.#turnTo(0);
+    show(this.#rows, origins.map((origin) => originRow(origin, origin.origin === chosen)));
+    const direction = (this.#sort === "origin") === this.#reverse ? "descending" : "ascending";
+    for (const heading of this.#headings) heading.ariaSort = heading.dataset.sort === this.#sort ? direction : null;
+
+    const end = this.#offset + origins.length;
+    const part = total > PAGE_SIZE ? `${number(this.#offset + 1)} to ${number(end)} of ` : "";
+    show(find("range", HTMLElement), [total === 0 ? "No origin matches." : part + count(total, "origin")]);
+    this.#previous.hidden = this.#next.hidden = total <= PAGE_SIZE;
+    this.#previous.disabled = this.#offset === 0;
+    this.#next.disabled = end >= total;
+  }
+
+  /** @param {number} offset */
+  #turnTo(offset) {
+    this.#offset = Math.max(offset, 0);
+    this.#refresh();
+  }
+}
+
+/**
+ * @param {OriginRow} origin
+ * @param {boolean} isChosen
+ */
+function originRow(origin, isChosen) {
+  const link = element("a", "", origin.origin);
+  link.setAttribute("href", `#${new URLSearchParams({ origin: origin.origin })}`);
+  const exits = origin.exits > 1 ? `${count(origin.exits, "exit")}; ` : "";
+  const demand = origin.set_by === "demand" && origin.rate !== null ? "; not all in use" : "";
+  const note = origin.paused ? "nothing is sent" : origin.reason + demand;
+  const [word, tone] = state(origin);
+  const row = element(
+    "tr",
+    "",
+    element("td", "", link, element("small", "", exits + note)),
+    element("td", "word", element("span", tone, word)),
+    element("td", "number", rate(origin.rate)),
+    element("td", "number", knee(origin)),
+    element("td", "number optional", number(origin.queued)),
+    element("td", "number optional faint", ago(origin.last_used, daemonTime())),
+  );
+  row.ariaCurrent = String(isChosen);
+  return row;
+}

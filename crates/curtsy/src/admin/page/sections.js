@@ -1,0 +1,93 @@
+// What `curtsy explain` shows below its first paragraph.
+
+import { daemonTime } from "./api.js";
+import { element } from "./dom.js";
+import { NONE, ago, bytes, count, knee, millis, number, rate, state } from "./words.js";
+
+/** @typedef {(Node | string)[]} Row */
+
+const MOST_EVENTS = 15;
+/** @type {Record<string, string>} */
+const VERDICT_TONES = { ok: "good", fail: "bad" };
+
+/** @param {Explanation} told */
+export function sections(told) {
+  const now = daemonTime();
+  const page = told.last_block_page;
+  const events = told.events.filter((event) => event.kind !== "stage-started").slice(-MOST_EVENTS).reverse();
+  const advice = told.advice.map((text) => element("li", "", ...withCode(text)));
+  return [
+    section("Advice", advice.length > 0 ? element("ul", "", ...advice) : null),
+    staircase(told, now),
+    section("Limits", grid({ Source: "word", Rate: "number", Why: "prose", "": "word good" },
+      told.limits.map((limit) => [limit.source, rate(limit.rate), limit.detail, limit.binding ? "in force" : ""]))),
+    exits(told),
+    section("Pushback seen", grid({ Signal: "word", Times: "number", Last: "number", Evidence: "prose" },
+      told.signals.map((seen) => [seen.signal, number(seen.count), ago(seen.last_at, now), seen.evidence ?? ""]))),
+    section("Last block page", page && grid({ When: "word", Path: "prose", "Given away by": "prose" },
+      [[ago(page.at, now), page.path, page.evidence ?? NONE]]), page?.excerpt ? element("pre", "", page.excerpt) : ""),
+    section("Budgets", grid({ For: "word", Used: "number", Of: "prose" }, told.budgets.map((budget) => {
+      const amount = budget.kind === "bytes" ? bytes : (/** @type {number} */ n) => count(n, "request");
+      return [budget.scope, amount(budget.used), `${amount(budget.limit)} per ${budget.period}`];
+    }))),
+    section("Recent events", grid({ When: "number faint", What: "prose" }, events.map((event) =>
+      [ago(event.at, now), told.exits > 1 && event.exit ? `${event.exit}: ${event.text}` : event.text]))),
+    section("Next probe", told.next_probe ? element("p", "", new Date(told.next_probe).toLocaleString()) : null),
+  ];
+}
+
+/**
+ * @param {Explanation} told
+ * @param {number} now
+ */
+function staircase({ staircase: stairs }, now) {
+  if (!stairs) return section("", null);
+  const columns = { Phase: "word", Rate: "number", Statuses: "prose", p50: "number", p95: "number", Verdict: "word" };
+  const rows = stairs.stages.map((stage) => {
+    const statuses = Object.entries(stage.statuses).map(([status, answers]) => `${answers}×${status}`).join(" ");
+    const blocks = stage.soft_blocks > 0 ? `, ${count(stage.soft_blocks, "block page")}` : "";
+    const verdict = element("span", VERDICT_TONES[stage.verdict ?? ""] ?? "faint", stage.verdict ?? "under way");
+    return [stage.phase, rate(stage.rate), statuses + blocks, millis(stage.p50_ms), millis(stage.p95_ms), verdict];
+  });
+  const title = stairs.running ? "Staircase under way" : `Last staircase, begun ${ago(stairs.started_at, now)}`;
+  return section(title, grid(columns, rows));
+}
+
+/** @param {Explanation} told */
+function exits(told) {
+  if (told.exits <= 1) return section("", null);
+  const rows = told.buckets.map((bucket) => {
+    const [word, tone] = state(bucket);
+    const name = bucket.exit === "*" ? "all together" : bucket.exit;
+    return [name, element("span", tone, word), rate(bucket.rate), knee(bucket), bucket.reason];
+  });
+  const title = rows.length < told.exits ? `Of ${number(told.exits)} exits, those on hold and the slowest` : "Exits";
+  return section(title, grid({ Exit: "word", State: "word", Rate: "number", Knee: "number", Why: "prose" }, rows));
+}
+
+/**
+ * An empty one keeps its place, so that the others stay where they are when it fills.
+ * @param {string} title
+ * @param {Node | null} body
+ * @param {Row} more
+ */
+function section(title, body, ...more) {
+  return body ? element("section", "", element("h3", "", title), body, ...more) : element("section", "");
+}
+
+/**
+ * @param {Record<string, string>} columns each heading with its cells' class
+ * @param {Row[]} rows
+ */
+function grid(columns, rows) {
+  if (rows.length === 0) return null;
+  const classes = Object.values(columns);
+  const head = element("tr", "", ...Object.entries(columns).map(([title, kind]) => element("th", kind, title)));
+  const body = rows.map((row) => element("tr", "", ...row.map((cell, n) => element("td", classes[n] ?? "", cell))));
+  return element("div", "scroll", element("table", "", element("thead", "", head), element("tbody", "", ...body)));
+}
+
+/** @param {string} text with names of settings and commands between backticks */
+function withCode(text) {
+  return text.split("`").map((part, n) => (n % 2 === 1 ? element("code", "", part) : part));
+}

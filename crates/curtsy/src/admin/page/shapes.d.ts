@@ -1,0 +1,73 @@
+// The parts of the admin API's answers that the page reads. `report/shapes.rs` in the proxy crate defines them.
+
+interface Status {
+  version: string;
+  listen: string | null;
+  started_at: string;
+  queued: number;
+  requests: Record<string, number>;
+  pushbacks: number;
+  saving: boolean;
+  fleet: { mode: "shared" | "apart"; instances: number } | null;
+}
+
+interface Pace {
+  phase: string;
+  rate: number | null;
+  knee: number | null;
+  lower_bound: boolean;
+  held_for: number;
+  reason: string;
+  set_by: string;
+  paused: boolean;
+  unseen: boolean;
+}
+
+interface OriginRow extends Pace {
+  origin: string;
+  queued: number;
+  last_used: string;
+  exits: number;
+  exits_held: number;
+  buckets: (Pace & { exit: string })[];
+}
+
+interface Origins {
+  origins: OriginRow[];
+  total: number;
+}
+
+interface Stage {
+  phase: string;
+  rate: number;
+  statuses: Record<string, number>;
+  p50_ms: number | null;
+  p95_ms: number | null;
+  soft_blocks: number;
+  verdict: string | null;
+}
+
+/** The origin's totals at one time. */
+interface Reading {
+  at: string;
+  rate: number | null;
+  knee: number | null;
+}
+
+interface OriginEvent extends Reading {
+  exit: string | null;
+  kind: string;
+  text: string;
+}
+
+interface Explanation extends OriginRow {
+  summary: string;
+  limits: { source: string; rate: number; binding: boolean; detail: string }[];
+  budgets: { scope: string; kind: string; used: number; limit: number; period: string }[];
+  staircase: { exit: string; started_at: string; running: boolean; stages: Stage[] } | null;
+  next_probe: string | null;
+  signals: { signal: string; count: number; last_at: string; evidence: string | null }[];
+  last_block_page: { at: string; path: string; evidence: string | null; excerpt: string | null } | null;
+  events: OriginEvent[];
+  advice: string[];
+}

@@ -1,0 +1,153 @@
+"""The status page, as a person uses it."""
+
+import json
+import re
+from collections.abc import Callable
+
+from page_rig import MARKUP, Curtsy, until
+from playwright.sync_api import Page, expect
+
+Start = Callable[..., Curtsy]
+
+
+def test_an_empty_page_says_what_to_do_and_fills_by_itself(page: Page, start: Start, port: int) -> None:
+    curtsy = start()
+    page.goto(curtsy.url)
+    expect(page.locator("#welcome")).to_contain_text(f"http://{curtsy.proxy}")
+    curtsy.fetch(f"http://shop.test:{port}/")
+    expect(page.get_by_role("link", name="shop.test")).to_be_visible()
+    expect(page.locator("#welcome")).to_be_hidden()
+    expect(page.locator("#totals")).to_contain_text("1 request ")
+
+
+def test_the_table_is_searched_sorted_and_paged_by_the_daemon(page: Page, start: Start) -> None:
+    curtsy = start()
+    for n in range(120):
+        curtsy.hold(f"site{n:03}.test", 80000 if n == 77 else 600)
+    page.goto(curtsy.url)
+    names = page.locator("#origins a")
+    expect(page.locator("#range")).to_have_text("1 to 50 of 120 origins")
+    expect(names).to_have_count(50)
+    page.get_by_role("button", name="State").click()
+    expect(names.first).to_have_text("site077.test")
+    page.get_by_role("button", name="Origin").click()
+    page.get_by_role("button", name="Next").click()
+    expect(names.first).to_have_text("site050.test")
+    page.get_by_role("button", name="Origin").click()
+    expect(names.first).to_have_text("site119.test")
+    page.get_by_label("Search origins").fill("SITE04")
+    expect(names).to_have_count(10)
+    page.get_by_label("Search origins").fill("nothing&limit=1")
+    expect(page.locator("#range")).to_have_text("No origin matches.")
+
+
+def test_an_origin_shows_its_chart_staircase_and_explanation(page: Page, start: Start, port: int) -> None:
+    curtsy = start()
+    probe = curtsy.api("/v1/probes", {"url": f"http://shop.test:{port}/", "stages": [4, 8], "requests": 4})
+    until(lambda: not curtsy.api(f"/v1/probes/{probe['id']}")["running"])
+    page.goto(curtsy.url)
+    expect(page.locator("#summary")).to_contain_text("we use no more than 60%")
+    expect(page.locator("section", has_text="Last staircase").last).to_contain_text("4×200")
+    for line in ("rate", "knee"):
+        expect(page.locator(f"#chart .{line}")).to_have_attribute("d", re.compile(r"^M\d+ \d+(H\d+|V\d+)+$"))
+    expect(page.locator("#chart .pushback")).to_have_count(0)
+    curtsy.fetch(f"http://shop.test:{port}/refuse")
+    expect(page.locator("#chart .pushback")).to_have_count(1)
+
+
+def test_pause_and_resume_reach_the_daemon_and_keep_the_focus(page: Page, start: Start, port: int) -> None:
+    curtsy = start()
+    curtsy.fetch(f"http://shop.test:{port}/")
+    page.goto(curtsy.url)
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#origins")).to_contain_text("paused")
+    assert curtsy.api(f"/v1/origins/shop.test:{port}")["paused"]
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+    assert not curtsy.api(f"/v1/origins/shop.test:{port}")["paused"]
+
+    link = page.get_by_role("link", name="shop.test")
+    link.focus()
+    curtsy.hold(f"shop.test:{port}", 600)
+    expect(page.locator("#origins")).to_contain_text("held")
+    expect(link).to_be_focused()
+
+
+def test_markup_in_names_paths_and_block_pages_stays_text(page: Page, start: Start, port: int) -> None:
+    group, exit_name = f"\"'#?/&{MARKUP}", "<b>exit"
+    curtsy = start(f"""
+        exits = [{{ name = "{exit_name}" }}, {{ name = "other", bind = "127.0.0.2" }}]
+        [[origins]]
+        match = "shop.test"
+        group = {json.dumps(group)}
+        rate = "50/s"
+        soft_block.markers = ["{MARKUP}"]
+    """)
+    curtsy.fetch(f"http://shop.test:{port}/", "other")
+    curtsy.fetch(f"http://shop.test:{port}/block/'&lt;b&gt;", exit_name)
+    page.goto(curtsy.url)
+    page.locator("#origins a").click()
+    expect(page).to_have_title(f"{group} · curtsy")
+    expect(page.locator("#name")).to_have_text(group)
+    expect(page.locator("section", has_text="Last block page").last).to_contain_text(MARKUP)
+    expect(page.locator("#sections")).to_contain_text("/block/'&lt;b&gt;")
+    expect(page.locator("#sections")).to_contain_text(exit_name)
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#origins")).to_contain_text("paused")
+    page.goto(f"{curtsy.url}#origin={MARKUP}x")
+    expect(page.locator("#summary")).to_contain_text(MARKUP)
+    expect(page.locator("img, b")).to_have_count(0)
+
+
+def test_the_token_is_asked_for_and_outlasts_a_reload(page: Page, start: Start) -> None:
+    curtsy = start(token="open-sesame")
+    curtsy.hold("secret.test", 600)
+    response = page.goto(curtsy.url)
+    assert response and response.status == 401 and "secret.test" not in response.text()
+    assert "frame-ancestors 'none'" in response.headers["content-security-policy"]
+    expect(page.get_by_label("Admin token")).to_be_focused()
+    expect(page.locator("#refused")).to_be_hidden()
+    page.get_by_label("Admin token").fill("wrong ✓")
+    page.keyboard.press("Enter")
+    expect(page.locator("#refused")).to_be_visible()
+    page.get_by_label("Admin token").fill(" open-sesame ")
+    page.keyboard.press("Enter")
+    expect(page.locator("#origins")).to_contain_text("secret.test")
+    page.reload()
+    expect(page.locator("#origins")).to_contain_text("secret.test")
+
+
+def test_a_phone_shows_one_pane_and_never_scrolls_sideways(page: Page, start: Start) -> None:
+    curtsy = start()
+    curtsy.hold("a" * 60 + ".a-very-long-name.test", 600)
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.goto(curtsy.url)
+    overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+    expect(page.locator("#origins")).to_be_visible()
+    expect(page.locator("#detail")).to_be_hidden()
+    assert page.evaluate(overflow) == 0
+    page.locator("#origins td").nth(2).click()
+    expect(page.locator("#chart svg")).to_be_visible()
+    expect(page.locator("#list")).to_be_hidden()
+    assert page.evaluate(overflow) == 0
+    page.get_by_role("link", name="All origins").click()
+    expect(page.locator("#list")).to_be_visible()
+
+
+def test_the_colours_follow_the_system(page: Page, start: Start) -> None:
+    page.goto(start().url)
+
+    def brightness(style: str) -> int:
+        return sum(map(int, re.findall(r"\d+", page.evaluate(f"getComputedStyle(document.body).{style}"))))
+
+    assert brightness("backgroundColor") > brightness("color") + 500
+    page.emulate_media(color_scheme="dark")
+    assert brightness("color") > brightness("backgroundColor") + 500
+
+
+def test_a_daemon_that_has_gone_is_not_shown_as_live(page: Page, start: Start) -> None:
+    curtsy = start()
+    page.goto(curtsy.url)
+    expect(page.locator("#welcome")).to_be_visible()
+    curtsy.stop()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
