@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from page_rig import MARKUP, Curtsy, until
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Page, Route, expect
 
 Start = Callable[..., Curtsy]
 
@@ -73,30 +73,40 @@ def test_pause_and_resume_reach_the_daemon_and_keep_the_focus(page: Page, start:
     expect(link).to_be_focused()
 
 
-def test_markup_in_names_paths_and_block_pages_stays_text(page: Page, start: Start, port: int) -> None:
-    group, exit_name = f"\"'#?/&{MARKUP}", "<b>exit"
-    curtsy = start(f"""
-        exits = [{{ name = "{exit_name}" }}, {{ name = "other", bind = "127.0.0.2" }}]
-        [[origins]]
-        match = "shop.test"
-        group = {json.dumps(group)}
-        rate = "50/s"
-        soft_block.markers = ["{MARKUP}"]
+def test_markup_in_a_path_a_block_page_or_a_link_stays_text(page: Page, start: Start, port: int) -> None:
+    curtsy = start(f'defaults.soft_block.markers = ["{MARKUP}"]')
+    curtsy.fetch(f"http://shop.test:{port}/block/'&lt;b&gt;")
+    page.goto(curtsy.url)
+    block_page = page.locator("section", has_text="Last block page").last
+    expect(block_page).to_contain_text(MARKUP)
+    expect(block_page).to_contain_text("/block/'&lt;b&gt;")
+    expect(page.locator("img, b")).to_have_count(0)
+    page.goto(f"{curtsy.url}#origin={MARKUP}")
+    expect(page.locator("#name")).to_have_text(MARKUP)
+    expect(page.locator("#summary")).to_contain_text("is not an origin")
+    expect(page.locator("img")).to_have_count(0)
+
+
+def test_markup_in_the_name_of_a_host_group_or_exit_stays_text(page: Page, start: Start, port: int) -> None:
+    """The daemon refuses such names, so they are put into its answers on the way to the page."""
+    curtsy = start("""
+        exits = [{ name = "renamed" }, { name = "other", bind = "127.0.0.2" }]
+        origins = [{ match = "shop.test", group = "renamed", rate = "50/s" }]
     """)
     curtsy.fetch(f"http://shop.test:{port}/", "other")
-    curtsy.fetch(f"http://shop.test:{port}/block/'&lt;b&gt;", exit_name)
+    curtsy.fetch(f"http://shop.test:{port}/refuse", "renamed")
+
+    def rename(route: Route) -> None:
+        path = "/v1/origins" + ("" if "?" in route.request.url else "/renamed")
+        route.fulfill(body=json.dumps(curtsy.api(path)).replace("renamed", MARKUP))
+
+    page.route(re.compile("/v1/origins"), rename)
     page.goto(curtsy.url)
     page.locator("#origins a").click()
-    expect(page).to_have_title(f"{group} · curtsy")
-    expect(page.locator("#name")).to_have_text(group)
-    expect(page.locator("section", has_text="Last block page").last).to_contain_text(MARKUP)
-    expect(page.locator("#sections")).to_contain_text("/block/'&lt;b&gt;")
-    expect(page.locator("#sections")).to_contain_text(exit_name)
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#origins")).to_contain_text("paused")
-    page.goto(f"{curtsy.url}#origin={MARKUP}x")
-    expect(page.locator("#summary")).to_contain_text(MARKUP)
-    expect(page.locator("img, b")).to_have_count(0)
+    expect(page).to_have_title(f"{MARKUP} · curtsy")
+    for part in ("#origins", "#name", "#summary", "#sections"):
+        expect(page.locator(part)).to_contain_text(MARKUP)
+    expect(page.locator("img")).to_have_count(0)
 
 
 def test_the_token_is_asked_for_and_outlasts_a_reload(page: Page, start: Start) -> None:

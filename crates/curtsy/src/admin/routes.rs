@@ -1,11 +1,10 @@
 //! The admin API's routes.
 
 use axum::body::Bytes;
-use axum::extract::rejection::QueryRejection;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
@@ -16,7 +15,6 @@ use serde_json::{Value, json};
 use super::{Admin, Rejection, page};
 
 type Answer<T> = Result<Json<T>, Rejection>;
-type Asked<T> = Result<Query<T>, QueryRejection>;
 
 const LARGEST_BODY: usize = 64 << 10;
 
@@ -33,9 +31,12 @@ impl Admin {
             .route("/v1/buckets", get(buckets))
             .route("/v1/origins", get(origins))
             .route("/v1/origins/{origin}", get(explain))
-            .route("/v1/origins/{origin}/{order}", post(order_origin))
+            .route("/v1/origins/{origin}/pause", post(pause))
+            .route("/v1/origins/{origin}/resume", post(resume))
+            .route("/v1/origins/{origin}/forget", post(forget))
             .route("/v1/exits", get(async |State(admin): State<Self>| Json(admin.proxy.exits())))
-            .route("/v1/exits/{exit}/{order}", post(order_exit))
+            .route("/v1/exits/{exit}/disable", post(|admin, exit| set_disabled(admin, exit, true)))
+            .route("/v1/exits/{exit}/enable", post(|admin, exit| set_disabled(admin, exit, false)))
             .route("/v1/probes", post(start_probe))
             .route("/v1/probes/{id}", get(probe))
             .route("/v1/probes/{id}/stop", post(stop_probe))
@@ -43,6 +44,7 @@ impl Admin {
             .route("/v1/reload", post(reload))
             .fallback(async || no_such_route())
             .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .layer(middleware::map_response(as_problem))
             .with_state(self.clone())
     }
 }
@@ -70,8 +72,8 @@ struct EventQuery {
     after: u64,
 }
 
-async fn events(State(admin): State<Admin>, query: Asked<EventQuery>) -> Answer<Value> {
-    Ok(Json(json!({ "events": admin.proxy.notices_after(asked(query)?.after) })))
+async fn events(State(admin): State<Admin>, Query(query): Query<EventQuery>) -> Answer<Value> {
+    Ok(Json(json!({ "events": admin.proxy.notices_after(query.after) })))
 }
 
 #[derive(Deserialize)]
@@ -81,14 +83,13 @@ struct BucketQuery {
     limit: Option<usize>,
 }
 
-async fn buckets(State(admin): State<Admin>, query: Asked<BucketQuery>) -> Answer<Buckets> {
-    let BucketQuery { origin, after, limit } = asked(query)?;
+async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> Answer<Buckets> {
+    let BucketQuery { origin, after, limit } = query;
     let [origin, after] = [&origin, &after].map(|text| text.as_deref().filter(|text| !text.is_empty()));
     Ok(Json(admin.proxy.buckets(origin, after, limit).await?))
 }
 
-async fn origins(State(admin): State<Admin>, query: Asked<OriginQuery>) -> Answer<Origins> {
-    let query = asked(query)?;
+async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> Answer<Origins> {
     off_the_traffic_threads(move || Json(admin.proxy.origins(&query))).await
 }
 
@@ -103,26 +104,22 @@ struct Forget {
     hold: bool,
 }
 
-async fn order_origin(
-    State(admin): State<Admin>,
-    Path((origin, order)): Path<(String, String)>,
-    body: Bytes,
-) -> Answer<Explanation> {
-    let name = match order.as_str() {
-        "pause" => admin.proxy.pause(&origin).await?,
-        "resume" => admin.proxy.resume(&origin).await?,
-        "forget" => admin.proxy.forget(&origin, parse::<Forget>(&body)?.hold).await?,
-        _ => return Err(no_such_route()),
-    };
+async fn pause(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+    let name = admin.proxy.pause(&origin).await?;
     Ok(Json(admin.proxy.explain(&name).await?))
 }
 
-async fn order_exit(State(admin): State<Admin>, Path((exit, order)): Path<(String, String)>) -> Answer<Value> {
-    let disabled = match order.as_str() {
-        "disable" => true,
-        "enable" => false,
-        _ => return Err(no_such_route()),
-    };
+async fn resume(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+    let name = admin.proxy.resume(&origin).await?;
+    Ok(Json(admin.proxy.explain(&name).await?))
+}
+
+async fn forget(State(admin): State<Admin>, Path(origin): Path<String>, body: Bytes) -> Answer<Explanation> {
+    let name = admin.proxy.forget(&origin, parse::<Forget>(&body)?.hold).await?;
+    Ok(Json(admin.proxy.explain(&name).await?))
+}
+
+async fn set_disabled(State(admin): State<Admin>, Path(exit): Path<String>, disabled: bool) -> Answer<Value> {
     admin.proxy.set_exit_disabled(&exit, disabled).await?;
     Ok(Json(json!({ "exit": exit, "disabled": disabled })))
 }
@@ -156,8 +153,16 @@ async fn off_the_traffic_threads<T: Send + 'static>(work: impl FnOnce() -> T + S
     tokio::task::spawn_blocking(work).await.map_err(internal)
 }
 
-fn asked<T>(query: Asked<T>) -> Result<T, Rejection> {
-    query.map(|Query(query)| query).map_err(bad_request)
+/// The router refuses a bad path, query, method or size in plain text.
+async fn as_problem(response: Response) -> Response {
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if is_json || !response.status().is_client_error() {
+        return response;
+    }
+    let (status, body) = (response.status(), response.into_body());
+    let text = axum::body::to_bytes(body, LARGEST_BODY).await.unwrap_or_default();
+    let why = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into_owned() };
+    Rejection(status, why).into_response()
 }
 
 /// An empty body is an empty object.

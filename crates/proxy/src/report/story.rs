@@ -61,7 +61,7 @@ impl Story<'_> {
             is_paced
                 && self.idle_for < IDLE
                 && lead.is_some_and(|lead| lead.set_by == SetBy::Demand && lead.rate.is_some()),
-            "Just now the scraper asks for less than it may have. If it has work left, have it send more requests at once.",
+            "Fewer requests are coming in than the rate allows. If the scraper has work left, have it send more at once.",
         );
         say(
             tried.is_some_and(|tried| tried >= self.policy.max_rate.times(SAME)),

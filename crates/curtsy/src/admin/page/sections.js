@@ -24,7 +24,7 @@ export function sections(told) {
     exits(told),
     section("Pushback seen", grid({ Signal: "word", Times: "number", Last: "number", Evidence: "prose" },
       told.signals.map((seen) => [seen.signal, number(seen.count), ago(seen.last_at, now), seen.evidence ?? ""]))),
-    section("Last block page", page && grid({ When: "word", Path: "prose", "Given away by": "prose" },
+    section("Last block page", page && grid({ When: "word", Path: "path", "Given away by": "prose" },
       [[ago(page.at, now), page.path, page.evidence ?? NONE]]), page?.excerpt ? element("pre", "", page.excerpt) : ""),
     section("Budgets", grid({ For: "word", Used: "number", Of: "prose" }, told.budgets.map((budget) => {
       const amount = budget.kind === "bytes" ? bytes : (/** @type {number} */ n) => count(n, "request");
@@ -42,7 +42,8 @@ export function sections(told) {
  */
 function staircase({ staircase: stairs }, now) {
   if (!stairs) return section("", null);
-  const columns = { Phase: "word", Rate: "number", Statuses: "prose", p50: "number", p95: "number", Verdict: "word" };
+  const latency = "number optional";
+  const columns = { Phase: "word", Rate: "number", Statuses: "prose", p50: latency, p95: latency, Verdict: "word" };
   const rows = stairs.stages.map((stage) => {
     const statuses = Object.entries(stage.statuses).map(([status, answers]) => `${answers}×${status}`).join(" ");
     const blocks = stage.soft_blocks > 0 ? `, ${count(stage.soft_blocks, "block page")}` : "";
