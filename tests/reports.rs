@@ -105,6 +105,7 @@ fn the_summary_names_what_sets_the_rate() {
     let site = Site::http(|request, _| match request.target() {
         "/robots.txt" => reply(200, &[], "User-agent: *\nCrawl-delay: 2\n"),
         "/quota" => reply(200, &["RateLimit-Limit: 60", "RateLimit-Remaining: 50", "RateLimit-Reset: 3000"], ""),
+        "/spent" => reply(200, &["RateLimit-Limit: 60", "RateLimit-Remaining: 0", "RateLimit-Reset: 1800"], ""),
         "/refuse" => reply(429, &["Retry-After: 900"], ""),
         _ => reply(200, &[], ""),
     });
@@ -114,7 +115,8 @@ fn the_summary_names_what_sets_the_rate() {
         ("rate = \"8/s\"\nburst = 4", "/", "in bursts of up to 4.", "a ceiling that we chose."),
         ("rate = \"8/s\"\nretries = 0", "/ /refuse", "less than our usual 8 requests", "nothing for the next 1"),
         ("rate = \"8/s\"\nrobots = true", "/", "30 requests a minute", "what its robots.txt asks for."),
-        ("rate = \"8/s\"", "/quota", "requests an hour", "within the quota"),
+        ("rate = \"8/s\"", "/quota", "8 requests a second", "within the quota"),
+        ("rate = \"8/s\"", "/spent", "2 requests a minute on average", "within the quota"),
         ("rate = \"unlimited\"", "/", "We set no limit", "requests to 127.0.0.1"),
         ("observe = true", "/", "are observed", "not paced"),
     ];

@@ -197,12 +197,10 @@ pub(super) fn lead_bucket(snapshot: &Snapshot) -> Option<&BucketView> {
 /// All exits together. A quota is a pace of its own, which the snapshot's rate leaves out.
 pub(super) fn total_rate(snapshot: &Snapshot, policy: &Policy) -> Option<Rate> {
     let allowances = if policy.scope == Scope::Exit { snapshot.buckets.len().max(1) } else { 1 };
-    let quotas = snapshot.limits.iter().filter(|limit| limit.binding && limit.source == Source::Quota);
-    quotas
-        .map(|quota| quota.rate.times(allowances as f64))
-        .chain(snapshot.rate)
-        .reduce(Rate::min)
-        .filter(|_| !policy.observe)
+    let mut quotas = snapshot.limits.iter().filter(|limit| limit.source == Source::Quota);
+    // One of several holds back only the requests that are charged to it.
+    let quota = quotas.next().filter(|quota| quota.binding && quotas.next().is_none() && !policy.observe);
+    quota.map(|quota| quota.rate.times(allowances as f64)).into_iter().chain(snapshot.rate).reduce(Rate::min)
 }
 
 pub(super) fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = BudgetRow> {

@@ -30,7 +30,9 @@ impl Story<'_> {
             return format!("Requests to {} are observed, and not paced.", self.name);
         }
         let cause = if self.snapshot.paused { None } else { self.cause() };
-        let sentences = [Some(self.pace()), cause, self.measurement(), self.hold()];
+        let has_quota = self.snapshot.limits.iter().any(|limit| limit.source == Source::Quota);
+        let quota = has_quota.then(|| "We keep within the quota that its answers announce.".to_owned());
+        let sentences = [Some(self.pace()), cause, quota, self.measurement(), self.hold()];
         sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
@@ -99,6 +101,7 @@ impl Story<'_> {
             return format!("We set no limit on the rate of requests to {name}.");
         };
         let manner = match exits {
+            0 | 1 if self.binds(Source::Quota) => " on average".to_owned(),
             0 | 1 if self.policy.burst == 1 => ", evenly spaced".to_owned(),
             0 | 1 => format!(" on average, in bursts of up to {}", self.policy.burst),
             _ => format!(" in all, from up to {exits} addresses"),
@@ -110,12 +113,12 @@ impl Story<'_> {
         format!("{for_now} send {name} at most {}{manner}.", in_words(rate, "request"))
     }
 
-    /// What makes the rate this one, unless that is the knee.
+    /// What makes the rate this one, unless that is the knee or a quota.
     fn cause(&self) -> Option<String> {
         let lead = self.lead()?;
         let each = if self.is_pool() { " for each address" } else { "" };
         Some(match self.shortfall(lead) {
-            _ if self.binds(Source::Quota) => "That keeps within the quota that its answers announce.".to_owned(),
+            _ if self.binds(Source::Quota) => return None,
             _ if self.binds(Source::Robots) => "That is what its robots.txt asks for.".to_owned(),
             _ if self.is_measuring() => {
                 "We are measuring how much it accepts, step by step, and step back when it pushes back.".to_owned()
