@@ -20,6 +20,7 @@ mod ticket;
 
 // The controllers, each with one question to answer.
 mod aimd;
+mod cycle;
 mod dice;
 mod grudge;
 mod hold;

@@ -90,3 +90,29 @@ fn count_at(from: Corner, to: Corner, moment: Moment) -> f64 {
     let part = moment.since(from.0).as_secs_f64() / to.0.since(from.0).as_secs_f64().max(1e-9);
     f64::from(from.1) + part * f64::from(to.1.saturating_sub(from.1))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends at `rate` from `now` until a token bucket of 50 at 2/s refuses.
+    fn drain(trace: &mut Trace, now: &mut Moment, mut tokens: f64, rate: Rate) -> Trip {
+        while tokens >= 1.0 {
+            trace.accept(*now, 16);
+            (*now, tokens) = (*now + rate.interval(), tokens - 1.0 + 2.0 / rate.get());
+        }
+        Trip { sent: *now, rate, opens_at: None }
+    }
+
+    #[test]
+    fn two_trips_give_a_token_buckets_rate_even_if_it_overflowed_between_them() {
+        for (idle, tokens) in [(10, 20.0), (600, 50.0)] {
+            let (mut trace, mut now) = (Trace::default(), Moment::from_unix(Duration::from_secs(1000)));
+            let first = drain(&mut trace, &mut now, 50.0, Rate::per_second(16.0));
+            now = now + Duration::from_secs(idle);
+            let second = drain(&mut trace, &mut now, tokens, Rate::per_second(3.0));
+            let (sustained, refill) = (trace.sustained(first, second).get(), trace.refill(first, second).get());
+            assert!(sustained <= 2.02 && (1.9..2.1).contains(&refill), "{sustained} and {refill} after {idle} s");
+        }
+    }
+}

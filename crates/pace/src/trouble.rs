@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cycle::{Cycle, Turn};
 use crate::noise::Noise;
 use crate::{Moment, Phase, Signal};
 
@@ -15,6 +16,7 @@ pub(crate) struct Trouble {
     pub incident: Option<Incident>,
     /// Set while the site is thought to refuse at random.
     pub noise: Option<Noise>,
+    cycle: Cycle,
     /// Grows with each refusal that comes out of the blue at a rate thought safe.
     doubt: u8,
     /// For how long the site kept refusing last time.
@@ -36,33 +38,48 @@ pub(crate) struct Incident {
     backoff: Duration,
     /// What it adds to the doubt if the next request passes. `None` if it says nothing either way.
     doubt: Option<u8>,
+    began_cruising: bool,
 }
 
 /// What an incident looks like once it is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Hindsight {
     Limit,
-    Outage { lasted: Duration },
+    Outage {
+        lasted: Duration,
+    },
     Chance,
+    /// A limit that the staircase was too short to meet.
+    LongWindow(Turn),
 }
 
 impl Trouble {
     /// Opens an incident or prolongs the open one, and returns how long it has lasted.
     pub fn refused(&mut self, now: Moment, signal: Signal) -> Duration {
-        let fresh = Incident { signal, since: now, last_refusal: now, backoff: Duration::ZERO, doubt: None };
+        let fresh = Incident {
+            signal,
+            since: now,
+            last_refusal: now,
+            backoff: Duration::ZERO,
+            doubt: None,
+            began_cruising: false,
+        };
         let incident = self.incident.get_or_insert(fresh);
         (incident.signal, incident.last_refusal, self.reacted_at) = (signal, now, now);
         now.since(incident.since)
     }
 
-    /// Notes whether the refusal that opened the incident was a `lone` one. Only phases that expect none count.
-    pub fn weigh(&mut self, lone: bool, phase: Phase) {
+    /// Notes how the incident began: in which phase, and if with a plain refusal, whether that was a `lone` one.
+    pub fn weigh(&mut self, lone: Option<bool>, phase: Phase) {
         let weight = match phase {
             Phase::Cruise | Phase::Rest => Some(DOUBT / 2),
             Phase::Confirm => Some(DOUBT / 3),
             Phase::Climb | Phase::Creep => None,
         };
-        self.incident.iter_mut().for_each(|incident| incident.doubt = weight.map(|weight| weight * u8::from(lone)));
+        if let Some(incident) = &mut self.incident {
+            incident.doubt = lone.and(weight).map(|weight| weight * u8::from(lone == Some(true)));
+            incident.began_cruising = phase == Phase::Cruise;
+        }
     }
 
     /// The next hold, when the site names no time.
@@ -77,21 +94,35 @@ impl Trouble {
         *backoff
     }
 
-    /// Ends the incident, since a request sent at `sent` was accepted.
-    pub fn close(&mut self, sent: Moment, window: Duration, searching: bool) -> Option<Hindsight> {
+    /// Ends the incident, since the site accepted a request after a hold that lasted until `opened`. Any closure over
+    /// `long` is more than the limiter catching its breath.
+    pub fn close(&mut self, opened: Moment, long: Duration, searching: bool) -> Option<Hindsight> {
         let incident = self.incident.take()?;
         self.known_shut = incident.last_refusal.since(incident.since);
-        let (lasted, prolonged) = (sent.since(incident.since), !self.known_shut.is_zero());
+        let (lasted, prolonged) = (opened.since(incident.since), !self.known_shut.is_zero());
         self.doubt = match incident.doubt {
             Some(doubt @ 1..) if !prolonged => self.doubt.saturating_add(doubt),
             Some(_) => self.doubt / 2,
             None => self.doubt,
         };
-        if incident.signal.suggests_outage() && prolonged && lasted > window && !(searching && self.excused) {
+        let failing = incident.signal.suggests_outage();
+        let turn = if lasted > long { self.cycle.open(opened, lasted, failing) } else { None };
+        if let Some(turn) = turn.filter(|_| incident.began_cruising) {
+            return Some(Hindsight::LongWindow(turn));
+        }
+        if failing && prolonged && lasted > long && !(searching && self.excused) {
             (self.cut_at, self.excused) = (None, searching);
             return Some(Hindsight::Outage { lasted });
         }
         Some(if self.doubt >= DOUBT && self.noise.is_none() { Hindsight::Chance } else { Hindsight::Limit })
+    }
+
+    /// Counts a clean answer, the last of `clean_run`.
+    pub fn accepted(&mut self, clean_run: u32) {
+        self.cycle.accept();
+        if Noise::is_disproved_by(clean_run) {
+            self.expect_noise(false);
+        }
     }
 
     /// Notes a cut, and returns whether it is the second in a short while.

@@ -1,4 +1,4 @@
-//! Sites that change, break or mislead. Each has a token bucket of burst 20 behind it.
+//! Sites that change, break or mislead. Each has a token bucket of burst 20 behind it, unless it says otherwise.
 
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ pub enum Hazard {
     RandomRefusalsWithRetryAfter,
     /// Two minutes of work and three of silence, in turn.
     StopAndGo,
+    /// A fixed window of an hour, and four times its rate allowed in any one minute.
+    HourlyLimit,
 }
 
 pub struct Ordeal {
@@ -34,7 +36,7 @@ pub struct Ordeal {
 }
 
 impl Hazard {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Collapse,
         Self::Rise,
         Self::Outage,
@@ -42,6 +44,7 @@ impl Hazard {
         Self::RandomRefusals,
         Self::RandomRefusalsWithRetryAfter,
         Self::StopAndGo,
+        Self::HourlyLimit,
     ];
 
     pub fn name(self) -> &'static str {
@@ -53,20 +56,26 @@ impl Hazard {
             Self::RandomRefusals => "0.5% of 429s at random",
             Self::RandomRefusalsWithRetryAfter => "The same, with Retry-After: 1",
             Self::StopAndGo => "Demand for 2 min in every 5",
+            Self::HourlyLimit => "An hourly limit behind a looser one per minute",
         }
     }
 
-    /// Three hours, or 12,000 requests' worth of the limit if that is longer. The change comes after a third.
+    /// Three hours (twelve for an hourly limit), or 12,000 requests' worth of the limit if that is longer. The change comes after a third.
     pub fn run(self, per_minute: f64, seed: u64) -> Ordeal {
         let rate = per_minute / 60.0 * (0.8 + 0.4 * fastrand::Rng::with_seed(seed).f64());
-        let length = ((12_000.0 / rate).max(10_800.0) / 1500.0).ceil() * 1500.0;
+        let hours = if self == Self::HourlyLimit { 12.0 } else { 3.0 };
+        let length = ((12_000.0 / rate).max(hours * 3600.0) / 1500.0).ceil() * 1500.0;
         let (change, later) = (length / 3.0, rate * self.factor());
         let down = match self {
             Self::Outage => change..change + 600.0,
             Self::EarlyOutage => 20.0..620.0,
             _ => 0.0..0.0,
         };
-        let mut limiter = Limiter::token_bucket(rate, 20);
+        let window = |rate: f64, seconds: f64| Limiter::fixed_window((rate * seconds) as u32, seconds, 0.0);
+        let mut limiter = match self {
+            Self::HourlyLimit => Limiter::Stacked(vec![window(4.0 * rate, 60.0), window(rate, 3600.0)]),
+            _ => Limiter::token_bucket(rate, 20),
+        };
         let site = |request: Request| {
             limiter.set_rate(if request.at < change { rate } else { later });
             if down.contains(&request.at) {

@@ -98,9 +98,7 @@ impl Answer<'_> {
         (bucket.answered, bucket.clean_run) = (true, bucket.clean_run.saturating_add(1));
         bucket.strain.clean();
         bucket.overlap.accept(self.ticket.overlap);
-        if let Some(trouble) = bucket.trouble.as_mut().filter(|_| Noise::is_disproved_by(bucket.clean_run)) {
-            trouble.expect_noise(false);
-        }
+        bucket.trouble.iter_mut().for_each(|trouble| trouble.accepted(bucket.clean_run));
         let timed = self.report.latency.zip(self.ticket.rate).filter(|_| !stale);
         let may_drift = bucket.staircase.is_none();
         match timed.map_or(Trend::Steady, |(latency, rate)| bucket.latency.observe(latency, rate, may_drift)) {
@@ -131,8 +129,9 @@ impl Answer<'_> {
 
     fn reopened(&mut self) {
         (self.lesson.reopened, self.journal.dirty) = (true, true);
-        let (window, searching) = (self.window(), self.bucket.staircase.is_some());
-        match self.bucket.trouble.as_mut().and_then(|trouble| trouble.close(self.ticket.sent, window, searching)) {
+        let long = self.terms.policy.window.max(self.shortest_hold().saturating_mul(2));
+        let (opened, searching) = (self.bucket.hold.until(), self.bucket.staircase.is_some());
+        match self.bucket.trouble.as_mut().and_then(|trouble| trouble.close(opened, long, searching)) {
             Some(Hindsight::Outage { lasted }) => {
                 self.lesson.outage_over = true;
                 self.tell(EventKind::OutageOver { lasted });
@@ -141,6 +140,7 @@ impl Answer<'_> {
                     .into_iter()
                     .for_each(|staircase| staircase.start_over(false, self.terms));
             }
+            Some(Hindsight::LongWindow(turn)) => self.bucket.measure_from(turn, self.terms, self.journal),
             Some(Hindsight::Chance) if self.terms.mode == RateMode::Auto => {
                 self.trouble().expect_noise(true);
                 self.tell(EventKind::NoiseSuspected);
@@ -179,10 +179,9 @@ impl Answer<'_> {
     fn trip(&mut self, signal: Signal) {
         let (now, phase) = (self.terms.now, self.bucket.phase(self.terms));
         self.trouble().refused(now, signal);
-        if let Outcome::Pushback(_) = self.report.outcome {
-            let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
-            self.trouble().weigh(lone, phase);
-        }
+        let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
+        let plain = matches!(self.report.outcome, Outcome::Pushback(_));
+        self.trouble().weigh(plain.then_some(lone), phase);
         if self.bucket.overlap.refuse(self.ticket.overlap) {
             self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
             self.take_back();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::aimd::Aimd;
+use crate::cycle::Turn;
 use crate::hold::Hold;
 use crate::knee::Knee;
 use crate::latency::Latency;
@@ -146,6 +147,19 @@ impl Bucket {
         let idle = terms.mode == RateMode::Auto && terms.is_whole() && self.staircase.is_none();
         if let Some(rate) = self.rate(terms).filter(|_| idle) {
             self.start(Staircase::search(Trigger::Failures, rate, terms), terms, journal);
+        }
+    }
+
+    /// Measures again from what a whole turn of a long window let through, if that is less than we send.
+    fn measure_from(&mut self, turn: Turn, terms: &Terms, journal: &mut Journal) {
+        let free = terms.mode == RateMode::Auto && terms.is_whole();
+        let running = self.staircase().map(Staircase::trigger);
+        match terms.ceiling(self.knee()).filter(|&ceiling| free && turn.rate < ceiling) {
+            Some(failed) if running.is_none() => self.start(Staircase::after(turn, failed, terms), terms, journal),
+            Some(failed) if running == Some(Trigger::Failures) => {
+                self.staircase = Some(Box::new(Staircase::after(turn, failed, terms)));
+            }
+            _ => {}
         }
     }
 

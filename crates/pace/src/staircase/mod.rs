@@ -1,22 +1,24 @@
 //! The search for the knee. It rides on whatever requests pass, and only sets their rate.
 
 mod search;
+mod step;
 mod textbook;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cycle::Turn;
 use crate::knee::{Basis, Knee};
 use crate::stage::Tally;
-use crate::stretch::Stretch;
 use crate::terms::Terms;
 use crate::trace::{Trace, Trip};
 use crate::{ExitId, Moment, Phase, Rate, Report, Stage, StaircaseView, Ticket, Trigger, Verdict};
 use search::Search;
+use step::{Current, Step};
 use textbook::Textbook;
 
-pub use search::estimate;
+pub use step::estimate;
 
 /// Runs the stages that a method chooses, and keeps their record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,21 +37,6 @@ pub(crate) struct Staircase {
 enum Method {
     Search(Search),
     Textbook(Textbook),
-}
-
-/// A rate to try, and for how many answers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Step {
-    rate: Rate,
-    length: u32,
-}
-
-/// The stage under way.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Current {
-    step: Step,
-    since: Moment,
-    progress: Stretch,
 }
 
 /// What a method wants after a stage.
@@ -71,6 +58,12 @@ impl Staircase {
         Self::new(trigger, Method::Search(search), step, terms.now)
     }
 
+    /// For a limit that only showed over a whole `turn` of a long window, spent at the rate that `failed`.
+    pub fn after(turn: Turn, failed: Rate, terms: &Terms) -> Self {
+        let (search, step) = Search::start_after(turn, failed, terms);
+        Self::new(Trigger::Failures, Method::Search(search), step, terms.now)
+    }
+
     /// Tries exactly these `rates`, bar those over `top`. `None` if that leaves none.
     pub fn textbook(rates: &[Rate], requests: u32, top: Rate, now: Moment) -> Option<Self> {
         let (textbook, step) = Textbook::start(rates, requests, top)?;
@@ -78,8 +71,8 @@ impl Staircase {
     }
 
     fn new(trigger: Trigger, method: Method, step: Step, now: Moment) -> Self {
-        let (progress, tally, trace, done) = Default::default();
-        Self { trigger, started_at: now, method, stage: Current { step, since: now, progress }, tally, trace, done }
+        let (tally, trace, done) = Default::default();
+        Self { trigger, started_at: now, method, stage: Current::new(step, now), tally, trace, done }
     }
 
     pub fn rate(&self) -> Rate {
@@ -213,7 +206,7 @@ impl Staircase {
         match next {
             Next::Finish(knee) => Progress::Finished(knee),
             Next::Step(step) => {
-                self.stage = Current { step, since: terms.now, progress: Stretch::default() };
+                self.stage = Current::new(step, terms.now);
                 Progress::NewStage
             }
         }

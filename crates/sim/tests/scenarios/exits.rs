@@ -2,7 +2,7 @@
 
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
-use curtsy_sim::site::{Refusal, Reply, Request, limited, per_exit};
+use curtsy_sim::site::{Refusal, Reply, Request, limited, per_exit, with_strays};
 use pace::{ExitId, Scope, Want};
 
 use super::*;
@@ -130,4 +130,14 @@ fn the_probe_moves_on_when_its_exit_goes_down() {
     run.run(50.0, &mut site);
     assert!(run.log.during(2.1..52.0).iter().all(|hit| hit.exit != 0));
     cruises(&mut run, &mut site, 30.0, 0.48..=0.645, 0);
+}
+
+#[test]
+fn random_refusals_do_not_pass_for_a_shared_limit_for_long() {
+    for seed in seeds(2) {
+        let site = per_exit(vec![Limiter::token_bucket(1.0, 20); 8], Refusal::RetryAfter);
+        let mut run = World::new(Curtsy::new(Policy::default(), 8, seed), Scraper::BUSY, seed);
+        run.run(7200.0, &mut with_strays(site, Reply::status(429), 0.005, seed));
+        check(&run, "share", run.log.rate(6000.0..7200.0) / 8.0, 0.4..=0.7);
+    }
 }

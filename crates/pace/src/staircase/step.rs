@@ -1,0 +1,87 @@
+//! One stage of a staircase: a rate, and for how long.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::search::{STAGE_ANSWERS, SUMMIT};
+use crate::dice::scale;
+use crate::stretch::Stretch;
+use crate::terms::Terms;
+use crate::trace::Trace;
+use crate::{Moment, Plan, Policy, Rate};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Step {
+    pub rate: Rate,
+    /// In answers.
+    pub length: u32,
+}
+
+/// The stage under way.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Current {
+    pub step: Step,
+    pub since: Moment,
+    pub progress: Stretch,
+}
+
+impl Step {
+    /// At least `span` long, and at least `answers`.
+    pub fn new(rate: Rate, span: Duration, answers: u32, terms: &Terms) -> Self {
+        Self::at(rate.max(terms.policy.min_rate).min(terms.top), span, answers)
+    }
+
+    pub fn climb(rate: Rate, terms: &Terms) -> Self {
+        let rate = terms.announced.map_or(rate, |limit| rate.min(limit.max(terms.policy.start_rate)));
+        Self::new(rate, terms.policy.window / CLIMBS_PER_WINDOW, CLIMB_ANSWERS, terms)
+    }
+
+    pub fn rest(rate: Rate, span: Duration, terms: &Terms) -> Self {
+        Self::new(rate, span, REST_ANSWERS, terms)
+    }
+
+    pub fn span(self) -> Duration {
+        self.rate.interval().saturating_mul(self.length)
+    }
+
+    fn at(rate: Rate, span: Duration, answers: u32) -> Self {
+        Self { rate, length: Stretch::length(rate, span, answers) }
+    }
+}
+
+impl Current {
+    pub fn new(step: Step, now: Moment) -> Self {
+        Self { step, since: now, progress: Stretch::default() }
+    }
+
+    /// For how long the stage had been under load at `moment`. Slow answers can load it without ever filling it.
+    pub fn busy_for(&self, moment: Moment, trace: &Trace, terms: &Terms) -> Duration {
+        let filled = self.step.rate.interval().saturating_mul(self.progress.answers().saturating_add(1));
+        let lasted = moment.since(self.since).min(terms.policy.window.saturating_mul(10));
+        if trace.rate(moment, lasted) >= self.step.rate.times(0.4) { lasted.max(filled) } else { filled }
+    }
+}
+
+/// The requests and the time that a probe takes if the site never pushes back. Pushback adds its holds and some
+/// slower stages.
+pub fn estimate(policy: &Policy, plan: &Plan) -> (u32, Duration) {
+    let top = policy.top_rate();
+    let steps: Vec<Step> = if plan.stages.is_empty() {
+        let doubled = |&rate: &Rate| (rate < top).then(|| rate.times(2.0).min(top));
+        std::iter::successors(Some(policy.start_rate.min(top)), doubled)
+            .map(|rate| Step::at(rate, policy.window / CLIMBS_PER_WINDOW, CLIMB_ANSWERS))
+            .chain([Step::at(top, scale(policy.window, SUMMIT), STAGE_ANSWERS)])
+            .collect()
+    } else {
+        let length = plan.requests_per_stage.max(1);
+        plan.stages.iter().filter(|&&rate| rate <= top).map(|&rate| Step { rate, length }).collect()
+    };
+    steps.iter().fold((0, Duration::ZERO), |(requests, time), step| {
+        (requests.saturating_add(step.length), time.saturating_add(step.span()))
+    })
+}
+
+const CLIMBS_PER_WINDOW: u32 = 6;
+const CLIMB_ANSWERS: u32 = 10;
+const REST_ANSWERS: u32 = 3;
