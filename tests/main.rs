@@ -10,6 +10,7 @@ mod access;
 mod bad_input;
 mod bodies;
 mod exits;
+mod fleet;
 mod forwarding;
 mod http2;
 mod lifecycle;

@@ -28,7 +28,7 @@ kind: Deployment
 metadata:
   name: curtsy
 spec:
-  # Replicas would not share a pace: N of them send a site N times the rate. Recreate keeps it at one during updates.
+  # Without Redis (see fleet.yaml), N replicas send a site N times the rate. Recreate keeps it at one during updates.
   replicas: 1
   strategy: { type: Recreate }
   selector:

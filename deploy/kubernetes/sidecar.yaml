@@ -1,5 +1,5 @@
 # One scraper with a curtsy of its own, as a native sidecar (Kubernetes 1.29 or later).
-# Sidecars know nothing of each other: N such pods send a site N times the rate. For several scrapers, use shared.yaml.
+# Without Redis, N such pods send a site N times the rate. Put CURTSY_FLEET__REDIS in the Secret, or use shared.yaml.
 #
 #   kubectl create secret generic curtsy-sidecar --from-literal=CURTSY_ADMIN__TOKEN="$(openssl rand -hex 16)"
 apiVersion: v1

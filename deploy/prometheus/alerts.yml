@@ -59,6 +59,14 @@ groups:
           summary: The database cannot be written, so a restart would forget knees, holds and spending
           action: Check the disk that holds state_dir
 
+      - alert: CurtsyFleetApart
+        expr: curtsy_fleet_shared == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is cut off from the fleet, and keeps to its part of the last known rate"
+          action: Check Redis
+
       - alert: CurtsyDown
         expr: up{job="curtsy"} == 0
         for: 2m

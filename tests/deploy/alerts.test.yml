@@ -100,3 +100,17 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: curtsy, instance: "curtsy:4291" }
             exp_annotations: { summary: "Prometheus cannot reach curtsy at curtsy:4291", action: curtsy health }
+
+  - name: one instance loses Redis for good, and another for a minute
+    interval: 1m
+    input_series:
+      - { series: 'curtsy_fleet_shared{instance="a"}', values: 1 0 0 0 0 }
+      - { series: 'curtsy_fleet_shared{instance="b"}', values: 1 1 1 0 0 }
+    alert_rule_test:
+      - alertname: CurtsyFleetApart
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a is cut off from the fleet, and keeps to its part of the last known rate
+              action: Check Redis

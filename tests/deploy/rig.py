@@ -74,6 +74,12 @@ def await_curtsy(env: Variables) -> None:
     wait_until(lambda: get(f"http://{env['CURTSY_ADMIN__LISTEN']}/readyz"))
 
 
+def redis_at(address: str, folder: Path) -> Command:
+    """Options that keep a redis-server on loopback and in a scratch folder."""
+    host, port = address.split(":")
+    return ["--bind", host, "--port", port, "--dir", folder]
+
+
 def replaced(text: str, changes: dict[str, str]) -> str:
     for old, new in changes.items():
         assert old in text, f"{old} is no longer there"

@@ -1,6 +1,8 @@
 """Checks the manifests against the schemas, and plays the kubelet's part to run their containers."""
 
 import os
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,19 @@ import pytest
 import yaml
 from https_site import PAGE, Site
 from image import Container, Image
-from rig import DEPLOY, Variables, await_curtsy, get, listeners, replaced, run, started, wait_until
+from rig import (
+    DEPLOY,
+    Variables,
+    await_curtsy,
+    free_address,
+    get,
+    listeners,
+    redis_at,
+    replaced,
+    run,
+    started,
+    wait_until,
+)
 
 Spec = dict[str, Any]
 MANIFESTS = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
@@ -19,15 +33,15 @@ class Pod:
     """Volumes are folders. The listeners move to free loopback ports, and the local site becomes reachable."""
 
     def __init__(self, manifest: str, secret: Variables, image: Image, site: Site, folder: Path) -> None:
-        self.objects = {o["kind"]: o for o in yaml.safe_load_all((DEPLOY / "kubernetes" / manifest).read_text())}
+        self.objects = objects(manifest)
         self.template = (self.objects.get("Job") or self.objects["Deployment"])["spec"]["template"]
         self.spec, self.secret, self.image, self.site, self.folder = self.template["spec"], secret, image, site, folder
-        self.addresses = listeners()
+        self.addresses, self.redis = listeners(), free_address()
         security = self.spec["securityContext"]
         assert image.config["User"] == f"{security['runAsUser']}:{security['runAsGroup']}"
         for volume in self.spec["volumes"]:
             path = folder / volume["name"]
-            path.mkdir()
+            path.mkdir(parents=True)
             os.chown(path, 0, security["fsGroup"])
             path.chmod(0o2775)
             if "configMap" in volume:
@@ -37,36 +51,40 @@ class Pod:
 
     def container(self, spec: Spec) -> Container:
         env = variables(spec) | (self.secret if "envFrom" in spec else {}) | self.addresses
+        env = {name: self.expand(value) for name, value in env.items()}
         env |= {"CURTSY_ACCESS__PRIVATE_TARGETS": "true", "CURTSY_TLS__EXTRA_ROOTS": "/site.pem"}
         volumes = [
             f"{self.folder / mount['name']}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
             for mount in spec["volumeMounts"]
         ]
-        container = self.image.container(env, [*volumes, f"{self.site.certificate}:/site.pem:ro"])
+        volumes.append(f"{self.site.certificate}:/site.pem:ro")
+        as_shipped = {name: value for name, value in env.items() if name not in self.addresses}
+        run(self.image.container(as_shipped, volumes).main(["check"]))
+        container = self.image.container(env, volumes)
         # buildah has no read-only root, but one that belongs to somebody else is as closed.
         run(["chown", "--recursive", "0:0", container.root])
         return container
+
+    def expand(self, text: str) -> str:
+        text = re.sub(r"\$\((\w+)\)", lambda reference: self.secret[reference[1]], text)
+        return text.replace("curtsy-redis:6379", self.redis)
+
+
+def objects(manifest: str) -> dict[str, Spec]:
+    """The first of each kind."""
+    return {o["kind"]: o for o in reversed(list(yaml.safe_load_all((DEPLOY / "kubernetes" / manifest).read_text())))}
 
 
 def variables(container: Spec) -> Variables:
     return {variable["name"]: variable["value"] for variable in container.get("env", [])}
 
 
-@pytest.mark.parametrize("version", ["1.29", "1.37"])
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda path: path.name)
-def test_manifests_fit_the_strict_schemas(manifest: Path, version: str) -> None:
-    for resource in yaml.safe_load_all(manifest.read_text()):
-        kubernetes_validate.validate(resource, version, strict=True)
-
-
-@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda path: path.name)
-def test_manifests_name_this_version_and_a_configuration_that_loads(
-    manifest: Path, binary: Path, tmp_path: Path
-) -> None:
+def test_a_manifest_fits_the_strict_schemas_and_names_this_version(manifest: Path, binary: Path) -> None:
     assert f"image: {run([binary, '--version']).strip().replace(' ', ':')}\n" in manifest.read_text()
-    config = next(o for o in yaml.safe_load_all(manifest.read_text()) if o["kind"] == "ConfigMap")
-    (tmp_path / "curtsy.toml").write_text(config["data"]["curtsy.toml"])
-    run([binary, "check", "--config", tmp_path / "curtsy.toml"], {"CURTSY_ACCESS__USERS": "scraper:secret"})
+    for version in ("1.30" if manifest.stem == "fleet" else "1.29", "1.37"):
+        for resource in yaml.safe_load_all(manifest.read_text()):
+            kubernetes_validate.validate(resource, version, strict=True)
 
 
 def test_the_sidecars_scraper_fetches_https_and_never_sees_the_key(image: Image, site: Site, tmp_path: Path) -> None:
@@ -108,3 +126,30 @@ def test_the_shared_service_asks_for_a_password_and_keeps_its_ca(image: Image, s
         assert site.fetch_through(f"http://scraper:007@{proxy}", ca) == PAGE
         with pytest.raises(AssertionError, match="407"):
             site.fetch_through(proxy, ca)
+
+
+def test_a_fleets_pods_find_each_other_and_sign_with_one_ca(
+    binary: Path, image: Image, site: Site, tmp_path: Path
+) -> None:
+    run([binary, "ca"], {"CURTSY_STATE_DIR": "."}, tmp_path)
+    secret = {"CURTSY_ACCESS__USERS": "scraper:007", "CURTSY_ADMIN__TOKEN": "secret", "REDIS_PASSWORD": "008"}
+    first, second = pods = [Pod("fleet.yaml", secret, image, site, tmp_path / name) for name in ("first", "second")]
+    second.redis = first.redis
+    for pod in pods:
+        for source, name in (("ca.pem", "tls.crt"), ("ca.key", "tls.key")):
+            shutil.copyfile(tmp_path / source, pod.folder / "ca" / name)
+    [redis] = first.objects["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+
+    def the_first_counts_two() -> None:
+        assert "curtsy_fleet_instances 2" in get(f"http://{first.addresses['CURTSY_ADMIN__LISTEN']}/metrics")
+
+    with (
+        started([*map(first.expand, redis["command"]), *redis_at(first.redis, tmp_path)]),
+        started(first.container(first.spec["containers"][0]).main()),
+        started(second.container(second.spec["containers"][0]).main()),
+    ):
+        for pod in pods:
+            await_curtsy(pod.addresses)
+            proxy = f"http://scraper:007@{pod.addresses['CURTSY_LISTEN']}"
+            assert site.fetch_through(proxy, tmp_path / "ca.pem") == PAGE
+        wait_until(the_first_counts_two)

@@ -61,6 +61,8 @@ const TOP: Keys = &[
     ("access.users", List),
     ("access.clients", List),
     ("access.private_targets", One),
+    ("fleet.redis", One),
+    ("fleet.prefix", One),
     ("metrics.max_origins", One),
     ("exits", Tables(Scope::Exit)),
     ("origins", Tables(Scope::Origin)),

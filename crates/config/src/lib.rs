@@ -9,6 +9,7 @@ mod amount;
 mod document;
 mod error;
 mod exits;
+mod fleet;
 mod folders;
 mod keys;
 mod layers;
@@ -46,6 +47,7 @@ pub struct Config {
     pub log_format: LogFormat,
     /// The certificate and its key.
     pub own_ca: Option<(PathBuf, PathBuf)>,
+    pub fleet: Option<proxy::FleetSettings>,
     pub proxy: proxy::Settings,
     /// What was accepted but may not be what the user meant.
     pub warnings: Vec<String>,
@@ -87,6 +89,7 @@ pub fn load(sources: &Sources) -> Result<Config, ConfigError> {
         log_level: top.get("log.level", one_of(LEVELS))?.unwrap_or(LevelFilter::INFO),
         log_format: top.get("log.format", one_of(FORMATS))?.unwrap_or(LogFormat::Text),
         own_ca: tls::own_ca(&top, &folders)?,
+        fleet: fleet::read(&top)?,
         proxy,
         warnings,
     })

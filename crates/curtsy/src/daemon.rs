@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use configuration::{Config, LogFormat, Sources};
-use proxy::{Ca, Keeper, Process, Proxy};
+use proxy::{Ca, FleetSettings, Keeper, Process, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
@@ -49,6 +49,7 @@ struct NeedsRestart {
     state_dir: PathBuf,
     own_ca: Option<(PathBuf, PathBuf)>,
     log_format: LogFormat,
+    fleet: Option<FleetSettings>,
 }
 
 const BACKLOG: u32 = 4096;
@@ -69,7 +70,7 @@ impl Daemon {
         let keeper = Keeper::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
         let at_start = NeedsRestart::of(&config);
-        let process = Process { listening: listening.to_vec(), open_files: raise_file_limit() };
+        let process = Process { listening: listening.to_vec(), open_files: raise_file_limit(), fleet: config.fleet };
         let proxy = Proxy::new(config.proxy, keeper, process)?;
         let current = Mutex::new((config.drain, config.admin_token));
         let reloader = Arc::new(Reloader { proxy: proxy.clone(), sources, at_start, current });
@@ -139,7 +140,14 @@ impl Reloader {
 impl NeedsRestart {
     fn of(config: &Config) -> Self {
         let Config { listen, admin_listen, log_format, .. } = *config;
-        Self { listen, admin_listen, log_format, state_dir: config.state_dir.clone(), own_ca: config.own_ca.clone() }
+        Self {
+            listen,
+            admin_listen,
+            log_format,
+            state_dir: config.state_dir.clone(),
+            own_ca: config.own_ca.clone(),
+            fleet: config.fleet.clone(),
+        }
     }
 
     fn differences(&self, other: &Self) -> Vec<&'static str> {
@@ -148,6 +156,7 @@ impl NeedsRestart {
             ("admin.listen", self.admin_listen != other.admin_listen),
             ("state_dir", self.state_dir != other.state_dir),
             ("tls.ca_cert", self.own_ca != other.own_ca),
+            ("fleet", self.fleet != other.fleet),
             ("log.format", self.log_format != other.log_format),
         ];
         keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pace::{ExitId, Moment};
+use pace::ExitId;
 use serde::{Deserialize, Serialize};
 
 use crate::proxy::Proxy;
-use crate::site::{Site, State};
+use crate::site::{Order, Site};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -41,34 +41,22 @@ pub enum FeedbackOutcome {
 impl Proxy {
     /// An origin can be paused before its first request. Each of these returns the name that it goes by.
     pub async fn pause(&self, origin: &str) -> Result<Arc<str>, ControlError> {
-        let site = self.site_or_new(origin).await?;
-        self.order(&site, |state, now| state.origin.pause(now)).await;
-        site.tell_of_setback();
-        Ok(site.name.clone())
+        self.order(self.site_or_new(origin).await?, Order::Pause).await
     }
 
     pub async fn resume(&self, origin: &str) -> Result<Arc<str>, ControlError> {
-        let site = self.known_site(origin).await?;
-        self.order(&site, |state, now| state.origin.resume(now)).await;
-        Ok(site.name.clone())
+        self.order(self.known_site(origin).await?, Order::Resume).await
     }
 
     pub async fn forget(&self, origin: &str, also_holds: bool) -> Result<Arc<str>, ControlError> {
-        let site = self.known_site(origin).await?;
-        let forget = |state: &mut State, now| {
-            state.origin.forget(now, &state.rule.pace, also_holds);
-            (state.memory, state.history) = Default::default();
-        };
-        self.order(&site, forget).await;
-        Ok(site.name.clone())
+        self.order(self.known_site(origin).await?, Order::Forget { also_holds }).await
     }
 
     pub async fn feedback(&self, feedback: Feedback) -> Result<Arc<str>, ControlError> {
         let retry_after = feedback.retry_after.as_ref().map(seconds).transpose()?.filter(|wait| !wait.is_zero());
         let site = self.site_or_new(&feedback.origin).await?;
         let exit = exit_of(&site, feedback.exit.as_deref())?;
-        site.step(|state, now| state.origin.feedback(now, &state.rule.pace, exit, retry_after));
-        Ok(site.name.clone())
+        self.order(site, Order::Feedback { exit, retry_after }).await
     }
 
     pub async fn set_exit_disabled(self: &Arc<Self>, name: &str, disabled: bool) -> Result<(), ControlError> {
@@ -83,13 +71,14 @@ impl Proxy {
     }
 
     /// An order is on disk before it is confirmed.
-    async fn order(&self, site: &Arc<Site>, change: impl FnOnce(&mut State, Moment)) {
-        site.step(change);
-        site.save();
+    async fn order(&self, site: Arc<Site>, order: Order) -> Result<Arc<str>, ControlError> {
+        site.order(order).await.map_err(|refused| ControlError::Conflict(refused.to_string()))?;
         self.services.keeper.flush().await;
+        Ok(site.name.clone())
     }
 
     pub(crate) async fn known_site(&self, origin: &str) -> Result<Arc<Site>, ControlError> {
+        self.look_at_fleet(Some(origin)).await;
         let setup = self.setup.load_full();
         let (name, rule) = setup.place_named(origin).ok_or_else(|| not_an_origin(origin))?;
         let unknown =

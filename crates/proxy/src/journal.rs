@@ -32,6 +32,7 @@ pub enum Hint {
     CertificateRejected,
     ClientsGiveUp,
     OutOfFiles,
+    UnreadableFleetData,
 }
 
 /// The log target of everything in the journal.

@@ -37,6 +37,7 @@ mod upstream;
 
 // What is known, kept and told.
 mod budget;
+mod fleet;
 mod journal;
 mod keeper;
 mod metrics;

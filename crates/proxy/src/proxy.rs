@@ -12,14 +12,15 @@ use store::Kind;
 use crate::budget::Ledger;
 use crate::exchange::ReplayMemory;
 use crate::exit::{ExitRecords, Sessions};
+use crate::fleet::Fleet;
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
 use crate::probe::Probes;
 use crate::robots::RobotsFiles;
 use crate::services::Services;
-use crate::settings::Settings;
+use crate::settings::{FleetSettings, Settings};
 use crate::setup::Setup;
-use crate::site::{Site, Sites};
+use crate::site::{Order, Site, Sites};
 use crate::upstream::Pool;
 
 pub struct Proxy {
@@ -45,6 +46,7 @@ pub struct Process {
     /// Every address that the process listens on.
     pub listening: Vec<SocketAddr>,
     pub open_files: usize,
+    pub fleet: Option<FleetSettings>,
 }
 
 /// Descriptors for the database, the listeners, DNS and the admin port.
@@ -61,7 +63,8 @@ impl Proxy {
             balance.into_iter().for_each(|balance| ledger.restore(&key, balance));
         }
         let exit_records = ExitRecords::load(&keeper);
-        let services = Arc::new(Services::new(clock, keeper, Metrics::new(settings.max_origins)?));
+        let fleet = process.fleet.map(|fleet| Fleet::new(fleet, ledger.ration.clone(), clock.now()));
+        let services = Arc::new(Services::new(clock, keeper, Metrics::new(settings.max_origins)?, fleet));
         let exits = exit_records.exits(&settings.exits, None, &ledger);
         let accounts = ledger.accounts("proxy", "", settings.budget);
         let setup = Setup::new(settings, exits, accounts, process.listening, 0, clock.now());
@@ -85,9 +88,10 @@ impl Proxy {
         }))
     }
 
-    /// Starts the background work: housekeeping, and probes that have a `probe.url`.
+    /// Starts the background work: housekeeping, the fleet, and probes that have a `probe.url`.
     pub async fn start(self: &Arc<Self>) {
         tokio::spawn(keep_house(Arc::downgrade(self)));
+        tokio::spawn(self.clone().keep_with_fleet());
         self.watch_spent_exits();
         self.start_probers().await;
     }
@@ -102,7 +106,7 @@ impl Proxy {
         let new = Arc::new(Setup::new(settings, exits, accounts, old.guard.own.clone(), generation, now));
         self.setup.store(new.clone());
         for site in self.sites.all() {
-            site.step(|state, now| state.follow(new.rule_of(&site.name), now));
+            site.step(|state, now| site.follow(state, new.rule_of(&site.name), now));
             self.pass_on_hold(&site, &new).await;
             tokio::task::consume_budget().await;
         }
@@ -121,23 +125,18 @@ impl Proxy {
             state.last_target = None;
             state.origin.summary(now, &state.rule.pace)
         });
-        self.sites.get(name, rule).await.step(|state, now| {
-            state.follow(rule, now);
-            if !summary.held_for.is_zero() {
-                state.origin.feedback(now, &rule.pace, None, Some(summary.held_for));
-            }
-            if summary.paused {
-                state.origin.pause(now);
-            }
-        });
+        let heir = self.sites.get(name, rule).await;
+        let hold = (!summary.held_for.is_zero())
+            .then_some(Order::Feedback { exit: None, retry_after: Some(summary.held_for) });
+        for order in hold.into_iter().chain(summary.paused.then_some(Order::Pause)) {
+            let _ = heir.order(order).await;
+        }
     }
 
     /// Refuses what is queued, gives what is in flight up to `drain`, and saves.
     pub async fn shut_down(&self, drain: Duration) {
         self.services.stop();
-        for site in self.sites.all() {
-            site.step(|state, _| state.queue.drain().for_each(drop));
-        }
+        self.sites.all().iter().for_each(Site::close);
         let drained = async {
             while Arc::strong_count(&self.working) > 1 {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -146,7 +145,7 @@ impl Proxy {
         if tokio::time::timeout(drain, drained).await.is_err() {
             tracing::warn!("Cutting off what is still in flight; raise `drain` to give it longer.");
         }
-        self.save().await;
+        tokio::join!(self.save(), self.leave_fleet());
     }
 
     pub async fn save(&self) {
@@ -161,7 +160,9 @@ impl Proxy {
     fn tidy(&self) {
         let now = self.services.clock.now();
         self.pool.trim(now);
-        self.services.metrics.favour_the_busiest(&self.sites.all());
+        let sites = self.sites.all();
+        self.services.metrics.favour_the_busiest(&sites);
+        sites.iter().filter(|_| self.services.fleet.is_some()).for_each(|site| site.give_up_idle_role(now));
         self.ledger.close_lapsed(now).into_iter().for_each(|key| self.services.keeper.delete(Kind::Budget, key));
         self.save_exits();
     }

@@ -149,7 +149,7 @@ fn begin_fetch(journey: &Journey, user_agent: Option<&HeaderValue>, old: Option<
     let directives = Directives { max_wait: None, ..journey.directives.clone() };
     let (user_agent, filled) = (user_agent.cloned(), slot.clone());
     tokio::spawn(async move {
-        let fetched = fetch(&proxy, &target, &directives, user_agent.as_ref()).await;
+        let fetched = proxy.shared_robots(&target, fetch(&proxy, &target, &directives, user_agent.as_ref())).await;
         if let Err(refusal) = &fetched {
             tracing::debug!(origin = target.origin(), "robots.txt could not be read: {refusal}");
         }

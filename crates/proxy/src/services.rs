@@ -6,12 +6,14 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::clock::Clock;
+use crate::fleet::Fleet;
 use crate::journal::Journal;
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
 
 pub struct Services {
     pub clock: Clock,
+    pub fleet: Option<Fleet>,
     pub journal: Journal,
     pub keeper: Keeper,
     pub metrics: Metrics,
@@ -23,9 +25,10 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(clock: Clock, keeper: Keeper, metrics: Metrics) -> Self {
+    pub fn new(clock: Clock, keeper: Keeper, metrics: Metrics, fleet: Option<Fleet>) -> Self {
         Self {
             clock,
+            fleet,
             journal: Journal::default(),
             keeper,
             metrics,

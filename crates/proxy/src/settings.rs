@@ -31,6 +31,13 @@ pub struct Settings {
     pub access_log: bool,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct FleetSettings {
+    pub redis: store::RedisAddress,
+    /// Instances with one prefix are one fleet.
+    pub prefix: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     /// Empty means that no password is asked for.

@@ -137,6 +137,13 @@ impl Setup {
     }
 }
 
+impl Rule {
+    pub fn paced_by(&self, policy: pace::Policy) -> Self {
+        let pace = pace::Rules { policy: Arc::new(policy), pool: self.pace.pool.clone() };
+        Self { pace, policy: self.policy.clone(), exits: self.exits.clone(), group: self.group.clone(), ..*self }
+    }
+}
+
 /// Ports 80 and 443 are one origin, so they have one rule.
 fn as_origin_port(port: u16) -> u16 {
     if port == 80 { 443 } else { port }

@@ -1,7 +1,9 @@
 //! What outlives a process. This crate keeps named JSON documents and does not know what they mean.
 
 mod folder;
+mod redis;
 mod sqlite;
 
 pub use folder::{Folder, FolderError, Owner, Visit, write_atomically};
+pub use redis::{Answer, Delivery, Inbox, InstanceId, Redis, RedisAddress, RedisError, Step, Stored};
 pub use sqlite::{Change, Database, DatabaseError, Kind};

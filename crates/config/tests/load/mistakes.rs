@@ -98,6 +98,8 @@ fn keys_that_contradict_each_other_are_refused() {
     all_refused(&[
         ("listen = '0.0.0.0:4290'", "1: listen: ", "access.users"),
         ("listen = ':4290'\naccess.users = []", "1: listen: ", "access.users"),
+        ("fleet.redis = 'http://:hunter2@cache'", "1: fleet.redis: ", "rediss"),
+        ("fleet.prefix = '{a}'", "1: fleet.prefix: ", "letters"),
         ("listen = '4291'", "1: listen: ", "admin.listen"),
         ("tls.ca_cert = 'my-ca.pem'", "1: tls.ca_cert: ", "tls.ca_key"),
         ("tls.ca_cert = 'my-ca.pem'\ntls.ca_key = 'my-ca.pem'", "2: tls.ca_key: ", "private key"),

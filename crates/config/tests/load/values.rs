@@ -100,3 +100,12 @@ fn path_rules_line_up_with_their_rates_and_inherit_block_checks() {
     let passes: Vec<_> = policy.paths.iter().map(|path| path.soft_block.as_ref().map(|rule| rule.pass)).collect();
     assert_eq!(passes, [Some(true), None]);
 }
+
+#[test]
+fn a_fleet_needs_only_its_redis() {
+    assert!(Setup::new("fleet.prefix = 'shop'").load().fleet.is_none());
+    let setup = Setup::new("").variable("CURTSY_FLEET__REDIS", "redis://:007@a,b:7000");
+    let fleet = setup.load().fleet.unwrap();
+    assert_eq!((fleet.redis.to_string().as_str(), fleet.prefix.as_str()), ("a:6379,b:7000", "curtsy"));
+    assert_eq!(setup.variable("CURTSY_FLEET__PREFIX", "shop:eu").load().fleet.unwrap().prefix, "shop:eu");
+}

@@ -90,6 +90,7 @@ async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -
 }
 
 async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> Answer<Origins> {
+    admin.proxy.look_at_fleet(None).await;
     off_the_traffic_threads(move || Json(admin.proxy.origins(&query))).await
 }
 

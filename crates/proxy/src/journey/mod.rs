@@ -56,7 +56,7 @@ impl Journey {
         let (name, rule) = setup.place_of(&target);
         let (site, rule) = (proxy.sites.get(name, rule).await, rule.clone());
         let (now, needs_prober) = site.step(|state, now| {
-            state.follow(&rule, now);
+            site.follow(state, &rule, now);
             state.last_used = now;
             if kind == Kind::First {
                 state.busyness = state.busyness.saturating_add(1);
@@ -111,7 +111,7 @@ impl Journey {
             self.setup = Arc::clone(&current);
             self.rule = self.setup.rule_of(&self.site.name).clone();
             self.accounts = self.proxy.ledger.accounts("origin", &self.site.name, self.rule.policy.budget);
-            self.site.step(|state, now| state.follow(&self.rule, now));
+            self.site.step(|state, now| self.site.follow(state, &self.rule, now));
         }
     }
 }

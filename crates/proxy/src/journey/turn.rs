@@ -7,7 +7,6 @@ use pace::{Kind, Moment};
 
 use super::Journey;
 use super::route::Route;
-use crate::budget;
 use crate::ending::Ending;
 use crate::exit::{Condition, Exit};
 use crate::refusal::Refusal;
@@ -55,17 +54,10 @@ impl Journey {
         }
         let holders = [&self.setup.accounts, &self.accounts, &turn.exit.accounts];
         if holders.iter().any(|holder| holder.any()) {
-            let keeper = &self.proxy.services.keeper;
-            match budget::take_request(holders, self.now()) {
-                Ok(lines) if lines.is_empty() => {}
-                Ok(lines) => {
-                    lines.iter().for_each(|line| keeper.save_account(&line.account));
-                    self.proxy.settle_exit(&turn.exit);
-                    // On disk before on the wire: that is what makes a budget exact across a crash.
-                    keeper.flush().await;
-                }
-                Err(_) if self.is_observing() => {}
-                Err(_) => return false,
+            let has_room = Box::pin(self.proxy.charge_request(holders)).await;
+            self.proxy.settle_exit(&turn.exit);
+            if !has_room && !self.is_observing() {
+                return false;
             }
         }
         turn.exit.usage.count_request();

@@ -1,8 +1,10 @@
 //! The series that are read off the proxy's state when Prometheus asks.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use foldhash::HashMap;
 use pace::Rate;
-use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{CounterVec, GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
 use super::OTHER;
 use crate::budget::Accounts;
@@ -44,6 +46,15 @@ impl Proxy {
         build.with_label_values(&[crate::VERSION]).set(1.0);
         let saving = scrape.gauge("curtsy_state_saving", "1, or 0 while the database cannot be written.", &[])?;
         saving.with_label_values::<&str>(&[]).set(f64::from(self.services.keeper.is_saving()));
+        if let Some(fleet) = &self.services.fleet {
+            let shared = scrape.gauge("curtsy_fleet_shared", "1 while sharing through Redis, 0 while apart.", &[])?;
+            shared.with_label_values::<&str>(&[]).set(f64::from(fleet.is_shared()));
+            let instances = scrape.gauge("curtsy_fleet_instances", "Instances in the fleet, as last known.", &[])?;
+            instances.with_label_values::<&str>(&[]).set(fleet.instances.load(Relaxed).into());
+            let trips = IntCounter::new("curtsy_fleet_round_trips_total", "Round trips to Redis.")?;
+            trips.inc_by(fleet.round_trips.load(Relaxed));
+            scrape.0.register(Box::new(trips))?;
+        }
         TextEncoder::new().encode_to_string(&[self.services.metrics.registry.gather(), scrape.0.gather()].concat())
     }
 

@@ -50,7 +50,8 @@ impl Proxy {
                 site.lock().prober = None;
                 return;
             };
-            if clock.now() >= rest_until && !self.probes.is_manual(&name) && !self.probe_if_due(&feed).await {
+            let is_ours_to_probe = site.has_the_say().await && !self.probes.is_manual(&name);
+            if is_ours_to_probe && clock.now() >= rest_until && !self.probe_if_due(&feed).await {
                 rest_until = clock.now() + REST_AFTER_NO_KNEE;
             }
             let (due, keep) = {
@@ -95,10 +96,12 @@ impl Proxy {
         }
         // A scraper that is waiting for turns can finish the staircase with its own requests.
         site.step(|state, now| {
-            if state.origin.probing() && !state.queue.is_empty() {
+            if state.origin.probing() && state.waiting() > 0 {
                 return false;
             }
-            state.origin.stop_probe(now, &state.rule.pace);
+            if state.origin.probing() {
+                state.origin.stop_probe(now, &state.rule.pace);
+            }
             state.origin.next_probe(&state.rule.pace).is_some_and(|due| due > now)
         })
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::Uri;
-use pace::{Plan, ProbeRefused, Rate};
+use pace::{Limit, Plan, ProbeRefused, Rate, Source};
 use serde::{Deserialize, Serialize};
 use signal::{Checks, SoftBlock};
 use tokio::sync::Notify;
@@ -17,6 +17,7 @@ use crate::proxy::Proxy;
 use crate::refusal::spoken;
 use crate::report::{ProbeReport, StageRow};
 use crate::settings::SoftBlockRule;
+use crate::site::Order;
 use crate::target::Target;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -78,17 +79,18 @@ impl Proxy {
         robots.map_err(|refusal| ControlError::Conflict(refusal.to_string()))?;
 
         let (requests, span) = pace::estimate(&rule.policy.pace, &plan);
-        let mut jobs = self.probes.manual.lock();
-        let running = || jobs.iter().filter(|job| job.result.get().is_none());
-        if running().count() >= MOST_RUNNING || running().any(|job| job.feed.site.name == site.name) {
-            return Err(ControlError::Conflict(format!(
-                "a probe of {name}, or {MOST_RUNNING} of others, is running; wait for it"
-            )));
+        // Held until the job is listed, so that two callers cannot both find room.
+        let _one_at_a_time = self.probes.starting.lock().await;
+        let running = self.probes.manual.lock().iter().filter(|job| job.result.get().is_none()).count();
+        if running >= MOST_RUNNING || self.probes.is_manual(name) {
+            let busy = format!("a probe of {name}, or {MOST_RUNNING} of others, is running; wait for it");
+            return Err(ControlError::Conflict(busy));
         }
-        site.step(|state, now| state.origin.start_probe(now, &state.rule.pace, plan)).map_err(|why| match why {
+        site.order(Order::StartProbe(plan)).await.map_err(|why| match why {
             ProbeRefused::Paused | ProbeRefused::Busy | ProbeRefused::NoExit => ControlError::Conflict(why.to_string()),
             _ => invalid(&why),
         })?;
+        let mut jobs = self.probes.manual.lock();
         let id = jobs.back().map_or(1, |last| last.id + 1);
         let job = Arc::new(Job {
             id,
@@ -138,10 +140,26 @@ impl Job {
             result = self.feed.run(&proxy) => result.err().map(|refusal| refusal.to_string()),
             () = self.stop.notified() => None,
         };
-        self.feed.site.step(|state, now| state.origin.stop_probe(now, &state.rule.pace));
+        let site = &self.feed.site;
+        if site.lock().origin.probing() {
+            let _ = site.order(Order::StopProbe).await;
+        }
+        let error = error.or_else(|| self.announced_limit(&proxy));
         let report = ProbeReport { running: false, error, ..self.report(&proxy) };
         proxy.services.keeper.flush().await;
         let _ = self.result.set(report);
+    }
+
+    /// A staircase that reaches a limit which the site announced waits there, and gives no knee.
+    fn announced_limit(&self, proxy: &Proxy) -> Option<String> {
+        let (site, now) = (&self.feed.site, proxy.services.clock.now());
+        let snapshot = site.step(|state, _| state.origin.snapshot(now, &state.rule.pace));
+        let is_announced = |limit: &&Limit| limit.binding && matches!(limit.source, Source::Robots | Source::Quota);
+        let limit = snapshot.limits.iter().find(is_announced)?;
+        let has_knee = snapshot.staircase.is_some_and(|staircase| staircase.knee.is_some());
+        (!has_knee).then(|| {
+            format!("{} announces a limit of {}, which curtsy keeps to and never probes past.", site.name, limit.rate)
+        })
     }
 
     fn report(&self, proxy: &Proxy) -> ProbeReport {

@@ -15,6 +15,7 @@ pub use manual::ProbeRequest;
 pub struct Probes {
     /// The latest that were asked for by hand, oldest first.
     manual: Mutex<VecDeque<Arc<manual::Job>>>,
+    starting: tokio::sync::Mutex<()>,
     background: Semaphore,
 }
 
@@ -23,6 +24,6 @@ const BACKGROUND_AT_ONCE: usize = 4;
 
 impl Probes {
     pub fn new() -> Self {
-        Self { manual: Mutex::default(), background: Semaphore::new(BACKGROUND_AT_ONCE) }
+        Self { manual: Mutex::default(), starting: Default::default(), background: Semaphore::new(BACKGROUND_AT_ONCE) }
     }
 }

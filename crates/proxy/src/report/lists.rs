@@ -10,6 +10,7 @@ use super::{BucketRow, Buckets, BudgetRow, ExitRow, Exits, OriginRow, Origins, S
 use crate::budget::Accounts;
 use crate::control::ControlError;
 use crate::exit::Exit;
+use crate::fleet::Fleet;
 use crate::journal::Notice;
 use crate::proxy::Proxy;
 use crate::settings::Protocol;
@@ -54,7 +55,7 @@ impl Proxy {
             requests,
             pushbacks,
             saving: self.services.keeper.is_saving(),
-            fleet: None,
+            fleet: self.services.fleet.as_ref().map(Fleet::status),
         }
     }
 
@@ -75,7 +76,10 @@ impl Proxy {
         let (first, given) =
             cursor.ok_or_else(|| ControlError::Invalid("`after` must be the `next` of an earlier page".into()))?;
         let mut sites = match origin {
-            None => self.sites.all(),
+            None => {
+                self.look_at_fleet(None).await;
+                self.sites.all()
+            }
             Some(origin) => match self.known_site(origin).await {
                 Err(ControlError::NotFound(_)) => Vec::new(),
                 site => vec![site?],
@@ -142,7 +146,7 @@ impl Proxy {
             knee: summary.knee.map(Rate::get),
             lower_bound: lead.is_some_and(|view| view.lower_bound),
             held_for: summary.held_for.as_secs_f64(),
-            queued: state.queue.len(),
+            queued: state.waiting(),
             reason: lead.map(|view| reason(state, view)).unwrap_or_default(),
             set_by: lead.map_or("configuration", |view| view.set_by.name()).to_owned(),
             paused: snapshot.paused,
@@ -174,7 +178,7 @@ impl Proxy {
             knee: view.knee.map(Rate::get),
             lower_bound: view.lower_bound,
             held_for: view.held_for.as_secs_f64(),
-            queued: if is_first { state.queue.len() } else { 0 },
+            queued: if is_first { state.waiting() } else { 0 },
             reason: reason(state, view),
             set_by: view.set_by.name().to_owned(),
             measured_at: view.measured_at.map(|at| self.services.clock.date(at)),
@@ -237,7 +241,7 @@ fn rank(site: &Site, sort: Sort, now: Moment) -> f64 {
         Sort::Rate => summary().rate.map_or(f64::MAX, Rate::get),
         Sort::Knee => summary().knee.map_or(0.0, Rate::get),
         Sort::HeldFor => summary().held_for.as_secs_f64(),
-        Sort::Queued => state.queue.len() as f64,
+        Sort::Queued => state.waiting() as f64,
     }
 }
 

@@ -3,19 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pace::{Cause, Departure, ExitId, Moment, Place, Queue, Report, Ticket, Wait, Want};
+use pace::{Cause, ExitId, Moment, Place, Queue, Ticket, Wait, Want};
+use store::InstanceId;
 use tokio::sync::oneshot;
 
-use super::{Site, State};
+use super::role::Role;
+use super::{Permit, Site, State};
 use crate::ending::Ending;
+use crate::fleet::Message;
 use crate::refusal::{Refusal, spoken};
-
-/// The right to send one attempt. Dropping it frees its slot, reported or not.
-pub struct Permit {
-    site: Arc<Site>,
-    exit: ExitId,
-    ticket: Option<Ticket>,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -30,11 +26,31 @@ pub enum Stop {
     Stranded,
 }
 
-/// A place in the queue. It is given up when dropped, so a request whose client left is never sent.
+/// Who gets the ticket when a place in the queue comes up.
+pub enum Claimant {
+    Here(oneshot::Sender<Ticket>),
+    Follower(InstanceId, u64),
+}
+
+enum Entrance<'a> {
+    Straight(Ticket),
+    InLine(Waiter<'a>),
+    /// The fleet has yet to say who leads. Look again then at the latest.
+    Unsettled(Moment),
+}
+
+/// A place in line. It is given up when dropped, so a request whose client left is never sent.
 struct Waiter<'a> {
     site: &'a Arc<Site>,
-    place: Option<Place>,
+    spot: Option<Spot>,
     ticket: oneshot::Receiver<Ticket>,
+}
+
+#[derive(Clone, Copy)]
+enum Spot {
+    Queue(Place),
+    /// In the queue of a leader elsewhere.
+    Ask(u64),
 }
 
 const MOST_QUEUED_PER_ORIGIN: usize = 10_000;
@@ -42,25 +58,46 @@ const MOST_QUEUED: usize = 100_000;
 const CHECK_EXITS_EVERY: Duration = Duration::from_secs(3);
 /// What a paused origin's clients are told, since nobody knows when it will be resumed.
 const RETRY_WHEN_PAUSED: Duration = Duration::from_secs(60);
+/// Even a request that will not wait at all gives the fleet this long to answer.
+const LEAST_PATIENCE_IN_A_FLEET: Duration = Duration::from_millis(100);
 
 impl Site {
     pub async fn admit(self: &Arc<Self>, want: &Want, patience: Patience) -> Result<Permit, Stop> {
-        let entered = self.step(|state, now| {
-            if self.services.is_stopping() {
-                return Err(Refusal::shutting_down());
+        if self.services.fleet.is_some() {
+            return Box::pin(self.admit_in_fleet(*want, patience)).await;
+        }
+        match self.enter(want, patience)? {
+            Entrance::Straight(ticket) => Ok(Permit::new(self.clone(), ticket.exit(), ticket, None)),
+            Entrance::InLine(waiter) => Box::pin(waiter.wait(want, patience)).await?.ok_or_else(shutting_down),
+            Entrance::Unsettled(_) => Err(shutting_down()),
+        }
+    }
+
+    /// A change of role sends every waiter back to the entrance.
+    async fn admit_in_fleet(self: &Arc<Self>, mut want: Want, mut patience: Patience) -> Result<Permit, Stop> {
+        let clock = self.services.clock;
+        patience.deadline = patience.deadline.max(clock.now() + LEAST_PATIENCE_IN_A_FLEET);
+        loop {
+            let changed = self.changed.notified();
+            let permit = match self.enter(&want, patience)? {
+                Entrance::Straight(ticket) => Some(Permit::new(self.clone(), ticket.exit(), ticket, None)),
+                Entrance::InLine(waiter) => waiter.wait(&want, patience).await?,
+                Entrance::Unsettled(_) if clock.now() >= patience.deadline => {
+                    return Err(Stop::Refused(self.late(&self.lock(), &want, clock.now())));
+                }
+                Entrance::Unsettled(until) => {
+                    let _ = tokio::time::timeout(until.min(patience.deadline).since(clock.now()), changed).await;
+                    None
+                }
+            };
+            let Some(permit) = permit else { continue };
+            // Each instance has its own view of which exits work, so a leader may offer one that is no use here.
+            let (exits, now) = (self.lock().rule.exits.clone(), clock.now());
+            if want.exit.is_some() || exits.pick(permit.exit(), now).is_some() {
+                return Ok(permit);
             }
-            if state.queue.is_empty()
-                && let Ok(ticket) = state.origin.admit(now, &state.rule.pace, want)
-            {
-                return Ok(Ok(ticket));
-            }
-            self.join_queue(state, now, want, patience).map(Err)
-        });
-        let ticket = match entered.map_err(Stop::Refused)? {
-            Ok(ticket) => ticket,
-            Err(waiter) => Box::pin(waiter.wait(want, patience)).await?,
-        };
-        Ok(Permit { site: self.clone(), exit: ticket.exit(), ticket: Some(ticket) })
+            want.exit = Some(exits.other_than(&[], now).ok_or(Stop::Stranded)?.id);
+        }
     }
 
     /// Refuses a strict request that could not leave in time even if it were first in line.
@@ -87,30 +124,58 @@ impl Site {
         }
     }
 
-    fn join_queue<'a>(
-        self: &'a Arc<Self>,
-        state: &mut State,
-        now: Moment,
-        want: &Want,
-        patience: Patience,
-    ) -> Result<Waiter<'a>, Refusal> {
-        let is_full = state.queue.len() >= MOST_QUEUED_PER_ORIGIN || self.services.queued() >= MOST_QUEUED;
-        if is_full || patience.strict {
-            let wait = state.queue.forecast(now, &state.origin, &state.rule.pace, want);
-            if is_full {
-                let sentence = format!("Too many requests are waiting for {}; send fewer at once.", self.name);
-                return Err(Refusal::new(Ending::QueueFull, sentence).retry_after(wait.until.unwrap_or(now).since(now)));
+    fn enter<'a>(self: &'a Arc<Self>, want: &Want, patience: Patience) -> Result<Entrance<'a>, Stop> {
+        self.step(|state, now| {
+            if self.services.is_stopping() {
+                return Err(shutting_down());
             }
-            self.judge(wait, now, patience)?;
+            if let Some(until) = self.seek_role(state, now) {
+                return Ok(Entrance::Unsettled(until));
+            }
+            if state.queue.is_empty()
+                && !state.is_a_copy()
+                && let Ok(ticket) = state.origin.admit(now, &state.rule.pace, want)
+            {
+                return Ok(Entrance::Straight(ticket));
+            }
+            self.check_room(state, now, want, patience).map_err(Stop::Refused)?;
+            let (sender, ticket) = oneshot::channel();
+            Ok(Entrance::InLine(Waiter { site: self, spot: Some(self.line_up(state, want, sender)), ticket }))
+        })
+    }
+
+    fn check_room(&self, state: &State, now: Moment, want: &Want, patience: Patience) -> Result<(), Refusal> {
+        let wait = || state.queue.forecast(now, &state.origin, &state.rule.pace, want);
+        if state.waiting() >= MOST_QUEUED_PER_ORIGIN || self.services.queued() >= MOST_QUEUED {
+            let sentence = format!("Too many requests are waiting for {}; send fewer at once.", self.name);
+            return Err(Refusal::new(Ending::QueueFull, sentence).retry_after(wait().until.unwrap_or(now).since(now)));
         }
-        let (sender, ticket) = oneshot::channel();
-        Ok(Waiter { site: self, place: Some(state.queue.push(*want, sender)), ticket })
+        if patience.strict { self.judge(wait(), now, patience) } else { Ok(()) }
+    }
+
+    fn line_up(&self, state: &mut State, want: &Want, sender: oneshot::Sender<Ticket>) -> Spot {
+        if let Some((fleet, post)) = self.services.fleet.as_ref().zip(state.post.as_mut())
+            && let Role::Following(follow) = &mut post.role
+        {
+            post.last_ask += 1;
+            follow.asks.insert(post.last_ask, sender);
+            follow.say(
+                fleet,
+                &self.name,
+                Message::Ask { id: post.last_ask, want: *want, robots: state.robots_limit.0 },
+            );
+            return Spot::Ask(post.last_ask);
+        }
+        Spot::Queue(state.queue.push(*want, Claimant::Here(sender)))
     }
 
     fn judge(&self, wait: Wait, now: Moment, patience: Patience) -> Result<(), Refusal> {
-        let is_too_long =
-            matches!(wait.cause, Cause::Paused) || wait.until.is_some_and(|at| at > patience.deadline.max(now));
+        let is_too_long = wait.cause == Cause::Paused || wait.until.is_some_and(|at| at > patience.deadline.max(now));
         if patience.strict && is_too_long { Err(self.refusal(wait, now)) } else { Ok(()) }
+    }
+
+    fn late(&self, state: &State, want: &Want, now: Moment) -> Refusal {
+        self.refusal(state.queue.forecast(now, &state.origin, &state.rule.pace, want), now)
     }
 
     fn refusal(&self, wait: Wait, now: Moment) -> Refusal {
@@ -131,18 +196,26 @@ impl Site {
     }
 
     pub(super) fn release_waiters(self: &Arc<Self>, state: &mut State, now: Moment) {
-        // A waiter leaves the queue before it stops listening, so the ticket always arrives.
-        let hand_over = |waiter: oneshot::Sender<Ticket>, ticket| drop(waiter.send(ticket));
-        let next = state.queue.release(now, &mut state.origin, &state.rule.pace, hand_over).unwrap_or(Moment::NEVER);
-        let Some(planned) = state.next_look else {
-            if !state.queue.is_empty() {
-                state.next_look = Some(next);
-                self.services.runtime.spawn(self.clone().time_queue());
+        let State { queue, origin, rule, post, .. } = state;
+        let hand_over = |claimant, ticket| match (claimant, post.as_mut().map(|post| &mut post.role)) {
+            // A waiter leaves the queue before it stops listening, so the ticket always arrives.
+            (Claimant::Here(waiter), _) => drop(waiter.send(ticket)),
+            (Claimant::Follower(instance, id), Some(Role::Leading(lead))) => {
+                let grant = lead.lend(instance, id, ticket);
+                self.services
+                    .fleet
+                    .iter()
+                    .zip([grant])
+                    .for_each(|(fleet, grant)| fleet.tell(instance, &self.name, grant));
             }
-            return;
+            (Claimant::Follower(..), _) => {}
         };
-        if next < planned || state.queue.is_empty() {
-            self.sooner.notify_one();
+        let next = queue.release(now, origin, &rule.pace, hand_over).unwrap_or(Moment::NEVER);
+        match state.next_look {
+            None if state.queue.is_empty() => return,
+            None => drop(self.services.runtime.spawn(self.clone().time_queue())),
+            Some(planned) if next < planned || state.queue.is_empty() => self.sooner.notify_one(),
+            Some(_) => {}
         }
         state.next_look = Some(next);
     }
@@ -174,20 +247,21 @@ impl State {
 }
 
 impl Waiter<'_> {
-    async fn wait(mut self, want: &Want, patience: Patience) -> Result<Ticket, Stop> {
+    /// `None` if the line was dissolved.
+    async fn wait(mut self, want: &Want, patience: Patience) -> Result<Option<Permit>, Stop> {
         let (site, clock) = (self.site, self.site.services.clock);
         loop {
-            let setback = site.setback.notified();
-            let (now, exits) = (clock.now(), site.lock().rule.exits.clone());
-            let may_be_stranded = exits.can_run_out || want.exit.is_some();
-            let look_again = if may_be_stranded { now + CHECK_EXITS_EVERY } else { Moment::NEVER };
+            let changed = site.changed.notified();
+            let may_be_stranded = want.exit.is_some() || site.lock().rule.exits.can_run_out;
+            let look_again = if may_be_stranded { clock.now() + CHECK_EXITS_EVERY } else { Moment::NEVER };
             tokio::select! {
                 biased;
                 ticket = &mut self.ticket => {
-                    self.place = None;
-                    return ticket.map_err(|_| Stop::Refused(Refusal::shutting_down()));
+                    let loan = self.spot.take().and_then(Spot::loan);
+                    let exit = |ticket: &Ticket| want.exit.filter(|_| loan.is_some()).unwrap_or(ticket.exit());
+                    return Ok(ticket.ok().map(|ticket| Permit::new(site.clone(), exit(&ticket), ticket, loan)));
                 }
-                () = setback, if patience.strict => site.check_outlook(want, patience).map_err(Stop::Refused)?,
+                () = changed, if patience.strict => site.check_outlook(want, patience).map_err(Stop::Refused)?,
                 () = clock.sleep_until(patience.deadline.min(look_again)) => {}
             }
             let (state, now) = (site.lock(), clock.now());
@@ -196,8 +270,7 @@ impl Waiter<'_> {
                 return Err(Stop::Stranded);
             }
             if now >= patience.deadline {
-                let wait = state.queue.forecast(now, &state.origin, &state.rule.pace, want);
-                return Err(Stop::Refused(site.refusal(wait, now)));
+                return Err(Stop::Refused(site.late(&state, want, now)));
             }
         }
     }
@@ -205,55 +278,22 @@ impl Waiter<'_> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let Some(place) = self.place else { return };
-        self.site.step(|state, now| match self.ticket.try_recv() {
-            Ok(ticket) => state.origin.release(now, &state.rule.pace, ticket),
-            Err(oneshot::error::TryRecvError::Empty) => drop(state.queue.remove(place)),
-            Err(oneshot::error::TryRecvError::Closed) => {}
+        use oneshot::error::TryRecvError::{Closed, Empty};
+        let Some(spot) = self.spot else { return };
+        self.site.step(|state, now| match (self.ticket.try_recv(), spot) {
+            (Err(Closed), _) => {}
+            (Err(Empty), Spot::Queue(place)) => drop(state.queue.remove(place)),
+            (ticket, _) => self.site.give_back(state, now, ticket.ok(), spot.loan()),
         });
     }
 }
 
-impl Permit {
-    pub fn exit(&self) -> ExitId {
-        self.exit
-    }
-
-    /// Spacing counts where a request is written. `false` if a hold or a pause began while it was connecting.
-    pub async fn depart(&mut self) -> bool {
-        loop {
-            match self.step(|state, now, ticket| state.origin.depart(now, &state.rule.pace, ticket)) {
-                Some(Departure::Now) => return true,
-                Some(Departure::At(moment)) => Box::pin(self.site.services.clock.sleep_until(moment)).await,
-                Some(Departure::Requeue) | None => return false,
-            }
-        }
-    }
-
-    /// `true` if the origin took it as pushback, which for a 403 depends on what came before.
-    pub fn report(&mut self, report: &Report) -> bool {
-        let Some(ticket) = &mut self.ticket else { return false };
-        self.site.step(|state, now| {
-            state.origin.report(now, &state.rule.pace, ticket, report);
-            self.site.announce_events(state)
-        })
-    }
-
-    /// When a retry could leave. `None` if the origin can afford none.
-    pub fn retry_at(&mut self) -> Option<Moment> {
-        self.step(|state, now, ticket| state.origin.retry_at(now, &state.rule.pace, ticket))?
-    }
-
-    fn step<T>(&mut self, change: impl FnOnce(&mut State, Moment, &mut Ticket) -> T) -> Option<T> {
-        let ticket = self.ticket.as_mut()?;
-        Some(self.site.step(|state, now| change(state, now, ticket)))
+impl Spot {
+    fn loan(self) -> Option<u64> {
+        if let Self::Ask(id) = self { Some(id) } else { None }
     }
 }
 
-impl Drop for Permit {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.ticket.take() {
-            self.site.step(|state, now| state.origin.release(now, &state.rule.pace, ticket));
-        }
-    }
+fn shutting_down() -> Stop {
+    Stop::Refused(Refusal::shutting_down())
 }

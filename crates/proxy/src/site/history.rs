@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct History {
     pub events: VecDeque<Entry>,
+    /// How many events there have ever been.
+    pub told: u64,
     pub sightings: Vec<Sighting>,
     pub last_block_page: Option<Box<BlockPage>>,
     /// Traffic went through a tunnel, where no status can be seen.
@@ -17,6 +19,13 @@ pub struct History {
     pub has_answered: bool,
     /// Refusals of intercepted connections before any good answer.
     pub refused_from_the_start: u8,
+}
+
+/// The part of a history that a fleet shares.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Story {
+    events: VecDeque<Entry>,
+    told: u64,
 }
 
 /// An event in words, so that stored history does not depend on how the core describes events.
@@ -65,6 +74,21 @@ impl History {
         // Most origins of a broad crawl never have a second event.
         self.events.reserve_exact(1);
         self.events.push_back(entry);
+        self.told = self.told.wrapping_add(1);
+    }
+
+    pub fn story(&self) -> Story {
+        Story { events: self.events.clone(), told: self.told }
+    }
+
+    pub fn take_story(&mut self, story: Story) {
+        (self.events, self.told) = (story.events, story.told);
+    }
+
+    /// The events that came after `told` of them had.
+    pub fn since(&self, told: u64) -> impl Iterator<Item = &Entry> {
+        let new = usize::try_from(self.told.saturating_sub(told)).unwrap_or(usize::MAX);
+        self.events.iter().skip(self.events.len().saturating_sub(new))
     }
 
     pub fn sight(&mut self, signal: Signal, at: Moment, evidence: Option<String>) {

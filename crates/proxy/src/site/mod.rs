@@ -2,22 +2,31 @@
 
 mod gate;
 mod history;
+mod lead;
+mod order;
+mod permit;
 mod registry;
+mod role;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use pace::{Event, EventKind, Moment, Origin, Queue, Rate, Ticket};
+use pace::{Event, EventKind, Moment, Origin, Queue, Rate};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use signal::Memory;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
-pub use gate::{Patience, Permit, Stop};
-pub use history::{BlockPage, Entry, History};
+use gate::Claimant;
+pub use gate::{Patience, Stop};
+pub use history::{BlockPage, Entry, History, Story};
+pub use lead::Publication;
+pub use order::Order;
+pub use permit::Permit;
 pub use registry::Sites;
+use role::{Post, Role};
 
 use crate::hash;
 use crate::metrics::Series;
@@ -31,8 +40,8 @@ pub struct Site {
     state: Mutex<State>,
     /// Wakes the task that times the queue.
     sooner: Notify,
-    /// Tells those who would not wait long that the wait has grown.
-    setback: Notify,
+    /// Tells waiters of a hold, a pause, or a change of role in the fleet.
+    changed: Notify,
     /// Whether the keeper already has this site on its list.
     unsaved: AtomicBool,
 }
@@ -42,7 +51,7 @@ pub struct State {
     pub origin: Origin,
     pub memory: Memory,
     pub history: History,
-    pub queue: Queue<oneshot::Sender<Ticket>>,
+    pub queue: Queue<Claimant>,
     /// When the queue's task will look next. `None` if there is no such task.
     next_look: Option<Moment>,
     pub last_target: Option<Arc<Target>>,
@@ -54,6 +63,7 @@ pub struct State {
     robots_limit: (Option<Rate>, Moment),
     /// Set while a task sends probe requests for this site when they are due.
     pub prober: Option<Arc<Notify>>,
+    pub post: Option<Box<Post>>,
 }
 
 /// A site as it is stored.
@@ -84,6 +94,7 @@ impl Site {
             None => (Origin::new(now, &rule.pace, hash::random()), Memory::default(), History::default(), None),
         };
         let state = State {
+            post: Post::new(&services, &rule),
             rule,
             origin,
             memory,
@@ -102,7 +113,7 @@ impl Site {
             services,
             state: Mutex::new(state),
             sooner: Notify::new(),
-            setback: Notify::new(),
+            changed: Notify::new(),
             unsaved: false.into(),
         }
     }
@@ -115,16 +126,17 @@ impl Site {
     /// Makes a change, and then does all that follows from it: lets waiters go, tells the story, and saves.
     pub fn step<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Moment) -> T) -> T {
         let mut state = self.state.lock();
-        let (now, queued) = (self.services.clock.now(), state.queue.len());
+        let (now, queued) = (self.services.clock.now(), state.waiting_here());
         let result = change(&mut state, now);
-        if queued > 0 || !state.queue.is_empty() {
+        if queued > 0 || state.waiting_here() > 0 {
             self.release_waiters(&mut state, now);
-            self.services.count_queued(queued, state.queue.len());
+            self.services.count_queued(queued, state.waiting_here());
         }
         self.announce_events(&mut state);
         if state.origin.take_dirty() | state.memory.take_dirty() {
             self.save();
         }
+        self.publish_soon(&mut state);
         result
     }
 
@@ -150,22 +162,50 @@ impl Site {
         state.series.get_or_insert_with(|| self.services.metrics.series_for(&self.name)).clone()
     }
 
-    pub fn tell_of_setback(&self) {
-        self.setback.notify_waiters();
+    /// Moves to a rule from a later reload. In a fleet, the others must hear of it, so the role is sought anew.
+    pub fn follow(&self, state: &mut State, rule: &Arc<Rule>, now: Moment) {
+        if rule.generation <= state.rule.generation {
+            return;
+        }
+        if let Some(post) = &mut state.post {
+            let is_the_same = post.own_rule.pace.policy == rule.pace.policy && !post.policies_differ;
+            post.own_rule = rule.clone();
+            if !is_the_same {
+                self.give_up_role(state, now);
+            }
+        }
+        if state.rule.pace.policy.observe != rule.pace.policy.observe {
+            state.post = Post::new(&self.services, rule);
+        }
+        state.rule = rule.clone();
+        state.origin.reconfigure(now, &rule.pace);
+        state.robots_limit.1 = Moment::EPOCH;
+        state.prober.iter().for_each(|prober| prober.notify_one());
+    }
+
+    /// Sends every waiter away, for a shutdown.
+    pub fn close(self: &Arc<Self>) {
+        self.step(|state, now| {
+            self.give_up_role(state, now);
+            state.queue.drain().for_each(drop);
+        });
     }
 
     /// `true` if one of them was pushback.
     fn announce_events(&self, state: &mut State) -> bool {
         let events = state.origin.take_events();
         let pushed_back = events.iter().any(|event| matches!(event.kind, EventKind::Pushback { .. }));
-        events.into_iter().for_each(|event| self.announce(state, event));
+        // What happens to a copy also happens to the leader's original, and is told there.
+        if !state.is_a_copy() {
+            events.into_iter().for_each(|event| self.announce(state, event));
+        }
         pushed_back
     }
 
     fn announce(&self, state: &mut State, event: Event) {
         match event.kind {
             EventKind::Pushback { signal, .. } => self.series(state).count_pushback(signal),
-            EventKind::Held { .. } => self.tell_of_setback(),
+            EventKind::Held { .. } => self.changed.notify_waiters(),
             EventKind::ProbeStarted { trigger, .. } => {
                 self.series(state).count_probe(trigger);
                 state.prober.iter().for_each(|prober| prober.notify_one());
@@ -173,7 +213,15 @@ impl Site {
             _ => {}
         }
         let exit = event.exit.and_then(|id| state.rule.exits.identity(id)).cloned();
+        if let Some(Role::Leading(lead)) = state.role_mut() {
+            lead.note(&event.kind);
+        }
         let entry = Entry::new(&event, exit);
+        self.tell(state, &entry);
+        state.history.add(entry);
+    }
+
+    fn tell(&self, state: &State, entry: &Entry) {
         // With one exit, naming it in every line says nothing.
         let exit = entry.exit.as_deref().filter(|_| state.rule.exits.identities() > 1);
         if entry.notable {
@@ -181,21 +229,10 @@ impl Site {
         } else {
             tracing::debug!(origin = &*self.name, exit, "{}", entry.text);
         }
-        state.history.add(entry);
     }
 }
 
 impl State {
-    /// Moves to a rule from a later reload.
-    pub fn follow(&mut self, rule: &Arc<Rule>, now: Moment) {
-        if rule.generation > self.rule.generation {
-            self.rule = rule.clone();
-            self.origin.reconfigure(now, &rule.pace);
-            self.robots_limit.1 = Moment::EPOCH;
-            self.prober.iter().for_each(|prober| prober.notify_one());
-        }
-    }
-
     pub fn limit_by_robots(&mut self, limit: Option<Rate>, now: Moment) {
         let (current, lapses) = self.robots_limit;
         let is_as_strict = current.is_none_or(|current| limit.is_some_and(|limit| limit <= current));

@@ -102,7 +102,8 @@ impl Sites {
         let idle_since = |site: &Arc<Site>| {
             let state = (Arc::strong_count(site) == 1).then(|| site.lock())?;
             let has_series = state.series.as_ref().is_some_and(|series| series.is_own());
-            (!has_series && state.origin.evictable(now, &state.rule.pace)).then_some(state.last_used)
+            let has_part = state.post.is_some() && state.has_role();
+            (!has_series && !has_part && state.origin.evictable(now, &state.rule.pace)).then_some(state.last_used)
         };
         let mut idle: Vec<_> =
             self.resident.iter().filter_map(|site| Some((idle_since(&site)?, site.name.clone()))).collect();

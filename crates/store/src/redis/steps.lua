@@ -1,0 +1,138 @@
+-- The steps that must be atomic, on Redis's own clock. No pacing decision is made here.
+-- ARGV: the step, the instance that takes it, and the step's own arguments.
+-- Returns how many unreadable keys were replaced, a number, and a list of texts.
+
+local me = ARGV[2]
+local clock = redis.call("TIME")
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local replaced = 0
+
+local function key(position, kind)
+  local found = redis.call("TYPE", KEYS[position]).ok
+  if found ~= kind and found ~= "none" then
+    replaced = replaced + redis.call("DEL", KEYS[position])
+  end
+  return KEYS[position]
+end
+
+local function whole(number)
+  return string.format("%.0f", number)
+end
+
+-- An origin's document, its story, and how long ago they were saved.
+local function stored(origin)
+  local fields = redis.call("HMGET", origin, "state", "story", "saved_at")
+  return { fields[1] or "", fields[2] or "", whole(math.max(0, now - (tonumber(fields[3]) or now))) }
+end
+
+local steps = {}
+
+-- Gives the time left in which a newcomer keeps to its share (-1 if this instance was taken for dead), the
+-- roster's version, and the members if that version is new to the caller.
+function steps.beat(lapse, known_version, joining, previous, quiet_for)
+  local members, version, quiet = key(1, "zset"), key(2, "string"), key(3, "string")
+  local changes = redis.call("ZREMRANGEBYSCORE", members, "-inf", now - lapse)
+  if joining == "0" and not redis.call("ZSCORE", members, me) then
+    return -1, {}
+  end
+  changes = changes + redis.call("ZADD", members, now, me)
+  if joining == "1" and previous ~= "" then
+    redis.call("ZREM", members, previous)
+    redis.call("SET", quiet, "", "NX", "PX", quiet_for)
+  end
+  local current = changes == 0 and redis.call("GET", version) or me .. "@" .. clock[1] .. "." .. clock[2]
+  redis.call("SET", version, current, "PX", lapse * 10)
+  redis.call("PEXPIRE", members, lapse * 10)
+  local texts = current == known_version and {} or redis.call("ZRANGE", members, 0, -1)
+  table.insert(texts, 1, current)
+  return math.min(math.max(0, redis.call("PTTL", quiet)), tonumber(quiet_for)), texts
+end
+
+function steps.expel(member)
+  if redis.call("ZREM", key(1, "zset"), member) == 1 then
+    redis.call("DEL", KEYS[2])
+  end
+  return 0, {}
+end
+
+-- Makes the caller the origin's leader unless a living one is. Gives 1 if it was the leader already.
+function steps.claim(lapse, keep_for)
+  local members, origin = key(1, "zset"), key(2, "hash")
+  local leader = redis.call("HGET", origin, "leader")
+  local was_mine = leader == me
+  local last_beat = leader and string.match(leader, "^%d+$") and tonumber(redis.call("ZSCORE", members, leader))
+  if not last_beat or last_beat <= now - lapse then
+    leader = me
+    redis.call("HSET", origin, "leader", me)
+  end
+  if redis.call("PTTL", origin) < tonumber(keep_for) then
+    redis.call("PEXPIRE", origin, keep_for)
+  end
+  local texts = stored(origin)
+  table.insert(texts, leader)
+  return was_mine and 1 or 0, texts
+end
+
+function steps.resign()
+  local origin = key(1, "hash")
+  if redis.call("HGET", origin, "leader") == me then
+    redis.call("HDEL", origin, "leader")
+  end
+  return 0, {}
+end
+
+-- Only the leader may. Gives 0 to anyone else.
+function steps.save(name, state, story, keep_for, most_listed)
+  local origin, recent = key(1, "hash"), key(2, "zset")
+  if redis.call("HGET", origin, "leader") ~= me then
+    return 0, {}
+  end
+  redis.call("HSET", origin, "state", state, "saved_at", whole(now))
+  if story ~= "" then
+    redis.call("HSET", origin, "story", story)
+  end
+  redis.call("PEXPIRE", origin, keep_for)
+  redis.call("ZADD", recent, now, name)
+  redis.call("ZREMRANGEBYRANK", recent, 0, -most_listed - 1)
+  if redis.call("PTTL", recent) < tonumber(keep_for) then
+    redis.call("PEXPIRE", recent, keep_for)
+  end
+  return 1, {}
+end
+
+function steps.load()
+  return 0, stored(key(1, "hash"))
+end
+
+function steps.recent(count)
+  return 0, redis.call("ZRANGE", key(1, "zset"), 0, count - 1, "REV")
+end
+
+-- `known` is what the caller knows to be spent already, which restores a count that Redis has lost.
+function steps.spend(amount, known, keep_for)
+  local account = key(1, "string")
+  local text = redis.call("GET", account) or "0"
+  local counted = #text < 19 and tonumber(string.match(text, "^%d+$"))
+  replaced = replaced + (counted and 0 or 1)
+  local total = math.max(counted or 0, tonumber(known)) + amount
+  redis.call("SET", account, whole(total), "PX", keep_for)
+  return total, {}
+end
+
+-- Gives a file if it is there. If not, 1 to the one caller who should fetch it.
+function steps.borrow(fetch_within)
+  local file = key(1, "string")
+  if redis.call("SET", file, "?", "NX", "PX", fetch_within) then
+    return 1, {}
+  end
+  local text = redis.call("GET", file)
+  if string.sub(text, 1, 1) == "=" then
+    return 0, { string.sub(text, 2) }
+  elseif text ~= "?" then
+    replaced = replaced + redis.call("DEL", file)
+  end
+  return 0, {}
+end
+
+local number, texts = steps[ARGV[1]](unpack(ARGV, 3))
+return { replaced, number, texts }
