@@ -1,0 +1,119 @@
+//! What happens to curtsy, its exits and its disk while the traffic runs.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use rustix::process::{Signal, kill_process};
+use tokio::time::sleep;
+
+use super::disk::{self, Disk};
+use super::exit::Exit;
+use super::record::{Fault, Recorder};
+use crate::rig::Instance;
+
+pub struct Faults {
+    /// Before `curtsy`, so that it is unmounted before its folder is removed.
+    pub disk: Disk,
+    pub curtsy: Instance,
+    pub exits: Vec<Exit>,
+    /// Configurations to reload in turn.
+    pub configs: [String; 2],
+    pub recorder: Recorder,
+    pub dice: Rng,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Reload,
+    BadReload,
+    ExitDeath,
+    FullDisk,
+    Kill,
+    KillOnFullDisk,
+}
+
+const SAVES_AGAIN_WITHIN: Duration = Duration::from_secs(30);
+
+impl Faults {
+    /// Deals the kinds in shuffled rounds, and completes the first round even if time is up.
+    pub async fn inflict(&mut self, kinds: &[Kind], until: Duration) -> Result<()> {
+        let mut deck = kinds.to_vec();
+        for round in 0.. {
+            self.dice.shuffle(&mut deck);
+            for kind in &deck {
+                if round > 0 && self.recorder.now() >= until {
+                    return Ok(());
+                }
+                self.pause(300..1500).await;
+                self.curtsy.check_alive()?;
+                self.inflict_one(*kind).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn inflict_one(&mut self, kind: Kind) -> Result<()> {
+        let start = self.recorder.now();
+        let fault = match kind {
+            Kind::Reload => {
+                self.configs.swap(0, 1);
+                self.reload(&self.configs[0])?
+            }
+            Kind::BadReload => {
+                self.reload("[defaults]\nrate = 'fast'")?;
+                self.pause(200..300).await;
+                self.reload(&self.configs[0])?
+            }
+            Kind::ExitDeath => {
+                let index = self.dice.usize(..self.exits.len());
+                self.exits[index].die().await;
+                self.pause(100..1500).await;
+                self.exits[index].revive()?;
+                Fault::ExitDeath(self.exits[index].source)
+            }
+            Kind::Kill => return self.kill().await,
+            Kind::FullDisk => self.run_out_of_disk(false).await?,
+            Kind::KillOnFullDisk => self.run_out_of_disk(true).await?,
+        };
+        self.recorder.lock().faults.push((fault, start..self.recorder.now()));
+        Ok(())
+    }
+
+    fn reload(&self, config: &str) -> Result<Fault> {
+        self.curtsy.configure(config)?;
+        kill_process(self.curtsy.process.pid(), Signal::HUP)?;
+        Ok(Fault::Reload)
+    }
+
+    async fn kill(&mut self) -> Result<()> {
+        self.curtsy.check_alive()?;
+        let start = self.recorder.now();
+        self.curtsy.restart().await?;
+        self.recorder.lock().faults.push((Fault::Kill, start..self.recorder.now()));
+        Ok(())
+    }
+
+    async fn run_out_of_disk(&mut self, kills: bool) -> Result<Fault> {
+        let fills = self.disk.can_be_filled && (kills || self.dice.bool());
+        if fills { self.disk.fill() } else { disk::allow_writes(&self.curtsy.process, false) }?;
+        self.pause(1000..2000).await;
+        if kills {
+            self.kill().await?;
+            self.pause(300..600).await;
+        }
+        if fills { self.disk.empty() } else { disk::allow_writes(&self.curtsy.process, true) }?;
+        let deadline = self.recorder.now() + SAVES_AGAIN_WITHIN;
+        loop {
+            self.pause(200..300).await;
+            if self.curtsy.metric("curtsy_state_saving").await? > 0.0 {
+                return Ok(Fault::FullDisk);
+            }
+            ensure!(self.recorder.now() < deadline, "curtsy does not save again, though the disk has room");
+        }
+    }
+
+    async fn pause(&mut self, milliseconds: std::ops::Range<u64>) {
+        sleep(Duration::from_millis(self.dice.u64(milliseconds))).await;
+    }
+}

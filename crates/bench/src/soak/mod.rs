@@ -1,0 +1,191 @@
+//! Traffic through every kind of fault at once, judged afterwards by the sites' and the clients' own records.
+//!
+//! The seed fixes each party's choices. How they interleave is up to the machine.
+
+mod clients;
+mod content;
+mod disk;
+mod exit;
+mod faults;
+mod judge;
+mod record;
+mod sites;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fastrand::Rng;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::rig::{Authority, Connection, Instance, Protocol, Table, host};
+use clients::Client;
+use disk::Disk;
+use exit::Exit;
+use faults::{Faults, Kind};
+use judge::Finding;
+use record::{Fault, Recorder};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// It runs longer if that is needed to reach every kind of fault
+    #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+}
+
+const RETRIES: usize = 2;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(2);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(50);
+const CLIENTS_OF_A_SITE: [Protocol; 4] = [Protocol::Plain, Protocol::Plain, Protocol::Https, Protocol::Http2];
+const SURVIVABLE: [Kind; 4] = [Kind::Reload, Kind::BadReload, Kind::ExitDeath, Kind::FullDisk];
+/// The allocator keeps some of what a burst of large replies took.
+const MEMORY_SLACK_MIB: f64 = 12.0;
+/// The database's log and its index, which are opened on first use.
+const DESCRIPTOR_SLACK: usize = 2;
+/// Longer than curtsy keeps an idle connection.
+const SETTLES_WITHIN: Duration = Duration::from_secs(130);
+
+pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<()> {
+    let (mut dice, recorder, authority) = (Rng::with_seed(seed), Recorder::start(), Authority::new()?);
+    let server = sites::start(&authority, recorder.clone(), dice.fork())?;
+    let exits = [2, 3].map(|last| Exit::start(Ipv4Addr::new(127, 0, 1, last).into(), server.site(0).port()));
+    let exits = exits.into_iter().collect::<Result<Vec<_>>>()?;
+    let configs = [(20, 8), (12, 3)].map(|(rate, concurrency)| config(&authority, &exits, rate, concurrency));
+    let folder = tempfile::tempdir()?;
+    let disk = Disk::under(folder.path())?;
+    let curtsy = Instance::start_in(folder, binary, &configs[0]).await?;
+    let (trust, descriptors_at_start) = (curtsy.trust().await?, curtsy.process.descriptors()?);
+
+    let (mut heart, mut clients) = (JoinSet::new(), JoinSet::new());
+    heart.spawn(listen_to_heart(curtsy.admin, recorder.clone()));
+    let is_over = Arc::new(AtomicBool::new(false));
+    for (site, protocol) in (0..sites::COUNT).flat_map(|site| CLIENTS_OF_A_SITE.map(|protocol| (site, protocol))) {
+        let (site, trust, recorder) = ((site, server.site(site)), trust.clone(), recorder.clone());
+        clients
+            .spawn(Client { proxy: curtsy.proxy, site, protocol, trust, recorder }.run(dice.fork(), is_over.clone()));
+    }
+
+    // A kill would hide a leak, so the last process lives through most of the soak.
+    let mut faults = Faults { disk, curtsy, exits, configs, recorder: recorder.clone(), dice };
+    let deadly = [Kind::Kill, Kind::Kill, Kind::KillOnFullDisk, Kind::Reload, Kind::ExitDeath];
+    faults.inflict(&deadly, duration.mul_f64(0.4)).await?;
+    faults.inflict(&SURVIVABLE, duration.mul_f64(0.55)).await?;
+    let warm = faults.curtsy.process.memory("RssAnon")?;
+    if recorder.now() < duration {
+        faults.inflict(&SURVIVABLE, duration).await?;
+    }
+    is_over.store(true, Relaxed);
+    clients.join_all().await;
+    drop((heart, server));
+
+    let Faults { curtsy, .. } = &mut faults;
+    curtsy.check_alive()?;
+    let mut findings = judge::judge(&recorder.lock());
+    findings.extend(judge_process(curtsy, warm, descriptors_at_start).await?);
+    report(seed, &recorder, &findings, &faults)
+}
+
+fn config(authority: &Authority, exits: &[Exit], rate: u32, concurrency: u32) -> String {
+    let exits: String = exits
+        .iter()
+        .map(|exit| format!("[[exits]]\nname = '{}'\nurl = 'http://{}'\n", exit.source, exit.address))
+        .collect();
+    let (roots, header, idle) = (authority.setting(), HEADER_TIMEOUT.as_secs(), IDLE_TIMEOUT.as_secs());
+    let (measured, unpaced, direct) = (host(2), host(7), host(1));
+    format!(
+        "{roots}[[exits]]\nname = 'direct'\n{exits}
+        [defaults]
+        rate = '{rate}/s'
+        min_rate = '4/s'
+        window = '1s'
+        concurrency = {concurrency}
+        retries = {RETRIES}
+        max_wait = '5s'
+        timeout = {{ header = '{header}s', idle = '{idle}s' }}
+        [[origins]]
+        match = '{measured}'
+        rate = 'auto'
+        start_rate = '5/s'
+        [[origins]]
+        match = '{unpaced}'
+        rate = 'unlimited'
+        [[origins]]
+        match = '{direct}'
+        exits = ['direct']"
+    )
+}
+
+async fn listen_to_heart(admin: SocketAddr, recorder: Recorder) {
+    loop {
+        if let Ok(mut connection) = Connection::open(admin).await {
+            while connection.get("/healthz").await.is_ok() {
+                recorder.lock().heartbeats.push(recorder.now());
+                sleep(BETWEEN_HEARTBEATS).await;
+            }
+        }
+        sleep(BETWEEN_HEARTBEATS).await;
+    }
+}
+
+async fn judge_process(curtsy: &Instance, warm: f64, descriptors_at_start: usize) -> Result<[Finding; 3]> {
+    let (start, most) = (Instant::now(), descriptors_at_start + DESCRIPTOR_SLACK);
+    while curtsy.process.descriptors()? > most && start.elapsed() < SETTLES_WITHIN {
+        sleep(Duration::from_millis(100)).await;
+    }
+    let (descriptors, memory) = (curtsy.process.descriptors()?, curtsy.process.memory("RssAnon")?);
+    let level = |promise, is_kept: bool, evidence: String| Finding {
+        promise,
+        violations: (!is_kept).then(|| evidence.clone()).into_iter().collect(),
+        evidence,
+    };
+    let log = curtsy.log();
+    Ok([
+        level(
+            "Descriptors go back to level",
+            descriptors <= most,
+            format!("{descriptors_at_start} at the start, {descriptors} after {:.0?} of quiet", start.elapsed()),
+        ),
+        level(
+            "Memory goes back to level",
+            memory <= warm + MEMORY_SLACK_MIB,
+            format!("{warm:.1} MiB once warm, {memory:.1} at the end"),
+        ),
+        Finding {
+            promise: "Nothing panics",
+            evidence: format!("{} lines of log", log.lines().count()),
+            violations: log.lines().filter(|line| line.contains("panicked")).map(str::to_owned).collect(),
+        },
+    ])
+}
+
+fn report(seed: u64, recorder: &Recorder, findings: &[Finding], faults: &Faults) -> Result<()> {
+    let title = format!("Soak, seed {seed}, {:.0?}", recorder.now());
+    let mut table = Table::new(&title, ["Evidence".into(), "Violations".into()]);
+    for Finding { promise, evidence, violations } in findings {
+        table.row(promise, [evidence.clone(), violations.len().to_string()], "0");
+        violations.iter().take(10).for_each(|violation| eprintln!("{promise}: {violation}\n"));
+    }
+    let record = recorder.lock();
+    let count = |is_it: fn(&Fault) -> bool| record.faults.iter().filter(|(fault, _)| is_it(fault)).count();
+    println!(
+        "{table}\nFaults: {} kills, {} reloads, {} deaths of an exit, {} full disks ({}).",
+        count(|fault| *fault == Fault::Kill),
+        count(|fault| *fault == Fault::Reload),
+        count(|fault| matches!(fault, Fault::ExitDeath(_))),
+        count(|fault| *fault == Fault::FullDisk),
+        if faults.disk.can_be_filled { "a tmpfs, or a limit on file size" } else { "a limit on file size" },
+    );
+    if findings.iter().all(|finding| finding.violations.is_empty()) {
+        return Ok(());
+    }
+    let (_, path) = tempfile::Builder::new().prefix("curtsy-soak-").suffix(".log").tempfile()?.keep()?;
+    std::fs::write(&path, format!("{}\n{:#?}", faults.curtsy.log(), record.faults))?;
+    bail!("curtsy broke a promise; its log and the times of the faults are in {}", path.display())
+}
