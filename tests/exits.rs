@@ -53,6 +53,22 @@ fn bind_sets_the_address_that_the_site_sees() {
 }
 
 #[test]
+fn no_exit_resumes_anothers_tls_session() {
+    let server = tls::server(&[]);
+    let site = Site::listening("127.0.0.1:0", true, move |_, mut wire| {
+        let mut connection = rustls::ServerConnection::new(server.clone()).unwrap();
+        connection.complete_io(&mut wire.socket).unwrap();
+        let kind = format!("{:?}", connection.handshake_kind().unwrap());
+        let mut wire = wire.wrapped(|io| rustls::StreamOwned::new(connection, io));
+        wire.message();
+        wire.send(reply(200, &["Connection: close"], &kind));
+    });
+    let curtsy = Curtsy::unpaced(&direct_exits("a b", ""));
+    let handshake = |exit| curtsy.get_with(&site.url("/"), &[&format!("Curtsy-Exit: {exit}")]).is_ok().text();
+    assert_eq!(["a", "b", "a"].map(handshake), ["Full", "Full", "Resumed"]);
+}
+
+#[test]
 fn each_identity_has_one_allowance_and_an_origin_keeps_to_its_own_exits() {
     let exits = direct_exits("twin1 twin2", "identity = 'office'") + &direct_exits("lone", "");
     let origins = "[[origins]]\nmatch = 'site.test'\nexits = ['lone']";
@@ -153,6 +169,7 @@ fn with_no_exit_left_nothing_goes_out_and_no_password_shows() {
     let settings = "log = { level = 'trace', access = true }\n[defaults]\nrobots = true\nmax_wait = '1s'\n";
     let curtsy = Curtsy::unpaced(&format!("{settings}{exits}"));
     let refusal = curtsy.get(&site.url("/")).is(502, "exit-error");
+    assert_eq!(curtsy.admin_get("/readyz").status(), 200);
     let mut tunnel = curtsy.tunnel(&site.origin(), &[]);
     assert!(tunnel.send("SSH-2.0-test\r\n") && tunnel.ends() && site.seen().is_empty());
 

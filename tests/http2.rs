@@ -68,6 +68,26 @@ fn a_post_that_the_site_did_not_act_on_is_sent_again() {
 }
 
 #[test]
+fn a_post_that_crosses_a_goaway_is_sent_on_a_new_connection() {
+    use crate::harness::frames::*;
+    const STATUS_200: u8 = 0x88;
+    let site = Site::listening("127.0.0.1:0", true, |site, wire| {
+        let mut wire = tls::accept_as(wire, tls::server(&["h2"]));
+        wire.bytes(PREFACE.len());
+        wire.send(frame(SETTINGS, 0, 0, &[]));
+        skip_to(HEADERS, &mut wire);
+        wire.send(match site.record(Message::new("POST".into(), Vec::new(), site.address)) {
+            0 => frame(GOAWAY, 0, 0, &[0; 8]),
+            _ => frame(HEADERS, END_STREAM | END_HEADERS, 1, &[STATUS_200]),
+        });
+        wire.ends();
+    });
+    let curtsy = Curtsy::unpaced("");
+    assert_eq!(Client::new(&curtsy, &site).send("POST", "/", &[], Some("order")).reply().is_ok().attempts(), 1);
+    assert_eq!(site.seen().len(), 2);
+}
+
+#[test]
 fn a_post_that_the_site_may_have_acted_on_is_not() {
     let (site, curtsy) = (site(&["h2"], |_, _| Act::Reset(Reason::INTERNAL_ERROR)), Curtsy::unpaced(""));
     Client::new(&curtsy, &site).send("POST", "/", &[], Some("order")).reply().is(502, "upstream-error");

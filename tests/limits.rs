@@ -1,26 +1,7 @@
 //! Past a limit, one client is refused and the others go on.
 
+use crate::harness::frames::*;
 use crate::harness::*;
-
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const CONTINUATION: u8 = 9;
-const END_STREAM: u8 = 1;
-const END_HEADERS: u8 = 4;
-/// `GET https://a/` in HPACK.
-const GET: &[u8] = b"\x82\x87\x84\x01\x01a";
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
-fn bare_http2(curtsy: &Curtsy, site: &Site) -> Wire {
-    let trust = tls::client(&curtsy.home.path("state/ca.pem"), &["h2"]);
-    let mut wire = tls::connect(curtsy.tunnel(&site.origin(), &[]), "site.test", trust);
-    assert!(wire.send([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat()));
-    wire
-}
 
 #[test]
 fn a_head_may_have_64_kib_and_256_fields() {

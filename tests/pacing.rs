@@ -1,5 +1,6 @@
 //! Waiting: the pace, the queue, holds and retries.
 
+use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
 use crate::harness::*;
@@ -64,6 +65,30 @@ fn a_retry_after_holds_every_client_and_the_refused_request_is_retried() {
     let answer = refused.reply().is_ok();
     assert!(answer.attempts() == 2 && answer.field("curtsy-wait").unwrap().parse::<f64>().unwrap() > 0.5);
     assert_apart(site.seen()[0].at, site.seen()[1].at, 1000);
+}
+
+#[test]
+fn a_request_whose_kept_connection_closes_is_not_sent_again_inside_a_hold() {
+    for concurrency in [1, 8] {
+        let meeting = Arc::new(Barrier::new(2));
+        let at_the_site = meeting.clone();
+        let site = Site::http(move |_, n| {
+            if n != 1 {
+                return reply(200, &[], "");
+            }
+            at_the_site.wait();
+            String::new()
+        });
+        let curtsy = Curtsy::unpaced(&format!("defaults.concurrency = {concurrency}"));
+        curtsy.get(&site.url("/")).is_ok();
+        let mut client = curtsy.begin("GET", &site.url("/"), &[], "");
+        site.until_seen(2);
+        let told = Instant::now();
+        curtsy.hold(&site, 1);
+        meeting.wait();
+        client.reply().is_ok();
+        assert_apart(told, site.seen()[2].at, 1000);
+    }
 }
 
 #[test]

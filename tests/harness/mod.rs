@@ -2,6 +2,7 @@
 
 mod daemon;
 mod exit;
+pub mod frames;
 mod home;
 pub mod http2;
 mod message;

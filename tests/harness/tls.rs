@@ -44,7 +44,11 @@ pub fn client(roots: &Path, protocols: &[&str]) -> Arc<ClientConfig> {
 /// Like many servers, it closes without a close_notify.
 pub fn accept(wire: Wire) -> Wire {
     static SERVER: LazyLock<Arc<ServerConfig>> = LazyLock::new(|| server(&[]));
-    wire.wrapped(|io| StreamOwned::new(ServerConnection::new(SERVER.clone()).unwrap(), io))
+    accept_as(wire, SERVER.clone())
+}
+
+pub fn accept_as(wire: Wire, server: Arc<ServerConfig>) -> Wire {
+    wire.wrapped(|io| StreamOwned::new(ServerConnection::new(server).unwrap(), io))
 }
 
 /// The handshake happens with the first write.

@@ -1,9 +1,10 @@
 """Real proxies as exits. Each connects from an address of its own, so the site's log shows the way taken."""
 
 import json
+import socket
 
 import pytest
-from servers import Bench, free_port
+from servers import Bench
 
 FETCH = "curl -s -o /dev/null -w '%{http_code} %header{curtsy-outcome}\\n'"
 
@@ -36,5 +37,8 @@ def test_a_wrong_password_is_the_exits_fault_and_nothing_goes_out_directly(bench
 def test_a_site_that_is_down_benches_no_exit(bench: Bench) -> None:
     urls = [bench.squid("127.0.0.7"), bench.microsocks("127.0.0.8"), bench.tinyproxy("127.0.0.9")]
     bench.daemon("defaults.rate = '10/s'\n" + "".join(f"[[exits]]\nurl = '{url}'\n" for url in urls))
-    assert fetch(bench, f"https://127.0.0.1:{free_port()}/") == ["502 upstream-error"]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        origin = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert fetch(bench, f"http://{origin}/", f"https://{origin}/") == ["502 upstream-error"] * 2
     assert {row["health"] for row in json.loads(bench.run("curtsy exits --json").stdout)["exits"]} == {"up"}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use tokio::time::Instant;
@@ -23,7 +24,7 @@ pub struct Reply {
 /// A larger body takes long enough to write that the time to the first byte says little about the site.
 const LARGEST_TIMED_UPLOAD: u64 = 16 << 10;
 
-/// `None` if the request was not sent after all and needs another turn.
+/// `None` if a hold or a pause came in between, and the request needs another turn.
 pub async fn send(journey: &mut Journey, turn: &mut Turn, call: &mut Call) -> Result<Option<Reply>, Failure> {
     call.was_written = false;
     let mut link = match journey.proxy.pool.take(&key(journey, turn, call), journey.now()) {
@@ -58,6 +59,10 @@ pub async fn send(journey: &mut Journey, turn: &mut Turn, call: &mut Call) -> Re
             return Err(assign(error.failure, &link, call));
         }
         link = Box::pin(open(journey, turn, call)).await?;
+        if journey.site.until_unheld(turn.exit.id).now_or_never().is_none() {
+            journey.proxy.pool.put_back(link, journey.now());
+            return Ok(None);
+        }
     }
 }
 

@@ -191,3 +191,19 @@ impl Drop for Share {
         self.total.fetch_sub(self.bytes, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_ahead_stops_at_the_total_and_resumes_when_a_request_ends() {
+        let memory = ReplayMemory::default();
+        let share = || Share { total: memory.0.clone(), bytes: 0 };
+        let mut shares: Vec<_> = std::iter::repeat_with(share).take(256).collect();
+        assert_eq!(shares.iter_mut().position(|share| !share.grow(MOST_KEPT)), Some(255));
+        assert!(!share().grow(0));
+        shares.pop();
+        assert!(share().grow(1));
+    }
+}

@@ -55,6 +55,7 @@ fn exit_mark(status: u16, fields: &str) -> Option<&'static str> {
 #[test]
 fn an_exits_own_reply_is_named() {
     assert_eq!(exit_mark(407, ""), Some("407"));
+    assert_eq!([401, 200].map(|status| exit_mark(status, "Server: tinyproxy/1.11.1")), [Some("tinyproxy"), None]);
     for mark in
         ["x-brd-err-code", "X-Crawlera-Error", "Zyte-Error-Type", "X-Webshare-Error", "X-SOAX-Error", "X-Squid-Error"]
     {
