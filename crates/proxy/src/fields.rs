@@ -150,6 +150,20 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_lists_the_fields_that_are_read_and_added() {
+        let manual = include_str!("../../../docs/protocol.md").to_lowercase();
+        let rows = manual.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0));
+        let listed: Vec<_> = rows.filter(|name| name.starts_with(OUR_PREFIX)).collect();
+        let (read, added) = listed.split_at(listed.len() - ADDED);
+        assert_eq!(added, [OUTCOME, EXIT, ATTEMPTS, WAIT].map(|name| name.to_string()));
+
+        let sent = fields(&read.iter().map(|name| format!("{name}: 1")).collect::<Vec<_>>().join("|"));
+        let all =
+            Directives { max_wait: Some(Duration::from_secs(1)), exit: Some("1".into()), session: Some("1".into()) };
+        assert_eq!((Directives::default().overlaid(&sent).unwrap(), read.len()), (all, 3));
+    }
+
+    #[test]
     fn a_requests_directives_override_its_tunnels() {
         let tunnel = Directives::default().overlaid(&fields("curtsy-exit: a|curtsy-max-wait: 2m")).unwrap();
         let request = tunnel.overlaid(&fields("curtsy-max-wait: 0.5")).unwrap();

@@ -85,3 +85,26 @@ pub fn spoken(span: Duration) -> humantime::FormattedDuration {
     let millis = Duration::from_millis(span.subsec_millis().into());
     humantime::format_duration(if span.as_secs() == 0 { millis } else { Duration::from_secs(span.as_secs()) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_outcome_with_its_status() {
+        use Ending::*;
+        let sites = [Ok, Throttled, SoftBlock, Suspect, Challenge, Denied, Abandoned];
+        let waits = [WaitExceeded, QueueFull, Paused, BudgetExhausted, ShuttingDown];
+        let faults = [Disallowed, ForbiddenTarget, ExitError, UpstreamError, BadRequest, Unauthorized];
+        let (_, section) = include_str!("../../../docs/protocol.md").split_once("## Outcomes").unwrap();
+        let lines = section.lines().take_while(|line| !line.starts_with('#'));
+        let rows: Vec<_> = lines.filter_map(|line| line.strip_prefix("| `")?.split_once("` | ")).collect();
+        let row = |ending: Ending| rows.iter().find(|(name, _)| *name == ending.name()).map(|(_, rest)| *rest);
+
+        assert_eq!([rows.len(), sites.len() + waits.len() + faults.len()], [Ending::COUNT; 2]);
+        assert!(sites.into_iter().all(|ending| row(ending).is_some()));
+        for ending in waits.into_iter().chain(faults) {
+            assert!(row(ending).unwrap().starts_with(Refusal::new(ending, "").status.as_str()), "{ending:?}");
+        }
+    }
+}
