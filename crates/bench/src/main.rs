@@ -1,9 +1,16 @@
 //! Drives a curtsy binary from outside, against sites on loopback, and prints what it cost. Needs Linux.
 
+mod crawl;
+mod docs_crawl;
+mod exits;
+mod held;
+mod pacing;
+mod rest;
 mod rig;
 mod soak;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
@@ -22,14 +29,30 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// A broad crawl: memory, cost per request, reports and restarts
+    Crawl(crawl::Options),
+    /// Many requests behind one hold
+    Held(held::Options),
+    /// The rate at a site against the rate that was set
+    Pacing(pacing::Options),
+    /// Memory and wake-ups at rest, and the first HTTPS request to a host
+    Rest(rest::Options),
+    /// A large pool of exits
+    Exits(exits::Options),
+    /// False alarms on real pages
+    DocsCrawl(docs_crawl::Options),
     /// Mixes every kind of fault, and exits with 1 if curtsy breaks a promise
     Soak(soak::Options),
 }
 
 /// One thread, so that the driver never takes more than one core from what it measures.
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let Arguments { curtsy, benchmark } = Arguments::parse();
+async fn main() -> ExitCode {
+    let result = run(Arguments::parse()).await.inspect_err(|error| eprintln!("curtsy-bench: {error:#}"));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
     let curtsy = curtsy.unwrap_or(std::env::current_exe()?.with_file_name("curtsy"));
     let curtsy =
         curtsy.canonicalize().with_context(|| format!("no {}; build it, or pass --curtsy", curtsy.display()))?;
@@ -37,6 +60,12 @@ async fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let run = async {
         match benchmark {
+            Benchmark::Crawl(options) => crawl::run(&curtsy, options).await,
+            Benchmark::Held(options) => held::run(&curtsy, options).await,
+            Benchmark::Pacing(options) => pacing::run(&curtsy, options).await,
+            Benchmark::Rest(options) => rest::run(&curtsy, options).await,
+            Benchmark::Exits(options) => exits::run(&curtsy, options).await,
+            Benchmark::DocsCrawl(options) => docs_crawl::run(&curtsy, options).await,
             Benchmark::Soak(options) => soak::run(&curtsy, options).await,
         }
     };

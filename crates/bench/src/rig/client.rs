@@ -51,6 +51,10 @@ impl Connection {
         Self::secure(socket, site, protocol, trust).await
     }
 
+    pub async fn direct(site: SocketAddr, trust: &Trust) -> Result<Self> {
+        Self::secure(dial(site).await?, site, Protocol::Https, trust).await
+    }
+
     async fn secure(socket: TcpStream, site: SocketAddr, protocol: Protocol, trust: &Trust) -> Result<Self> {
         if protocol != Protocol::Http2 {
             return Ok(Self::Https(speak_http1(trust.connect(socket, site.ip(), "http/1.1").await?).await?));
@@ -71,7 +75,11 @@ impl Connection {
     }
 
     pub async fn get(&mut self, url: &str) -> Result<Response<Bytes>> {
-        let (head, body) = self.send(Request::get(url).body(Bytes::new())?).await?.into_parts();
+        self.fetch(Request::get(url)).await
+    }
+
+    pub async fn fetch(&mut self, request: http::request::Builder) -> Result<Response<Bytes>> {
+        let (head, body) = self.send(request.body(Bytes::new())?).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
 

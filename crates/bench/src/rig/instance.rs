@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
+use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
 
 use super::{Connection, Process, Trust};
@@ -23,9 +24,13 @@ pub struct Instance {
     folder: TempDir,
 }
 
-const READY_WITHIN: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 impl Instance {
+    pub async fn start(binary: &Path, config: &str) -> Result<Self> {
+        Self::start_in(tempfile::tempdir()?, binary, config).await
+    }
+
     /// Its state goes in `folder`'s subfolder `state`.
     pub async fn start_in(folder: TempDir, binary: &Path, config: &str) -> Result<Self> {
         let (proxy, admin, log) = (free_address()?, free_address()?, Arc::default());
@@ -34,6 +39,17 @@ impl Instance {
         let mut instance = Self { process, proxy, admin, binary: binary.to_owned(), log, folder };
         instance.until_ready().await?;
         Ok(instance)
+    }
+
+    /// Lets it save what it has.
+    pub async fn stop(&mut self) -> Result<()> {
+        kill_process(self.process.pid(), Signal::TERM)?;
+        let start = Instant::now();
+        while self.process.exit_status()?.is_none() {
+            ensure!(start.elapsed() < PATIENCE, "curtsy did not stop. Its log:\n{}", self.log());
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
     }
 
     /// Kills it if it still runs, and returns how long the next one took to be ready.
@@ -83,7 +99,7 @@ impl Instance {
         let start = Instant::now();
         while self.ask("/readyz").await.is_err() {
             self.check_alive()?;
-            ensure!(start.elapsed() < READY_WITHIN, "curtsy did not get ready. Its log:\n{}", self.log());
+            ensure!(start.elapsed() < PATIENCE, "curtsy did not get ready. Its log:\n{}", self.log());
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Ok(())

@@ -2,14 +2,18 @@
 
 mod client;
 mod instance;
+mod load;
 mod process;
 mod server;
 mod table;
+mod times;
 mod tls;
 
 pub use client::{Connection, Protocol};
 pub use instance::{Instance, free_address};
+pub use load::{flood, keep_asking};
 pub use process::Process;
-pub use server::{Reply, Server, host, listen, reply};
+pub use server::{CLOSE, HTML, Reply, Server, host, listen, page, reply};
 pub use table::Table;
+pub use times::{Stopwatch, busiest, mean_rate, median_ms};
 pub use tls::{Authority, Trust};

@@ -1,13 +1,19 @@
 //! A child process, and what /proc says that it uses.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
 /// Killed when dropped.
 pub struct Process(Child);
+
+/// The unit of times in /proc/PID/stat, which Linux keeps fixed.
+const TICK: Duration = Duration::from_millis(10);
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Result<Self> {
@@ -32,6 +38,21 @@ impl Process {
     pub fn memory(&self, name: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         Ok(field(&status, name)? as f64 / 1024.0)
+    }
+
+    /// User and system time of all threads, ended ones included.
+    pub fn cpu(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let after_the_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        Ok(TICK * after_the_name.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    }
+
+    /// How often each thread has gone to sleep.
+    pub fn switches(&self) -> Result<HashMap<OsString, u64>> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
+        let living =
+            threads.filter_map(|it| Some((it.file_name(), fs::read_to_string(it.path().join("status")).ok()?)));
+        living.map(|(thread, status)| Ok((thread, field(&status, "voluntary_ctxt_switches")?))).collect()
     }
 
     pub fn descriptors(&self) -> Result<usize> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -28,9 +28,15 @@ pub struct Server {
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
+pub const CLOSE: (&str, &str) = ("connection", "close");
+pub const HTML: (&str, &str) = ("content-type", "text/html");
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Server {
+    pub fn start(answer: impl Fn(Request<Incoming>) -> Reply + Clone + Send + Sync + 'static) -> Result<Self> {
+        Self::with_tls(None, move |request, _| std::future::ready(Ok(answer(request))))
+    }
+
     /// `answer` also gets the caller's address; its error resets the connection, or the stream in HTTP/2.
     /// The first `secured` hosts have certificates.
     pub fn with_tls<A, F>(tls: Option<(&Authority, u32)>, answer: A) -> Result<Self>
@@ -65,6 +71,15 @@ impl Server {
 
 pub fn host(number: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 1).to_bits() + number).into()
+}
+
+/// About 1 KiB of HTML.
+pub fn page(fields: &[(&'static str, &'static str)]) -> Reply {
+    static PAGE: LazyLock<Bytes> = LazyLock::new(|| {
+        let items = "<li><a href='/item'>A thing for sale</a></li>".repeat(21);
+        format!("<!doctype html><html><title>Catalogue</title><body><ul>{items}</ul></body></html>").into()
+    });
+    reply(StatusCode::OK, &[fields, &[HTML]].concat(), PAGE.clone())
 }
 
 pub fn reply(status: StatusCode, fields: &[(&'static str, &'static str)], body: Bytes) -> Reply {

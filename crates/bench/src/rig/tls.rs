@@ -36,6 +36,10 @@ impl Authority {
         format!("tls.extra_roots = ['{}']\n", self.file.path().display())
     }
 
+    pub fn trust(&self) -> Result<Trust> {
+        Trust::new(&self.issuer.pem())
+    }
+
     pub fn acceptor(&self, host: IpAddr) -> Result<TlsAcceptor> {
         let key = KeyPair::generate()?;
         let leaf = CertificateParams::new([host.to_string()])?.signed_by(&key, &self.issuer)?;

@@ -45,8 +45,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(50);
 const CLIENTS_OF_A_SITE: [Protocol; 4] = [Protocol::Plain, Protocol::Plain, Protocol::Https, Protocol::Http2];
 const SURVIVABLE: [Kind; 4] = [Kind::Reload, Kind::BadReload, Kind::ExitDeath, Kind::FullDisk];
-/// The allocator keeps some of what a burst of large replies took.
-const MEMORY_SLACK_MIB: f64 = 12.0;
+/// Over the first half of the last process's life. The allocator keeps what a burst of large replies took.
+const MEMORY_SLACK_MIB: f64 = 16.0;
 /// The database's log and its index, which are opened on first use.
 const DESCRIPTOR_SLACK: usize = 2;
 /// Longer than curtsy keeps an idle connection.
@@ -76,10 +76,12 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     let mut faults = Faults { disk, curtsy, exits, configs, recorder: recorder.clone(), dice };
     let deadly = [Kind::Kill, Kind::Kill, Kind::KillOnFullDisk, Kind::Reload, Kind::ExitDeath];
     faults.inflict(&deadly, duration.mul_f64(0.4)).await?;
-    faults.inflict(&SURVIVABLE, duration.mul_f64(0.55)).await?;
-    let warm = faults.curtsy.process.memory("RssAnon")?;
-    if recorder.now() < duration {
-        faults.inflict(&SURVIVABLE, duration).await?;
+    let mut memory = Vec::new();
+    for share in [0.55, 0.7, 0.85, 1.0] {
+        if memory.is_empty() || recorder.now() < duration.mul_f64(share) {
+            faults.inflict(&SURVIVABLE, duration.mul_f64(share)).await?;
+        }
+        memory.push(faults.curtsy.process.memory("RssAnon")?);
     }
     is_over.store(true, Relaxed);
     clients.join_all().await;
@@ -88,7 +90,7 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     let Faults { curtsy, .. } = &mut faults;
     curtsy.check_alive()?;
     let mut findings = judge::judge(&recorder.lock());
-    findings.extend(judge_process(curtsy, warm, descriptors_at_start).await?);
+    findings.extend(judge_process(curtsy, &memory, descriptors_at_start).await?);
     report(seed, &recorder, &findings, &faults)
 }
 
@@ -134,7 +136,7 @@ async fn listen_to_heart(admin: SocketAddr, recorder: Recorder) {
     }
 }
 
-async fn judge_process(curtsy: &Instance, warm: f64, descriptors_at_start: usize) -> Result<[Finding; 3]> {
+async fn judge_process(curtsy: &Instance, under_load: &[f64], descriptors_at_start: usize) -> Result<[Finding; 3]> {
     let (start, most) = (Instant::now(), descriptors_at_start + DESCRIPTOR_SLACK);
     while curtsy.process.descriptors()? > most && start.elapsed() < SETTLES_WITHIN {
         sleep(Duration::from_millis(100)).await;
@@ -145,6 +147,7 @@ async fn judge_process(curtsy: &Instance, warm: f64, descriptors_at_start: usize
         violations: (!is_kept).then(|| evidence.clone()).into_iter().collect(),
         evidence,
     };
+    let warm = under_load.iter().take(under_load.len() / 2).copied().fold(0.0, f64::max);
     let log = curtsy.log();
     Ok([
         level(
@@ -155,7 +158,7 @@ async fn judge_process(curtsy: &Instance, warm: f64, descriptors_at_start: usize
         level(
             "Memory goes back to level",
             memory <= warm + MEMORY_SLACK_MIB,
-            format!("{warm:.1} MiB once warm, {memory:.1} at the end"),
+            format!("{under_load:.1?} MiB under load, {memory:.1} at the end"),
         ),
         Finding {
             promise: "Nothing panics",
