@@ -3,6 +3,7 @@
 mod crawl;
 mod docs_crawl;
 mod exits;
+mod fleet;
 mod held;
 mod pacing;
 mod rest;
@@ -39,6 +40,8 @@ enum Benchmark {
     Rest(rest::Options),
     /// A large pool of exits
     Exits(exits::Options),
+    /// Several instances on one redis-server
+    Fleet(fleet::Options),
     /// False alarms on real pages
     DocsCrawl(docs_crawl::Options),
     /// Mixes every kind of fault, and exits with 1 if curtsy breaks a promise
@@ -62,6 +65,7 @@ async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
         match benchmark {
             Benchmark::Crawl(options) => crawl::run(&curtsy, options).await,
             Benchmark::Held(options) => held::run(&curtsy, options).await,
+            Benchmark::Fleet(options) => fleet::run(&curtsy, options).await,
             Benchmark::Pacing(options) => pacing::run(&curtsy, options).await,
             Benchmark::Rest(options) => rest::run(&curtsy, options).await,
             Benchmark::Exits(options) => exits::run(&curtsy, options).await,

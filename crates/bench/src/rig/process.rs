@@ -47,6 +47,12 @@ impl Process {
         Ok(TICK * after_the_name.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
     }
 
+    /// Far finer than [`Self::cpu`].
+    pub fn main_thread_cpu(&self) -> Result<Duration> {
+        let times = fs::read_to_string(format!("/proc/{}/schedstat", self.0.id()))?;
+        Ok(Duration::from_nanos(times.split(' ').next().unwrap_or_default().parse()?))
+    }
+
     /// How often each thread has gone to sleep.
     pub fn switches(&self) -> Result<HashMap<OsString, u64>> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
