@@ -135,6 +135,7 @@ fn explain_tells_an_unknown_origin_from_a_malformed_one() {
     home.run(&["explain", "new.test"]).fails(1, "nothing is known about new.test");
     home.run(&["explain", "not a host"]).fails(2, "is not an origin");
     printed(&home, &["pause", "new.test"]);
+    home.run(&["explain", "www.new.test"]).fails(1, "Did you mean new.test?");
     assert!(printed(&home, &["explain", "NEW.test."]).starts_with("Requests to new.test are paused.\n"));
 }
 

@@ -26,7 +26,7 @@ pub async fn list(config: Config, all: bool, as_json: bool) -> Result<()> {
     if exits.len() > MOST_LISTED && !all {
         exits.sort_by_key(|exit| (exit.health == Condition::Up, Reverse(exit.wasted_bytes), Reverse(exit.bytes)));
         exits.truncate(LISTED_OF_A_POOL);
-        totals.push_str(" Those above are out of use or waste the most; --all lists every exit.");
+        totals.push_str(" The list has those out of use first, then those that waste the most; --all shows the rest.");
     }
     Ok(print(format_args!("{}\n\n{}", table(exits).render(screen), Table::paragraph(totals).render(screen)))?)
 }

@@ -1,10 +1,11 @@
 //! `curtsy explain`.
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
 use configuration::Config;
-use proxy::report::{Explanation, Staircase};
+use proxy::report::{Explanation, Origins, Staircase};
 
 use super::{stages, status};
+use crate::cli::Usage;
 use crate::client::{Api, escaped};
 use crate::output::Column::{Number, Prose, Word};
 use crate::output::{Cell, Screen, Table, Tone, print, print_json, words};
@@ -14,7 +15,11 @@ const MOST_EVENTS: usize = 10;
 const MOST_STAGES: usize = 16;
 
 pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> {
-    let told: Explanation = Api::for_report(config)?.get(&format!("/v1/origins/{}", escaped(origin))).await?;
+    let api = Api::for_report(config)?;
+    let told: Explanation = match api.get(&format!("/v1/origins/{}", escaped(origin))).await {
+        Ok(told) => told,
+        Err(error) => return Err(with_suggestions(error, &api, origin).await),
+    };
     if as_json {
         return Ok(print_json(&told)?);
     }
@@ -39,6 +44,18 @@ pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> 
         print(format_args!("\n{}\n{}", title.render(screen), table.indented().render(screen)))?;
     }
     Ok(())
+}
+
+/// People leave out a `www.` or a port.
+async fn with_suggestions(error: Error, api: &Api, origin: &str) -> Error {
+    let path = format!("/v1/origins?limit=3&search={}", escaped(origin.trim_start_matches("www.")));
+    match api.get(&path).await {
+        Ok(Origins { origins, .. }) if !origins.is_empty() && !error.is::<Usage>() => {
+            let names: Vec<_> = origins.into_iter().map(|row| row.origin).collect();
+            anyhow!("{error}. Did you mean {}?", names.join(" or "))
+        }
+        _ => error,
+    }
 }
 
 fn now(told: &Explanation) -> Table {

@@ -35,7 +35,7 @@ pub async fn probe(config: Config, sources: Sources, asked: Probe) -> Result<()>
     let report = follow(&lease.api, &request, &mut interrupts).await;
     let printed = report.as_ref().map_or(Ok(()), |report| match output.json {
         true => print_json(report),
-        false => print(render(report, !request.stages.is_empty(), Screen::now())),
+        false => print(render(report, &request, interrupts.has_come(), Screen::now())),
     });
     tokio::select! {
         () = lease.end() => {}
@@ -61,6 +61,9 @@ async fn follow(api: &Api, request: &ProbeRequest, interrupts: &mut Interrupts) 
         words::span(report.expected_seconds),
         if request.stages.is_empty() { " if it never pushes back" } else { ", or less if a stage fails" },
     ));
+    if report.held_for >= 1.0 {
+        remark(format_args!("it starts when the site's hold is over, in {}", words::span(report.held_for)));
+    }
     let (path, mut progress) = (format!("/v1/probes/{}", report.id), Progress::new()?);
     while report.running {
         report = tokio::select! {
@@ -109,7 +112,9 @@ impl Drop for Progress {
     }
 }
 
-fn render(report: &ProbeReport, is_textbook: bool, screen: Screen) -> String {
+fn render(report: &ProbeReport, request: &ProbeRequest, was_stopped: bool, screen: Screen) -> String {
+    let is_spent = request.max_requests.is_some_and(|most| report.requests >= most);
+    let is_cut_short = was_stopped || is_spent || report.error.is_some();
     let mut result = Table::new([Word(""), Number(""), Prose("")]);
     let mut line = |label: &str, value: String, note: String| {
         result.row([label.into(), Cell::toned(value, Tone::Strong), note.into()]);
@@ -117,7 +122,8 @@ fn render(report: &ProbeReport, is_textbook: bool, screen: Screen) -> String {
     let note = match report.knee {
         None => "no stage was clean",
         Some(_) if report.lower_bound => "a lower bound: the probe ended before it found the limit",
-        Some(_) if is_textbook => "the last clean stage",
+        Some(_) if !request.stages.is_empty() => "the last clean stage",
+        Some(_) if is_cut_short => "a rough figure, since the probe was cut short",
         Some(_) => "where the site starts to push back",
     };
     line("Knee", words::knee(report.knee, report.lower_bound), note.to_owned());

@@ -168,10 +168,11 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
     };
     table.row(bucket_cells(&BucketRow { reason, ..total }, name, &format!("all {}", words::number(origin.exits))));
     let shown = if exits.len() == origin.exits { exits.len() } else { EXITS_OF_A_POOL };
+    let mut last_reason = None;
     for bucket in exits.iter().take(shown) {
-        let mut cells = bucket_cells(bucket, "", &bucket.exit);
-        cells[4] = Cell::default();
-        table.row(cells);
+        let [_, exit, rate, knee, _, set_by, why] = bucket_cells(bucket, "", &bucket.exit);
+        let is_news = last_reason.replace(&bucket.reason) != Some(&bucket.reason) || bucket.held_for > 0.0;
+        table.row(["".into(), exit, rate, knee, "".into(), set_by, if is_news { why } else { "".into() }]);
     }
     if shown < origin.exits {
         table.row(["".into(), Cell::toned(format!("{} more", words::number(origin.exits - shown)), Tone::Faint)]);

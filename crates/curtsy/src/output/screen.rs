@@ -65,7 +65,11 @@ impl Canvas {
     /// The frame's lines must fit the screen's width. Those that its height has no room for are left out.
     pub fn draw(&mut self, screen: Screen, frame: &str) -> io::Result<()> {
         let room = screen.height.map_or(usize::MAX, |height| height.saturating_sub(1).max(1));
-        let lines: Vec<_> = frame.lines().take(room).map(|line| format!("\x1b[2K{line}\n")).collect();
+        let mut lines: Vec<_> = frame.lines().collect();
+        if lines.len() > room {
+            lines.splice(room - 1.., ["(more below)"]);
+        }
+        let lines: Vec<_> = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
         let up = if self.lines == 0 { String::new() } else { format!("\x1b[{}A", self.lines) };
         self.lines = lines.len();
         let mut stdout = io::stdout().lock();

@@ -164,7 +164,9 @@ impl Story<'_> {
         let whole = |span: Duration| Duration::from_secs(span.as_secs().max(1));
         let (held, shortest, longest) = (holds().count(), whole(holds().min()?), whole(holds().max()?));
         Some(match self.exits().count() {
-            all if held == all => format!("It pushed back, so we send nothing for the next {}.", spoken(shortest)),
+            all if held == all && !self.is_pool() => {
+                format!("It pushed back, so we send nothing for the next {}.", spoken(shortest))
+            }
             _ => format!("It pushed back on {held} of the addresses, where we wait for up to {}.", spoken(longest)),
         })
     }
