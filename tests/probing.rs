@@ -62,6 +62,17 @@ fn a_probe_that_cannot_run_says_why_and_sends_nothing() {
 }
 
 #[test]
+fn a_probe_stops_at_the_limit_in_robots_txt_and_does_not_lower_the_rate() {
+    let site = Site::http(|request, _| {
+        reply(200, &[], if request.target() == "/robots.txt" { "User-agent: *\nCrawl-delay: 0.1\n" } else { "" })
+    });
+    let curtsy = Curtsy::start("[defaults]\nrobots = true\nstart_rate = \"6/s\"\nmax_rate = \"50/s\"\nwindow = \"2s\"");
+    curtsy.home.run(&["probe", &site.url("/")]).fails(1, "10/s");
+    let bucket = curtsy.bucket(&site.origin());
+    assert_eq!((&bucket["rate"], &bucket["knee"]), (&json!(10.0), &Value::Null));
+}
+
+#[test]
 fn the_demo_finds_the_knee_without_a_home_and_leaves_nothing_behind() {
     let (home, temporary) = (Home::new("not a configuration"), tempfile::tempdir().unwrap());
     let output = home.command(&["demo"]).env_remove("HOME").env("TMPDIR", temporary.path()).output().unwrap();

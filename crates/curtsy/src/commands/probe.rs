@@ -120,6 +120,7 @@ fn render(report: &ProbeReport, request: &ProbeRequest, was_stopped: bool, scree
         result.row([label.into(), Cell::toned(value, Tone::Strong), note.into()]);
     };
     let note = match report.knee {
+        None if report.error.is_some() => "the probe stopped before it found one",
         None => "no stage was clean",
         Some(_) if report.lower_bound => "a lower bound: the probe ended before it found the limit",
         Some(_) if !request.stages.is_empty() => "the last clean stage",

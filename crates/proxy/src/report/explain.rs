@@ -32,6 +32,7 @@ impl Proxy {
             snapshot: &snapshot,
             policy: &rule.policy.pace,
             history,
+            policies_differ: state.post.as_ref().is_some_and(|post| post.policies_differ),
             idle_for: now.since(state.last_used),
             measured_on: lead_bucket(&snapshot).and_then(|lead| lead.measured_at).map(|at| clock.date(at)),
         };

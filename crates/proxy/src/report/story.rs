@@ -14,6 +14,8 @@ pub struct Story<'a> {
     pub snapshot: &'a Snapshot,
     pub policy: &'a Policy,
     pub history: &'a History,
+    /// Among the instances of a fleet.
+    pub policies_differ: bool,
     pub idle_for: Duration,
     pub measured_on: Option<Timestamp>,
 }
@@ -54,6 +56,10 @@ impl Story<'_> {
         let mut advice: Vec<_> = self.snapshot.notes.iter().map(worded).collect();
         let mut say = |applies: bool, text: &str| advice.extend(applies.then(|| text.to_owned()));
         say(self.snapshot.paused, &format!("`curtsy resume {name}` lets requests through again."));
+        say(
+            self.policies_differ,
+            "The fleet's instances have different policies for this origin. The stricter applies.",
+        );
         say(
             self.history.unseen,
             "This origin is unseen: its answers pass in a tunnel, so only connections are paced and no refusal is \
