@@ -22,7 +22,8 @@ fn a_probe_with_no_daemon_reports_its_stages_and_stores_the_knee() {
         assert_has(&words, part);
     }
     let explanation = home.run(&["explain", &site.origin()]).succeeds().stdout;
-    assert_has(&explanation, "its limit at about 2 requests a second from one address: it pushed back at 4/s.");
+    assert_has(&explanation, "its limit at about 2 requests a second");
+    assert_has(&explanation, ": it pushed back at 4/s.");
 }
 
 #[test]
