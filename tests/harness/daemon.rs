@@ -188,7 +188,7 @@ impl Drop for Process {
 }
 
 pub fn request(method: &str, target: &str, host: &str, fields: &[&str], body: &str) -> String {
-    let length = (!body.is_empty()).then(|| format!("Content-Length: {}\r\n", body.len())).unwrap_or_default();
+    let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
     let fields: String = fields.iter().map(|field| format!("{field}\r\n")).collect();
     format!("{method} {target} HTTP/1.1\r\nHost: {host}\r\n{fields}{length}\r\n{body}")
 }

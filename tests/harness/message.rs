@@ -71,6 +71,7 @@ impl Message {
     }
 
     #[track_caller]
+    #[expect(clippy::wrong_self_convention, reason = "an assertion in a chain, like `is`")]
     pub fn is_ok(self) -> Self {
         assert!(self.is_whole, "the body was cut short");
         self.is(200, "ok")

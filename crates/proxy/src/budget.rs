@@ -237,7 +237,7 @@ mod tests {
 
         drop(origin);
         assert!(ledger.close_lapsed(now).is_empty(), "spending is kept while its period lasts");
-        assert_eq!(ledger.close_lapsed(now + Duration::from_secs(86_400)), ["origin/requests/a".into()]);
+        assert_eq!(ledger.close_lapsed(now + Duration::from_secs(86_400)), [Arc::<str>::from("origin/requests/a")]);
     }
 
     #[test]

@@ -28,8 +28,11 @@ pub struct Client {
     /// Not 0 once the client has begun a login that belongs to a connection.
     owner: AtomicU64,
     /// Most requests go where the last one went.
-    last_target: Mutex<Option<(uri::Scheme, Box<str>, Arc<Target>)>>,
+    last_target: Mutex<Option<Parsed>>,
 }
+
+/// A scheme, an authority as it was written, and the target that they name.
+type Parsed = (uri::Scheme, Box<str>, Arc<Target>);
 
 #[derive(Clone)]
 pub struct Tunnel {
