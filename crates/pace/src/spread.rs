@@ -101,6 +101,14 @@ impl Ramp {
         widen
     }
 
+    /// Keeps the total of up to `exits` from jumping when the knee of each goes from `before` to `after`.
+    pub fn narrow(&mut self, now: Moment, exits: usize, before: Rate, after: Rate) {
+        if after > before {
+            let width = self.width().min(exits) as f64 * before.get() / after.get();
+            *self = Self { width: (width as u32).max(2), ..Self::new(now) };
+        }
+    }
+
     /// Starts the stage again.
     pub fn restart(&mut self, now: Moment) {
         *self = Self { width: self.width, ..Self::new(now) };

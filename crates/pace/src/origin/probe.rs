@@ -169,8 +169,9 @@ impl Origin {
         if let Some(knee) = knee.filter(|_| for_all && rules.pool.len() > 1 && view.knee.is_some()) {
             let spread = self.spread.get_or_insert_default();
             spread.examiner = examiner;
-            if spread.knee.replace(knee).is_none_or(|old| knee.rate > old.rate.times(MUCH_HIGHER)) {
-                spread.ramp = Ramp::new(now);
+            match spread.knee.replace(knee) {
+                Some(old) => spread.ramp.narrow(now, rules.pool.len(), old.rate.times(MUCH_HIGHER), knee.rate),
+                None => spread.ramp = Ramp::new(now),
             }
             self.drop_knees_before(now - rules.policy.probe_every / 2);
         }

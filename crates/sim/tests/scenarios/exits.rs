@@ -88,6 +88,8 @@ fn a_weak_lead_does_not_set_the_pace_for_good() {
         let (mut run, mut site) = (nearby(short(), 6, 32, seed), with_two_weak(0));
         run.run(400.0, &mut site);
         cruises(&mut run, &mut site, 90.0, 0.45..=0.68, 0);
+        let slowest = (15..200).map(|n| sent(&run, 2.0 * f64::from(n), 2.0) / 2.0).fold(f64::MAX, f64::min);
+        check(&run, "requests a second, at their fewest", slowest, 13.0..=60.0);
     }
 }
 
