@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::disk::{self, Disk};
 use super::exit::Exit;
-use super::record::{Fault, Recorder};
+use super::record::{Act, Fault, Recorder};
 use crate::rig::Instance;
 
 pub struct Faults {
@@ -30,9 +30,11 @@ pub enum Kind {
     ExitDeath,
     FullDisk,
     Kill,
+    KillInHold,
     KillOnFullDisk,
 }
 
+const WAIT_FOR_A_HOLD: Duration = Duration::from_secs(8);
 const SAVES_AGAIN_WITHIN: Duration = Duration::from_secs(30);
 
 impl Faults {
@@ -73,11 +75,26 @@ impl Faults {
                 Fault::ExitDeath(self.exits[index].source)
             }
             Kind::Kill => return self.kill().await,
+            Kind::KillInHold => {
+                while !self.is_in_mid_hold(start) && self.recorder.now() < start + WAIT_FOR_A_HOLD {
+                    sleep(Duration::from_millis(50)).await;
+                }
+                return self.kill().await;
+            }
             Kind::FullDisk => self.run_out_of_disk(false).await?,
             Kind::KillOnFullDisk => self.run_out_of_disk(true).await?,
         };
         self.recorder.lock().faults.push((fault, start..self.recorder.now()));
         Ok(())
+    }
+
+    /// Whether a hold that began since the last fault is old enough to be saved, and will outlast a restart.
+    fn is_in_mid_hold(&self, since: Duration) -> bool {
+        let (record, now, margin) = (self.recorder.lock(), self.recorder.now(), Duration::from_millis(1500));
+        record.visits.iter().rev().take_while(|visit| visit.at > since).any(|visit| match visit.act {
+            Act::Refuse { retry_after: Some(hold), .. } => visit.at + margin < now && now + margin < visit.at + hold,
+            _ => false,
+        })
     }
 
     fn reload(&self, config: &str) -> Result<Fault> {

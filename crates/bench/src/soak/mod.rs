@@ -74,7 +74,7 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
 
     // A kill would hide a leak, so the last process lives through most of the soak.
     let mut faults = Faults { disk, curtsy, exits, configs, recorder: recorder.clone(), dice };
-    let deadly = [Kind::Kill, Kind::Kill, Kind::KillOnFullDisk, Kind::Reload, Kind::ExitDeath];
+    let deadly = [Kind::Kill, Kind::KillInHold, Kind::KillOnFullDisk, Kind::Reload, Kind::ExitDeath];
     faults.inflict(&deadly, duration.mul_f64(0.4)).await?;
     let mut memory = Vec::new();
     for share in [0.55, 0.7, 0.85, 1.0] {

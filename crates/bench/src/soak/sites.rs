@@ -37,7 +37,7 @@ pub fn start(authority: &Authority, recorder: Recorder, dice: Rng) -> Result<Ser
 fn choose(site: u32, dice: &mut Rng) -> Act {
     let refuse = |status, seconds| Act::Refuse { status, retry_after: Some(Duration::from_secs(seconds)) };
     let acts = [
-        refuse(429, dice.u64(1..=4)),
+        refuse(429, dice.u64(1..=6)),
         refuse(503, dice.u64(1..=3)),
         Act::Refuse { status: 429, retry_after: None },
         Act::Reset(Duration::ZERO),
@@ -48,7 +48,7 @@ fn choose(site: u32, dice: &mut Rng) -> Act {
         Act::Trickle,
     ];
     let (habits, percent) = match site {
-        1 | 2 => (&acts[..2], 12),
+        1 | 2 => (&acts[..2], 15),
         3 => (&acts[2..3], 8),
         4 => (&acts[3..6], 15),
         5 => (&acts[6..], 20),
