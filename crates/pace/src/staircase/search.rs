@@ -197,8 +197,8 @@ impl Search {
         let clean = self.clean.map_or(Rate::MIN, |clean| clean.times(UNDER));
         let hope = trace.rate(trip.sent, step.span()).max(clean).min(trip.rate);
         let floor = self.floor(after, trip, trace).min(hope);
+        let rival = (floor, self.note_allowance(floor, trip, trace));
         if hope > floor.times(AGREEMENT) {
-            let rival = (floor, trace.backlog(floor, trip.sent) as f32);
             return self.prove(Proof { after: trip, rival: Some(rival) }, hope.times(0.95), terms);
         }
         let towards_hope = if self.shut_for > floor.interval().saturating_mul(2) { 0.75 } else { 0.25 };
@@ -210,6 +210,7 @@ impl Search {
         let rival = if let State::Prove(Proof { rival: Some((rate, _)), .. }) = self.state { rate } else { Rate::MIN };
         let sure = trace.sustained(after, trip).max(rival).min(trip.rate.times(0.95));
         let candidate = self.floor(after, trip, trace).min(trip.rate.times(STEP_DOWN)).max(sure);
+        self.note_allowance(candidate, trip, trace);
         if trip.rate <= sure.times(AGREEMENT).max(terms.policy.min_rate) {
             self.finish(candidate, Basis::Pushback, terms)
         } else if let State::Prove(_) = self.state {
@@ -219,11 +220,16 @@ impl Search {
         }
     }
 
-    /// The lowest limit that explains two trips. What it leaves unexplained is allowance.
-    fn floor(&mut self, first: Trip, second: Trip, trace: &Trace) -> Rate {
-        let floor = if self.began_spent { trace.sustained(first, second) } else { trace.refill(first, second) };
-        self.allowance = self.allowance.max(trace.backlog(floor, second.sent) as u32);
-        floor
+    /// The lowest limit that explains two trips.
+    fn floor(&self, first: Trip, second: Trip, trace: &Trace) -> Rate {
+        if self.began_spent { trace.sustained(first, second) } else { trace.refill(first, second) }
+    }
+
+    /// What the site accepted beyond `rate` was allowance. Returns how much that is.
+    fn note_allowance(&mut self, rate: Rate, trip: Trip, trace: &Trace) -> f32 {
+        let backlog = trace.backlog(rate, trip.sent) as f32;
+        self.allowance = self.allowance.max(backlog as u32);
+        backlog
     }
 
     fn assume_window(&mut self, rest: Rest, step: Step) -> (Rest, Step) {

@@ -10,7 +10,13 @@ pub fn draw(rules: &[(&str, Vec<Score>)]) -> String {
         ),
         "<title>Share of the limit used against requests refused, for each pacing rule</title>".into(),
         format!(r#"<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>"#),
-        text(LEFT, 24.0, "start", INK, "Share of the site's limit that was used (higher is better)"),
+        text(
+            LEFT,
+            24.0,
+            "start",
+            INK,
+            "Share of the site's limit that was used. Dots are medians; lines run from the 5th to the 95th percentile.",
+        ),
         text(WIDTH / 2.0, HEIGHT - 14.0, "middle", INK, "Requests that the site refused (further left is better)"),
     ];
     for percent in [0.01, 0.1, 1.0, 10.0, 100.0] {
@@ -23,18 +29,13 @@ pub fn draw(rules: &[(&str, Vec<Score>)]) -> String {
         parts.push(line((LEFT, at), (RIGHT, at), GRID, 1.0));
         parts.push(text(LEFT - 8.0, at + 4.0, "end", INK, &format!("{percent}%")));
     }
-    let mut labels: Vec<(f64, f64)> = Vec::new();
-    for ((name, scores), colour) in rules.iter().zip(COLOURS) {
+    for ((name, scores), (colour, right_by, down_by, anchor)) in rules.iter().zip(STYLES) {
         let [left, across, right] = [5, 50, 95].map(|p| x(percentile(scores.iter().map(|score| score.refused), p)));
         let [low, up, high] = [5, 50, 95].map(|p| y(percentile(scores.iter().map(|score| score.share), p)));
         parts.push(line((left, up), (right, up), colour, 0.35));
         parts.push(line((across, low), (across, high), colour, 0.35));
         parts.push(format!(r#"<circle cx="{across:.0}" cy="{up:.0}" r="6" fill="{colour}"/>"#));
-        let is_free =
-            |at: &f64| labels.iter().all(|label| (label.0 - across).abs() > 130.0 || (label.1 - at).abs() > 14.0);
-        let at = [up - 10.0, up + 20.0, up + 36.0].into_iter().find(is_free).unwrap_or(up + 52.0);
-        labels.push((across, at));
-        parts.push(text(across - 8.0, at, "end", colour, name));
+        parts.push(text(across + right_by, up + down_by, anchor, colour, name));
     }
     parts.join("\n") + "\n</svg>\n"
 }
@@ -64,4 +65,13 @@ const TOP: f64 = 48.0;
 const BOTTOM: f64 = HEIGHT - 58.0;
 const INK: &str = "#333";
 const GRID: &str = "#e8e8e8";
-const COLOURS: [&str; 7] = ["#0a7d4f", "#0a7d4f", "#b3541e", "#a3285a", "#6b4fbb", "#1f64b8", "#666"];
+/// For each rule, its colour and where its label sits.
+const STYLES: [(&str, f64, f64, &str); 7] = [
+    ("#0a7d4f", 10.0, 18.0, "start"),
+    ("#0a7d4f", 10.0, 16.0, "start"),
+    ("#b3541e", -10.0, 18.0, "end"),
+    ("#a3285a", -10.0, 18.0, "end"),
+    ("#6b4fbb", 8.0, -20.0, "end"),
+    ("#1f64b8", 10.0, 16.0, "start"),
+    ("#666", 10.0, -8.0, "start"),
+];
