@@ -137,6 +137,11 @@ impl Quotas {
         self.accounts.iter().filter_map(|account| account.tightest().map(Window::rate)).reduce(Rate::max)
     }
 
+    /// The lasting rate, if one account covers every request and is holding them back.
+    pub fn binding_rate(&self, now: Moment) -> Option<Rate> {
+        matches!(self.accounts.as_slice(), [only] if only.ready_at(1) > now).then(|| self.rate())?
+    }
+
     /// Each account's lasting rate, whether it is holding requests back, and its state in words.
     pub fn describe(&self, now: Moment) -> impl Iterator<Item = (Rate, bool, String)> {
         self.accounts.iter().filter_map(move |account| {

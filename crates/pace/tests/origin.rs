@@ -238,7 +238,35 @@ fn the_holds_and_spent_quotas_of_a_copy_are_kept_without_its_cut() {
             ours.keep_holds_of(at(1.0), &rules, &theirs);
             let want = Want { exit: Some(ExitId(0)), ..Want::default() };
             assert!(ours.admit(at(89.0), &rules, &want).is_err() && ours.admit(at(100.0), &rules, &want).is_ok());
-            assert_eq!(ours.summary(at(100.0), &rules).rate, Some(Rate::per_second(1.0)));
+            assert_eq!(ours.summary(at(110.0), &rules).rate, Some(Rate::per_second(1.0)));
         }
     }
+}
+
+#[test]
+fn an_abandoned_probe_leaves_the_knee_and_the_schedule_as_they_were() {
+    let (rules, now) = (rules(Policy::default(), &[0]), at(400.0));
+    let mut origin = crawled(&rules, 300.0);
+    let before = (origin.summary(now, &rules).knee, origin.next_probe(&rules));
+    origin.start_probe(now, &rules, Plan::default()).unwrap();
+    origin.abandon_probe(now, &rules);
+    assert_eq!((origin.summary(now, &rules).knee, origin.next_probe(&rules)), before);
+    assert!(origin.snapshot(now, &rules).staircase.is_some_and(|view| !view.running && view.knee.is_none()));
+}
+
+#[test]
+fn a_probe_that_is_parked_at_an_announced_limit_is_not_in_the_way() {
+    let (rules, now) = (rules(Policy::default(), &[0]), at(0.0));
+    let mut origin = Origin::new(now, &rules, 0);
+    origin.set_robots_limit(now, &rules, Some(Rate::per_second(0.5)));
+    assert_eq!([(); 2].map(|()| origin.start_probe(now, &rules, Plan::default())), [Ok(()), Ok(())]);
+}
+
+#[test]
+fn a_quota_that_binds_shows_in_the_rate() {
+    let (rules, minute) = (fixed(10.0), Some(Duration::from_secs(60)));
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let quotas = vec![Quota { limit: Some(30), remaining: Some(5), reset: minute, window: minute }];
+    exchange(&mut origin, &rules, at(0.0), &Report { quotas, ..Report::default() }).unwrap();
+    assert_eq!(origin.summary(at(1.0), &rules).rate, Some(Rate::per_second(0.5)));
 }

@@ -176,8 +176,19 @@ impl Bucket {
 
     /// Ends the staircase early, with the best knee that it has.
     pub fn stop(&mut self, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
-        let found = self.staircase.as_mut()?.stop(terms.now);
+        let staircase = self.staircase.as_mut()?;
+        // A few short stages can live off a burst allowance, so they do not outbid a knee that was really met.
+        let met = self.knee.as_deref().copied().filter(|knee| !knee.is_lower_bound() && !staircase.is_textbook());
+        let found = staircase.stop(terms.now).map(|found| met.filter(|met| met.rate < found.rate).unwrap_or(found));
         self.finish(found, terms, journal)
+    }
+
+    /// Like [`Self::abandon`], and returns the record of its stages.
+    pub fn give_up(&mut self, terms: &Terms) -> Option<Box<StaircaseView>> {
+        let mut record = self.staircase()?.clone();
+        record.stop(terms.now);
+        self.abandon(terms);
+        Some(Box::new(record.into_view(self.exit, None)))
     }
 
     /// Drops the staircase with nothing learned, and without going faster than it did.

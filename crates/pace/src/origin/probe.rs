@@ -53,7 +53,7 @@ impl Origin {
             _ if self.paused => return Err(ProbeRefused::Paused),
             _ if rules.policy.observe => return Err(ProbeRefused::Observing),
             _ if rules.policy.rate != RateMode::Auto => return Err(ProbeRefused::NotAuto),
-            _ if running.is_some_and(|staircase| staircase.trigger() == Trigger::Manual) => {
+            _ if running.is_some_and(|staircase| staircase.trigger() == Trigger::Manual) && self.probing() => {
                 return Err(ProbeRefused::Busy);
             }
             _ if self.copies.is_some() => return Err(ProbeRefused::Divided),
@@ -83,6 +83,18 @@ impl Origin {
         if let Some(view) = self.with_prober(now, rules, Bucket::stop).flatten() {
             self.conclude(now, rules, view);
         }
+    }
+
+    /// Ends the staircase and concludes nothing: any earlier knee stays, and the rate does not rise.
+    pub fn abandon_probe(&mut self, now: Moment, rules: &Rules) {
+        let Some(view) = self.with_prober(now, rules, |bucket, terms, _| bucket.give_up(terms)).flatten() else {
+            return;
+        };
+        // A schedule that is already counting down keeps its date.
+        let counting = Some(self.schedule).filter(|schedule| schedule.next(now, &rules.policy) > Some(now));
+        self.conclude(now, rules, view);
+        (self.schedule, self.journal.dirty) = (counting.unwrap_or(self.schedule), true);
+        self.refresh(now, rules);
     }
 
     /// Whether a staircase is under way and can use requests.

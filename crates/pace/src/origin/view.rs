@@ -11,14 +11,19 @@ impl Origin {
         let terms = self.terms(now, rules);
         let sum = |a: Rate, b: Rate| Rate::per_second(a.get() + b.get());
         let working = || self.in_use(&terms, rules).filter(|bucket| bucket.exit().is_some_and(|e| rules.pool.is_up(e)));
-        let own = working().filter_map(|bucket| bucket.rate(&terms)).reduce(sum).or(terms.ceiling(None));
+        let quota_of = |bucket: &Bucket| self.roster.get(bucket.exit()?)?.quotas.as_ref()?.binding_rate(now);
+        let own = working()
+            .filter_map(|bucket| lower(bucket.rate(&terms), quota_of(bucket)))
+            .reduce(sum)
+            .or(terms.ceiling(None));
         let shared = self.shared().and_then(|bucket| bucket.rate(&self.shared_terms(now, rules)));
         let knee = match self.shared_limit() {
             Some(bucket) => bucket.knee().map(|knee| knee.rate),
             None => working().filter_map(|bucket| bucket.knee().or(terms.inherited)).map(|knee| knee.rate).reduce(sum),
         };
         let buckets = self.roster.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
-        let outer = lower(lower(self.robots(), total_limit(rules)), self.ramp_rate(&terms, rules));
+        let quota = self.quotas().and_then(|quotas| quotas.binding_rate(now));
+        let outer = [quota, total_limit(rules), self.ramp_rate(&terms, rules)].into_iter().fold(self.robots(), lower);
         Summary {
             rate: lower(lower(own, shared), outer).filter(|_| !rules.policy.observe),
             knee,

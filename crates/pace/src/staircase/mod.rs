@@ -173,7 +173,11 @@ impl Staircase {
             self.close_stage(if self.trace.is_empty() { Verdict::Fail } else { Verdict::Skipped });
         }
         match &self.method {
-            Method::Search(search) => search.best_so_far(now),
+            Method::Search(search) => {
+                // The search forgets its trips when it starts over. The record does not.
+                let failed = self.done.iter().rfind(|stage| stage.verdict == Some(Verdict::Fail));
+                search.best_so_far(failed.map(|stage| stage.rate), now)
+            }
             Method::Textbook(textbook) => textbook.knee(Basis::Stopped, now),
         }
     }

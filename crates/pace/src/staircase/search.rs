@@ -160,10 +160,10 @@ impl Search {
     }
 
     /// The most that can be said if the search has to end now.
-    pub fn best_so_far(&self, now: Moment) -> Option<Knee> {
-        let (limit, basis) = match (self.state, self.last_trip()) {
+    pub fn best_so_far(&self, failed: Option<Rate>, now: Moment) -> Option<Knee> {
+        let (limit, basis) = match (self.state, self.last_trip().map(|trip| trip.rate).or(failed)) {
             (State::Rest(rest), _) => (rest.if_windowed.map_or(rest.candidate, |w| w.candidate), Basis::Pushback),
-            (_, Some(trip)) => (trip.rate.times(STEP_DOWN), Basis::Pushback),
+            (_, Some(failed)) => (failed.times(STEP_DOWN), Basis::Pushback),
             (_, None) => (Rate::MAX, Basis::Stopped),
         };
         Some(Knee { rate: self.clean?.min(limit), basis, measured_at: now, allowance: self.allowance })

@@ -142,7 +142,7 @@ impl Job {
         };
         let site = &self.feed.site;
         if site.lock().origin.probing() {
-            let _ = site.order(Order::StopProbe).await;
+            let _ = site.order(if error.is_some() { Order::AbandonProbe } else { Order::StopProbe }).await;
         }
         let error = error.or_else(|| self.announced_limit(&proxy));
         let report = ProbeReport { running: false, error, ..self.report(&proxy) };

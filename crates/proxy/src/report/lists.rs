@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use pace::{BucketView, Moment, Phase, Policy, Rate, Scope, Snapshot, Source};
+use pace::{BucketView, Moment, Phase, Rate, Snapshot};
 use serde::Deserialize;
 
 use super::{BucketRow, Buckets, BudgetRow, ExitRow, Exits, OriginRow, Origins, Status};
@@ -142,7 +142,7 @@ impl Proxy {
         OriginRow {
             origin: site.name.to_string(),
             phase: lead.map_or(Phase::Cruise, |view| view.phase).name().to_owned(),
-            rate: total_rate(snapshot, &state.rule.policy.pace).map(Rate::get),
+            rate: snapshot.rate.map(Rate::get),
             knee: summary.knee.map(Rate::get),
             lower_bound: lead.is_some_and(|view| view.lower_bound),
             held_for: summary.held_for.as_secs_f64(),
@@ -196,15 +196,6 @@ pub(super) fn lead_bucket(snapshot: &Snapshot) -> Option<&BucketView> {
         views.sort_by(|a, b| a.rate.partial_cmp(&b.rate).unwrap_or(Ordering::Equal));
         views.get(views.len() / 2).copied()
     })
-}
-
-/// All exits together. A quota is a pace of its own, which the snapshot's rate leaves out.
-pub(super) fn total_rate(snapshot: &Snapshot, policy: &Policy) -> Option<Rate> {
-    let allowances = if policy.scope == Scope::Exit { snapshot.buckets.len().max(1) } else { 1 };
-    let mut quotas = snapshot.limits.iter().filter(|limit| limit.source == Source::Quota);
-    // One of several holds back only the requests that are charged to it.
-    let quota = quotas.next().filter(|quota| quota.binding && quotas.next().is_none() && !policy.observe);
-    quota.map(|quota| quota.rate.times(allowances as f64)).into_iter().chain(snapshot.rate).reduce(Rate::min)
 }
 
 pub(super) fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = BudgetRow> {

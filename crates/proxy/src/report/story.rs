@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pace::{BucketView, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, Verdict};
 
-use super::lists::{lead_bucket, total_rate};
+use super::lists::lead_bucket;
 use crate::refusal::spoken;
 use crate::site::History;
 
@@ -103,7 +103,7 @@ impl Story<'_> {
         if self.snapshot.paused {
             return format!("Requests to {name} are paused.");
         }
-        let Some(rate) = total_rate(self.snapshot, self.policy) else {
+        let Some(rate) = self.snapshot.rate else {
             return format!("We set no limit on the rate of requests to {name}.");
         };
         let manner = match exits {

@@ -19,6 +19,7 @@ pub enum Order {
     Feedback { exit: Option<ExitId>, retry_after: Option<Duration> },
     StartProbe(Plan),
     StopProbe,
+    AbandonProbe,
 }
 
 impl Site {
@@ -44,6 +45,7 @@ impl Site {
             Order::Feedback { exit, retry_after } => origin.feedback(now, rules, exit, retry_after),
             Order::StartProbe(ref plan) => origin.start_probe(now, rules, plan.clone())?,
             Order::StopProbe => origin.stop_probe(now, rules),
+            Order::AbandonProbe => origin.abandon_probe(now, rules),
         }
         let Some((fleet, post)) = self.services.fleet.as_ref().zip(state.post.as_mut()) else { return Ok(()) };
         match (&mut post.role, order) {

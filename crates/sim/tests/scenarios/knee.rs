@@ -219,3 +219,18 @@ fn a_requested_probe_gives_up_on_a_site_that_never_answers() {
         check(&run, "requests", run.log.hits.len() as f64, 1.0..=12.0);
     }
 }
+
+#[test]
+fn a_probe_that_is_stopped_early_does_not_outbid_a_measured_knee() {
+    for tenths in 20..50 {
+        let (mut run, mut site) =
+            (nearby(short(), 1, 8, 0), limited(Limiter::token_bucket(30.0, 30), Refusal::Bare(429)));
+        await_knee(&mut run, &mut site, 60);
+        run.run(5.0, &mut site);
+        let before = knee(&run);
+        run.rule.origin.start_probe(Curtsy::moment(run.now()), &run.rule.rules, Plan::default()).unwrap();
+        run.run(f64::from(tenths) / 10.0, &mut site);
+        run.rule.origin.stop_probe(Curtsy::moment(run.now()), &run.rule.rules);
+        check(&run, "knee", knee(&run), 15.0..=before);
+    }
+}
