@@ -51,6 +51,8 @@ pub struct Process {
 
 /// Descriptors for the database, the listeners, DNS and the admin port.
 const RESERVED_FILES: usize = 48;
+/// A client needs a second descriptor only while its request is in flight, and most are waiting for their turn.
+const RESERVED_FOR_SITES: usize = 4096;
 const MOST_IDLE_CONNECTIONS: usize = 1024;
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(20);
 
@@ -70,6 +72,7 @@ impl Proxy {
         let setup = Setup::new(settings, exits, accounts, process.listening, 0, clock.now());
         let files = process.open_files.saturating_sub(RESERVED_FILES);
         let most_idle = (files / 8).clamp(4, MOST_IDLE_CONNECTIONS);
+        let in_use = files.saturating_sub(most_idle);
         Ok(Arc::new(Self {
             sites: Arc::new(Sites::load(&setup, services.clone())),
             setup: ArcSwap::from_pointee(setup),
@@ -82,8 +85,7 @@ impl Proxy {
             probes: Probes::new(),
             replay_memory: ReplayMemory::default(),
             working: Arc::new(()),
-            // Each client may need a connection to a site too.
-            most_clients: (files.saturating_sub(most_idle) / 2).max(1),
+            most_clients: (in_use / 2).max(in_use.saturating_sub(RESERVED_FOR_SITES)).max(1),
             started_at: clock.now(),
         }))
     }
