@@ -17,6 +17,10 @@ use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Usage};
 
+/// The system's allocator took an eighth of the time of a request.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // On one core, a second thread would only add switches between the two.

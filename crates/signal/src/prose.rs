@@ -36,7 +36,9 @@ pub fn is_forwarding_stub(html: &[u8]) -> bool {
         let url = tag.split_once("content=0;url=")?.1.split("http-equiv").next()?.trim_end_matches('/');
         Some(!url.is_empty() && html.contains(&format!("href={url}")))
     };
-    html.len() <= STUB_BYTES && target() == Some(true)
+    // Most small pages are ruled out here, without a copy.
+    let is_equiv = |dash: usize| html.get(dash..dash + 6).is_some_and(|word| word.eq_ignore_ascii_case(b"-equiv"));
+    html.len() <= STUB_BYTES && memchr::memchr_iter(b'-', html).any(is_equiv) && target() == Some(true)
 }
 
 /// A page's title and first words.
