@@ -48,8 +48,8 @@ struct File {
 struct BySize;
 
 const MOST_BYTES: u64 = 64 << 20;
-/// What an entry takes beside its rules.
-const OVERHEAD: u64 = 512;
+/// More than an entry takes beside its rules, so that sites without a file cannot fill memory either.
+const OVERHEAD: u64 = 2048;
 /// RFC 9309 sets these two.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
 const MOST_REDIRECTS: usize = 5;

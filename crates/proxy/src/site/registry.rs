@@ -20,7 +20,7 @@ pub struct Sites {
     services: Arc<Services>,
 }
 
-const MOST_RESIDENT: usize = 150_000;
+const MOST_RESIDENT: usize = 105_000;
 const EVICTED_AT_ONCE: usize = MOST_RESIDENT / 10;
 /// So many load in a fraction of a second. The others are read when they are first asked for.
 const PRELOADED: u32 = 10_000;
@@ -96,7 +96,7 @@ impl Sites {
     }
 
     /// Drops the least recently used of the sites that nothing depends on.
-    pub(crate) fn evict(&self, most: usize) {
+    fn evict(&self, most: usize) {
         let now = self.services.clock.now();
         // A request, a queue's task and the keeper each hold the site, so one that is unsaved is never idle.
         let idle_since = |site: &Arc<Site>| {
@@ -116,5 +116,33 @@ impl Sites {
         }
         // If few could go, looking again for every new site would cost more than it frees.
         self.sweep_at.store(MOST_RESIDENT.max(self.count.load(Relaxed) + EVICTED_AT_ONCE / 2), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::site::Order;
+    use crate::{Keeper, Process, Proxy, Settings};
+
+    #[tokio::test]
+    async fn an_eviction_loses_no_hold_and_no_pause() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = Settings { max_origins: 0, ..Settings::default() };
+        let proxy = Proxy::new(settings, Keeper::open(folder.path()).unwrap(), Process::default()).unwrap();
+        let (sites, rule) = (&proxy.sites, proxy.setup.load().defaults.clone());
+        let hold = Order::Feedback { exit: None, retry_after: Some(Duration::from_secs(600)) };
+        sites.get("held.test", &rule).await.order(hold).await.unwrap();
+        sites.get("paused.test", &rule).await.order(Order::Pause).await.unwrap();
+        sites.get("idle.test", &rule).await;
+        let _in_use = sites.get("busy.test", &rule).await;
+        proxy.save().await;
+
+        sites.evict(usize::MAX);
+        assert!(sites.resident("busy.test").is_some());
+        assert!(sites.resident("idle.test").is_none() && sites.resident("paused.test").is_none());
+        assert!(proxy.explain("held.test").await.unwrap().now.held_for > 500.0);
+        assert!(proxy.explain("paused.test").await.unwrap().now.paused);
     }
 }
