@@ -11,6 +11,7 @@ mod bad_input;
 mod bodies;
 mod exits;
 mod fleet;
+mod formats;
 mod forwarding;
 mod http2;
 mod lifecycle;

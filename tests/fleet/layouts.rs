@@ -80,3 +80,18 @@ fn in_a_cluster_by_way_of_any_node() {
     });
     shares_a_pause(&nodes.each_ref().map(|node| home(&node.url(), "defaults.rate = '50/s'").serve()));
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn data_of_format_1_opens_whole() {
+    let redis = Redis::start();
+    for origin in ["measured", "held", "measuring"] {
+        for field in ["state", "story"] {
+            let sample = format!("{}/../../tests/fixtures/redis-1/{origin}.{field}", env!("CARGO_MANIFEST_DIR"));
+            let text = std::fs::read_to_string(sample).unwrap();
+            redis.ask(&["HSET", &format!("{{curtsy}}:1:origin:{origin}"), field, &text]);
+        }
+    }
+    let [one] = fleet(&redis, crate::formats::CONFIG);
+    crate::formats::assert_origins_are_whole(|origin| one.admin_get(&format!("/v1/origins/{origin}")).json());
+}
