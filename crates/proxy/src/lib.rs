@@ -64,7 +64,7 @@ pub use keeper::{Keeper, OpenError};
 pub use probe::ProbeRequest;
 pub use proxy::{Process, Proxy};
 pub use refusal::spoken;
-pub use server::ACCESS;
+pub use server::{ACCESS, Speech, escape_target, recognise};
 pub use settings::*;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

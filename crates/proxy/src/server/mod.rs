@@ -7,6 +7,7 @@ mod http1;
 mod http2;
 mod record;
 mod relay;
+mod speech;
 mod tunnel;
 mod watched;
 
@@ -18,7 +19,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use client::Busy;
 use client::{Client, Handover};
+pub use escape::escape_target;
 pub use record::ACCESS;
+pub use speech::{Speech, recognise};
 
 use crate::ca::Ca;
 use crate::ending::Ending;
