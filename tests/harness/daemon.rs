@@ -99,7 +99,7 @@ impl Curtsy {
 
     /// The origin's first bucket, or null.
     pub fn bucket(&self, origin: &str) -> Value {
-        self.admin_get(&format!("/v1/buckets?origin={origin}")).json()["buckets"][0].take()
+        self.admin_get(&format!("/v1/buckets?origin={origin}")).json()["buckets"][0].clone()
     }
 
     pub fn explain(&self, site: &Site) -> Value {
