@@ -1,8 +1,10 @@
 //! The exits that an origin has used, each with its bucket, in the order in which they come free.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
 use crate::bucket::Bucket;
@@ -39,7 +41,8 @@ pub(crate) struct Seat {
 
 #[derive(Clone, Debug, Default)]
 struct Index {
-    positions: HashMap<ExitId, u32>,
+    /// Keyed by the exit in that seat. A map would keep each id a second time, at four times the size.
+    positions: HashTable<u32>,
     /// Leaves out the exits that are down.
     by_readiness: BTreeSet<(Moment, u32)>,
     /// How many of the pool's exits are known to be seated or down.
@@ -71,7 +74,7 @@ impl Roster {
 
     pub fn position(&self, exit: ExitId) -> Option<usize> {
         match &self.index {
-            Some(index) => index.positions.get(&exit).map(|&position| position as usize),
+            Some(index) => index.position(exit, &self.seats),
             None => self.seats.iter().position(|seat| seat.exit() == exit),
         }
     }
@@ -93,13 +96,13 @@ impl Roster {
         let position = self.seats.len();
         // Doubling would waste a third of the memory of a large pool.
         if position == self.seats.capacity() {
-            self.seats.reserve_exact(1 + position / 8);
+            self.seats.reserve_exact((1 + position / 8).min(pool.len().saturating_sub(position).max(1)));
         }
         let bucket = Bucket::new(Some(exit.id));
         self.seats.push(Seat { bucket, address: exit.address, quotas: None, in_flight: 0, key: terms.now });
         match &mut self.index {
             Some(index) => {
-                index.positions.insert(exit.id, position as u32);
+                index.add(position, &self.seats);
                 if pool.is_up(exit.id) {
                     index.by_readiness.insert((terms.now, position as u32));
                 }
@@ -149,8 +152,9 @@ impl Roster {
             index.by_readiness.insert((ready_at, position));
             seat.key = ready_at;
         }
-        let is_new =
-            |turn| pool.up_at(self.place(turn, pool)).is_some_and(|exit| !index.positions.contains_key(&exit.id));
+        let is_new = |turn| {
+            pool.up_at(self.place(turn, pool)).is_some_and(|exit| index.position(exit.id, &self.seats).is_none())
+        };
         index.examined = (index.examined..pool.len()).find(|&turn| is_new(turn)).unwrap_or(pool.len());
         self.index = Some(index);
     }
@@ -167,8 +171,8 @@ impl Roster {
 
     pub fn reindex(&mut self, pool: &Pool, terms: &Terms) {
         self.index = (self.seats.len() > 1).then(|| {
-            let positions = self.seats.iter().map(Seat::exit).zip(0..).collect();
-            let mut index = Box::new(Index { positions, ..Index::default() });
+            let mut index = Box::<Index>::default();
+            (0..self.seats.len()).for_each(|position| index.add(position, &self.seats));
             self.sort(&mut index, pool, terms);
             index
         });
@@ -193,6 +197,23 @@ impl Roster {
     fn place(&self, turn: usize, pool: &Pool) -> usize {
         if pool.len() <= SMALL_POOL { turn } else { self.offset as usize % pool.len() + turn * pool.stride() }
     }
+}
+
+impl Index {
+    fn position(&self, exit: ExitId, seats: &[Seat]) -> Option<usize> {
+        let found = self.positions.find(hash(exit), |&position| seats[position as usize].exit() == exit);
+        found.map(|&position| position as usize)
+    }
+
+    fn add(&mut self, position: usize, seats: &[Seat]) {
+        let hash_at = |&position: &u32| hash(seats[position as usize].exit());
+        let position = position as u32;
+        self.positions.insert_unique(hash_at(&position), position, hash_at);
+    }
+}
+
+fn hash(exit: ExitId) -> u64 {
+    FixedState::default().hash_one(exit)
 }
 
 impl Seat {
