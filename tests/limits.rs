@@ -87,6 +87,18 @@ fn idle_connections_to_many_sites_do_not_use_up_the_descriptors() {
 }
 
 #[test]
+fn origins_without_a_label_are_added_up_in_the_gauges() {
+    let site = Site::healthy();
+    let config = "resolve = ['a.test=127.0.0.1', 'b.test=127.0.0.1', 'c.test=127.0.0.1']\nmetrics.max_origins = 1";
+    let curtsy = Home::new(config).with("CURTSY_DEFAULTS__RATE", "50/s").serve();
+    for name in ["a.test", "b.test", "c.test"] {
+        curtsy.connect().ask(request("GET", &site.url_as(name, "/"), name, &[], "")).is_ok();
+    }
+    let rate = |label| curtsy.metric("curtsy_rate_per_second", label);
+    assert_eq!((rate("a.test"), rate("other"), rate("")), (50.0, 100.0, 150.0));
+}
+
+#[test]
 fn idle_clients_and_tunnels_are_closed() {
     let site = Site::raw(|_, mut wire| assert!(wire.ends()));
     let curtsy = Curtsy::unpaced("defaults.timeout.idle = '500ms'");

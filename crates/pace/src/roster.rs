@@ -94,9 +94,11 @@ impl Roster {
             return position;
         }
         let position = self.seats.len();
-        // Doubling would waste a third of the memory of a large pool.
         if position == self.seats.capacity() {
-            self.seats.reserve_exact((1 + position / 8).min(pool.len().saturating_sub(position).max(1)));
+            // Small lists grow in small steps. A large one moves for the last time: unused pages cost nothing, and
+            // the copies that more steps would leave behind do.
+            let more = if position < MANY_SEATS { position / 8 } else { pool.len().saturating_sub(position) };
+            self.seats.reserve_exact(more.max(1));
         }
         let bucket = Bucket::new(Some(exit.id));
         self.seats.push(Seat { bucket, address: exit.address, quotas: None, in_flight: 0, key: terms.now });
@@ -241,3 +243,4 @@ impl Seat {
 }
 
 const SMALL_POOL: usize = 16;
+const MANY_SEATS: usize = 512;

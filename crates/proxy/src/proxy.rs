@@ -164,6 +164,7 @@ impl Proxy {
         self.pool.trim(now);
         let sites = self.sites.all();
         self.services.metrics.favour_the_busiest(&sites);
+        self.services.metrics.sum_up_the_rest(&sites, now);
         sites.iter().filter(|_| self.services.fleet.is_some()).for_each(|site| site.give_up_idle_role(now));
         self.ledger.close_lapsed(now).into_iter().for_each(|key| self.services.keeper.delete(Kind::Budget, key));
         self.save_exits();

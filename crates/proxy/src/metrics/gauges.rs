@@ -2,22 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashMap;
-use pace::Rate;
 use prometheus::{CounterVec, GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
 use super::OTHER;
+use super::sums::Sums;
 use crate::budget::Accounts;
 use crate::exit::Condition;
 use crate::proxy::Proxy;
 
-#[derive(Default)]
-struct Sums {
-    rate: Option<f64>,
-    knee: Option<f64>,
-    hold: f64,
-    queued: usize,
-}
+/// Summing an origin takes about a microsecond. With more than this many, a scrape shows housekeeping's last sums.
+const MOST_SUMMED_LIVE: usize = 20_000;
 
 /// The series of one scrape. Building them anew each time leaves no stale ones behind.
 struct Scrape(Registry);
@@ -59,30 +53,23 @@ impl Proxy {
     }
 
     fn add_origins(&self, scrape: &Scrape, add_budgets: &dyn Fn(&Accounts)) -> prometheus::Result<()> {
-        let (now, sites) = (self.services.clock.now(), self.sites.all());
-        let mut by_label = HashMap::<&str, Sums>::default();
-        for site in &sites {
-            let mut state = site.lock();
-            // After a restart, a stored knee or hold shows before any request has come.
-            let is_own = match &state.series {
-                Some(series) => series.is_own(),
-                None => site.series(&mut state).is_own(),
-            };
-            if is_own {
-                add_budgets(&self.ledger.accounts("origin", &site.name, state.rule.policy.budget));
-            }
-            let summary = state.origin.summary(now, &state.rule.pace);
-            let sums = by_label.entry(if is_own { &site.name } else { OTHER }).or_default();
-            let add = |sum: Option<f64>, rate: Option<Rate>| rate.map(|rate| rate.get() + sum.unwrap_or(0.0)).or(sum);
-            (sums.rate, sums.knee) = (add(sums.rate, summary.rate), add(sums.knee, summary.knee));
-            sums.hold = sums.hold.max(summary.held_for.as_secs_f64());
-            sums.queued += state.queue.len();
+        let (now, metrics) = (self.services.clock.now(), &self.services.metrics);
+        if self.sites.count() <= MOST_SUMMED_LIVE {
+            metrics.sum_up_the_rest(&self.sites.all(), now);
         }
+        let labels = metrics.labelled.lock().clone();
+        let sites: Vec<_> = labels.iter().filter_map(|name| self.sites.resident(name)).collect();
+        let own = sites.iter().map(|site| {
+            let state = site.lock();
+            add_budgets(&self.ledger.accounts("origin", &site.name, state.rule.policy.budget));
+            (&*site.name, Sums::default().with(&state, now))
+        });
+        let rest = metrics.rest.lock().map(|sums| (OTHER, sums));
         let rate = scrape.gauge("curtsy_rate_per_second", "The rate in force, summed over exits.", &["origin"])?;
         let knee = scrape.gauge("curtsy_knee_per_second", "The measured knee, summed over exits.", &["origin"])?;
         let hold = scrape.gauge("curtsy_hold_seconds", "What is left of the longest hold.", &["origin"])?;
         let queue = scrape.gauge("curtsy_queue_depth", "Requests waiting for their turn.", &["origin"])?;
-        for (label, sums) in by_label {
+        for (label, sums) in own.chain(rest) {
             let values =
                 [(&rate, sums.rate), (&knee, sums.knee), (&hold, Some(sums.hold)), (&queue, Some(sums.queued as f64))];
             for (gauge, value) in values {

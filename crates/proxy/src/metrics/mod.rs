@@ -1,14 +1,19 @@
 //! Prometheus counters, with a bounded set of origins as labels.
 
 mod gauges;
+mod sums;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pace::{Signal, Trigger};
+use parking_lot::Mutex;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
+
+use sums::Sums;
 
 use crate::ending::Ending;
 use crate::site::Site;
@@ -18,7 +23,10 @@ pub struct Metrics {
     families: Arc<Families>,
     pub other: Arc<Series>,
     pub max_origins: AtomicUsize,
-    labelled: AtomicUsize,
+    /// The origins that have series of their own.
+    labelled: Mutex<BTreeSet<Arc<str>>>,
+    /// The gauges of all the others, if there are any.
+    rest: Mutex<Option<Sums>>,
 }
 
 struct Families {
@@ -65,12 +73,14 @@ impl Metrics {
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let other = Series::new(OTHER.into(), &families);
-        Ok(Self { registry, families, other, max_origins: max_origins.into(), labelled: 0.into() })
+        let (labelled, rest) = Default::default();
+        Ok(Self { registry, families, other, max_origins: max_origins.into(), labelled, rest })
     }
 
     pub fn series_for(&self, origin: &Arc<str>) -> Arc<Series> {
-        let one_more = |labelled| (labelled < self.max_origins.load(Relaxed)).then_some(labelled + 1);
-        if &**origin != OTHER && self.labelled.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        let mut labelled = self.labelled.lock();
+        if &**origin != OTHER && labelled.len() < self.max_origins.load(Relaxed) {
+            labelled.insert(origin.clone());
             Series::new(origin.clone(), &self.families)
         } else {
             self.other.clone()
@@ -92,7 +102,7 @@ impl Metrics {
         let (winners, losers) = ranked.split_at(ranked.len().min(self.max_origins.load(Relaxed)));
         for (.., site) in losers.iter().filter(|(_, has_label, _)| *has_label) {
             site.lock().series = Some(self.other.clone());
-            self.labelled.fetch_sub(1, Relaxed);
+            self.labelled.lock().remove(&site.name);
             self.remove(&site.name);
         }
         for (.., site) in winners.iter().filter(|(_, has_label, _)| !has_label) {
@@ -103,8 +113,8 @@ impl Metrics {
     }
 
     /// Clients' requests by outcome, and pushbacks in all.
-    pub fn totals(&self) -> (std::collections::BTreeMap<String, u64>, u64) {
-        let mut requests = std::collections::BTreeMap::new();
+    pub fn totals(&self) -> (BTreeMap<String, u64>, u64) {
+        let mut requests = BTreeMap::new();
         for (outcome, count) in by_label(&self.families.requests, "outcome").filter(|(_, count)| *count > 0) {
             *requests.entry(outcome).or_default() += count;
         }

@@ -72,6 +72,10 @@ impl Sites {
         self.resident.get(name).map(|site| site.clone())
     }
 
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
     pub fn all(&self) -> Vec<Arc<Site>> {
         self.resident.iter().map(|site| site.clone()).collect()
     }
