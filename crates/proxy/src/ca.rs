@@ -62,7 +62,7 @@ impl Ca {
             .map_err(|error| CaError::File(folder.to_owned(), error))?;
         // The certificate is written last, so a crash between the two leaves nothing that anyone trusts yet.
         if !certificate.exists() {
-            let pair = KeyPair::generate()?;
+            let pair = new_key()?;
             let pem = root_params().self_signed(&pair)?.pem();
             for (path, text, mode) in [(&key, pair.serialize_pem(), 0o600), (&certificate, pem, 0o644)] {
                 store::write_atomically(path, text.as_bytes(), mode).map_err(|e| CaError::File(path.clone(), e))?;
@@ -87,7 +87,7 @@ impl Ca {
         let first = chain.first().ok_or_else(|| unusable(certificate, "holds no PEM certificate"))?;
         check_fit(first, &pair).map_err(|why| unusable(certificate, why))?;
 
-        let leaf_key = KeyPair::generate()?;
+        let leaf_key = new_key()?;
         let leaf_signer = sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
         let no_certificate = rustls::server::ResolvesServerCertUsingSni::new();
         let mut server = ServerConfig::builder_with_provider(tls::provider())
@@ -145,6 +145,11 @@ impl Ca {
     }
 }
 
+/// Not rcgen's default of P-384, which adds a millisecond to every handshake.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn root_params() -> CertificateParams {
     // Trust stores look a CA up by name, so two installations must not share one.
     let mut params = params(&format!("curtsy CA {:08x}", hash::random() as u32), OffsetDateTime::now_utc(), CA_LIFE);
@@ -199,6 +204,17 @@ mod tests {
         let first = ca.leaf(&host, now).unwrap();
         assert!(Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::days(28)).unwrap()));
         assert!(!Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::hours(29 * 24 + 1)).unwrap()));
+    }
+
+    #[test]
+    fn the_ca_and_its_leaves_have_p256_keys() {
+        let folder = tempfile::tempdir().unwrap();
+        let ca = Ca::in_folder(folder.path()).unwrap();
+        let leaf = ca.leaf(&"a.test".parse().unwrap(), OffsetDateTime::now_utc()).unwrap();
+        let bits = |der: &CertificateDer<'_>| {
+            x509_parser::parse_x509_certificate(der).unwrap().1.public_key().parsed().unwrap().key_size()
+        };
+        assert_eq!(leaf.cert.iter().map(bits).collect::<Vec<_>>(), [256, 256]);
     }
 
     #[test]
