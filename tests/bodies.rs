@@ -88,6 +88,19 @@ fn events_arrive_as_they_happen_and_their_stream_leaves_room_for_requests() {
 }
 
 #[test]
+fn a_client_that_hangs_up_on_a_silent_download_frees_its_turn_at_once() {
+    let site = Site::raw(|_, mut wire| {
+        wire.head();
+        wire.send(format!("{CHUNKED}Content-Type: image/png\r\n\r\n1\r\nx\r\n"));
+        wire.ends();
+    });
+    let curtsy = Curtsy::unpaced("[defaults]\nconcurrency = 1\nmax_wait = '3s'");
+    for _ in 0..2 {
+        curtsy.begin("GET", &site.url("/"), &[], "").head().unwrap().is_ok();
+    }
+}
+
+#[test]
 fn a_client_that_stops_reading_loses_its_turn() {
     let site = Site::listening("127.0.0.1:0", true, |site, wire| {
         let mut wire = tls::accept(wire);

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
+use rustix::process::Signal;
+
 use crate::harness::*;
 
 #[test]
@@ -42,6 +44,20 @@ fn the_queue_is_first_in_first_out_and_drops_those_who_left() {
     clients.iter_mut().for_each(|client| drop(client.reply().is_ok()));
     assert_eq!(site.targets(), ["/0", "/3", "/4"]);
     assert_eq!(curtsy.metric("curtsy_requests_total", "abandoned"), 2.0);
+}
+
+#[test]
+fn a_request_whose_client_left_before_it_was_read_is_not_sent() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let mut client = curtsy.begin("GET", &site.url("/first"), &[], "");
+    client.reply().is_ok();
+    curtsy.signal(Signal::STOP);
+    pause(50);
+    client.send(request("GET", &site.url("/left"), &site.origin(), &[], ""));
+    drop(client);
+    curtsy.signal(Signal::CONT);
+    curtsy.get(&site.url("/last")).is_ok();
+    assert_eq!(site.targets(), ["/first", "/last"]);
 }
 
 #[test]

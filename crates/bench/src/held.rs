@@ -20,11 +20,14 @@ pub struct Options {
     /// Numbers of requests to hold as HTTP/2 streams
     #[arg(long, value_delimiter = ',', default_value = "1000,10000")]
     streams: Vec<usize>,
-    /// Numbers of requests to hold on a plain connection each. `ulimit -Hn` must be over twice that, plus 1,100
-    #[arg(long, value_delimiter = ',', default_value = "900,9000")]
+    /// Numbers of requests to hold on a plain connection each. `ulimit -Hn` must be that, plus 5,200
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000")]
     connections: Vec<usize>,
+    /// Numbers of requests to hold in an intercepted tunnel each
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000")]
+    tunnels: Vec<usize>,
     /// The site's Retry-After, in seconds. The requests must be queued in the first half of it
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = 40)]
     hold: u64,
 }
 
@@ -44,12 +47,18 @@ const STRETCH: Duration = Duration::from_millis(100);
 const BATCH: usize = 25;
 const STREAMS_PER_CONNECTION: usize = 250;
 
-pub async fn run(binary: &Path, Options { streams, connections, hold }: Options) -> Result<()> {
-    let streams = streams.into_iter().map(|count| (count, Protocol::Http2, "streams"));
+pub async fn run(binary: &Path, Options { streams, connections, tunnels, hold }: Options) -> Result<()> {
+    let kinds = [
+        (streams, Protocol::Http2, "streams"),
+        (connections, Protocol::Plain, "connections"),
+        (tunnels, Protocol::Https, "tunnels"),
+    ];
     let (mut titles, mut runs) = (Vec::new(), Vec::new());
-    for (count, protocol, unit) in streams.chain(connections.into_iter().map(|n| (n, Protocol::Plain, "connections"))) {
-        titles.push(format!("{count} {unit}"));
-        runs.push(measure(binary, count, protocol, Duration::from_secs(hold)).await?);
+    for (counts, protocol, unit) in kinds {
+        for count in counts {
+            titles.push(format!("{count} {unit}"));
+            runs.push(measure(binary, count, protocol, Duration::from_secs(hold)).await?);
+        }
     }
     let mut table = Table::new("Held requests", titles);
     let mut row = |name, cell: fn(&Figures) -> String, target: &str| table.row(name, runs.iter().map(cell), target);

@@ -1,6 +1,7 @@
 //! Byte streams, whatever they are made of.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -35,14 +36,15 @@ impl Stream {
 
     /// Reads a little further ahead. `false` at the end of the stream. Nothing is lost if it is cancelled.
     pub async fn look_ahead(&mut self) -> io::Result<bool> {
-        std::future::poll_fn(|cx| {
-            let mut space = [0; 1024];
-            let mut buffer = ReadBuf::new(&mut space);
-            ready!(Pin::new(&mut self.io).poll_read(cx, &mut buffer))?;
-            self.unread = [&self.unread, buffer.filled()].concat().into();
-            Poll::Ready(Ok(!buffer.filled().is_empty()))
-        })
-        .await
+        std::future::poll_fn(|cx| self.poll_look_ahead(cx)).await
+    }
+
+    pub fn poll_look_ahead(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let mut space = [MaybeUninit::uninit(); 1024];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        ready!(Pin::new(&mut self.io).poll_read(cx, &mut buffer))?;
+        self.unread = [&self.unread, buffer.filled()].concat().into();
+        Poll::Ready(Ok(!buffer.filled().is_empty()))
     }
 }
 

@@ -17,7 +17,7 @@ pub fn name(text: &str) -> Result<String, &'static str> {
         return Err("expected a name, not an address with credentials: names are shown in logs and headers");
     }
     if text.is_empty() || text == "*" || text.len() > 300 || text.contains(|c: char| c.is_control() || c == ',') {
-        return Err("expected a name of up to 300 characters, without commas or line breaks");
+        return Err("expected a name of up to 300 characters, without commas, tabs or line breaks");
     }
     Ok(utf8_percent_encode(text, CONTROLS).to_string())
 }

@@ -1,12 +1,14 @@
 //! HTTP/1.1 towards a client.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -15,8 +17,9 @@ use tokio::time::{Instant, timeout};
 
 use super::client::{Client, Handover};
 use super::relay::respond;
-use super::watched::{Phase, Watch, Watched};
+use super::watched::{Phase, Watched};
 use crate::alarm::Alarm;
+use crate::exchange::ReplyBody;
 use crate::refusal::Refusal;
 use crate::stream::Stream;
 
@@ -52,25 +55,26 @@ pub async fn serve(client: &Arc<Client>, mut stream: Stream) -> Option<(Stream, 
 
 async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Pause {
     let _working = client.proxy.working.clone();
-    let watch = Watch::new(client.clone());
-    let service = service_fn(|request| respond(client.begin_request(), request));
+    let watched = Watched::new(client, stream);
+    let service = service_fn(|request| respond_unless_gone(client, &watched, request));
     let mut connection = http1::Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
         .auto_date_header(false)
+        .half_close(true)
         .max_headers(MOST_FIELDS)
         .max_header_size(LARGEST_HEAD)
         .header_read_timeout(None)
-        .serve_connection(TokioIo::new(Watched { stream, watch: watch.clone() }), service);
+        .serve_connection(TokioIo::new(&watched), service);
 
     let (mut alarm, mut phase, mut deadline) = (Alarm::default(), Phase::Answering, Instant::now());
     let ended = poll_fn(|cx| {
         if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
             return Poll::Ready(Some(result));
         }
-        let is_new = std::mem::replace(&mut phase, watch.phase()) != phase;
+        let is_new = std::mem::replace(&mut phase, watched.phase()) != phase;
         match phase {
-            Phase::Answering => return Poll::Pending,
+            Phase::Answering => return watched.poll_hang_up(cx).map(|()| None),
             _ if !is_new => {}
             Phase::Idle(_) => deadline = Instant::now() + PARK_AFTER,
             Phase::ReadingHead(_) => deadline = Instant::now() + HEAD_WITHIN,
@@ -80,9 +84,9 @@ async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Pause {
     })
     .await;
 
-    let parts = connection.into_parts();
-    let mut stream = parts.io.into_inner().stream;
-    stream.put_back(&parts.read_buf);
+    let unparsed = connection.into_parts().read_buf;
+    let (muted_a_reply, mut stream) = (watched.muted_a_reply(), watched.into_stream());
+    stream.put_back(&unparsed);
     let handover = client.handover.lock().take();
     let refusal = match (ended, handover, phase) {
         (Some(Ok(())), Some(handover), _) => return Pause::Handover(stream, handover),
@@ -96,12 +100,27 @@ async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Pause {
             Refusal::bad_request("The request's head took over 30 s; send it all at once.")
                 .status(StatusCode::REQUEST_TIMEOUT)
         }
-        (Some(Err(error)), ..) if watch.muted_a_reply() => malformed(&error),
+        (Some(Err(error)), ..) if muted_a_reply => malformed(&error),
         _ => return Pause::Closed,
     };
     client.proxy.services.metrics.other.count_request(refusal.ending, Duration::ZERO);
     turn_away(stream, refusal).await;
     Pause::Closed
+}
+
+/// Looks for a hang-up before each step, so that a request whose client left is never sent.
+fn respond_unless_gone<'a>(
+    client: &Arc<Client>,
+    watched: &'a Watched<'a>,
+    request: Request<Incoming>,
+) -> impl Future<Output = io::Result<Response<ReplyBody>>> + use<'a> {
+    // What goes through a tunnel may be sent at once, and followed by a close of the client's half.
+    let watched = (request.method() != Method::CONNECT).then_some(watched);
+    let mut reply = Box::pin(respond(client.begin_request(), request));
+    poll_fn(move |cx| match watched.map(|watched| watched.poll_hang_up(cx)) {
+        Some(Poll::Ready(())) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+        _ => reply.as_mut().poll(cx).map(|Ok(response)| Ok(response)),
+    })
 }
 
 fn malformed(error: &hyper::Error) -> Refusal {
@@ -133,7 +152,7 @@ async fn close(mut stream: Stream) {
         let mut scrap = vec![0; 4096];
         stream.shutdown().await?;
         while stream.read(&mut scrap).await? > 0 {}
-        std::io::Result::Ok(())
+        io::Result::Ok(())
     };
     let _ = timeout(LINGER, linger).await;
 }

@@ -2,30 +2,30 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
 use super::escape::escape_target;
 use crate::stream::Stream;
 
-pub struct Watched {
-    pub stream: Stream,
-    pub watch: Arc<Watch>,
+/// hyper reads and writes through a reference to it. The lock is never contended: one task does both.
+pub struct Watched<'a> {
+    client: &'a Client,
+    state: Mutex<State>,
 }
 
-pub struct Watch {
-    client: Arc<Client>,
+struct State {
+    stream: Stream,
     /// The requests whose replies are wholly written.
-    answered: AtomicU32,
+    answered: u32,
     /// The request whose head has begun to arrive.
-    arriving: AtomicU32,
-    writes: AtomicU32,
-    is_blocked: AtomicBool,
-    muted: AtomicBool,
+    arriving: u32,
+    writes: u32,
+    is_blocked: bool,
+    muted: bool,
 }
 
 /// Each carries a count, so that two phases are equal only if nothing happened in between.
@@ -38,70 +38,87 @@ pub enum Phase {
     Blocked(u32),
 }
 
-impl Watch {
-    pub fn new(client: Arc<Client>) -> Arc<Self> {
-        let (answered, arriving) = (client.requests_begun().into(), client.requests_begun().into());
-        Arc::new(Self { client, answered, arriving, writes: 0.into(), is_blocked: false.into(), muted: false.into() })
+impl<'a> Watched<'a> {
+    pub fn new(client: &'a Client, stream: Stream) -> Self {
+        let begun = client.requests_begun();
+        let state = State { stream, answered: begun, arriving: begun, writes: 0, is_blocked: false, muted: false };
+        Self { client, state: Mutex::new(state) }
     }
 
     pub fn phase(&self) -> Phase {
-        let begun = self.client.requests_begun();
-        if self.is_blocked.load(Relaxed) {
-            Phase::Blocked(self.writes.load(Relaxed))
-        } else if self.owes_a_reply() {
+        let (state, begun) = (self.state.lock(), self.client.requests_begun());
+        if state.is_blocked {
+            Phase::Blocked(state.writes)
+        } else if state.answered != begun {
             Phase::Answering
-        } else if self.arriving.load(Relaxed) == begun.wrapping_add(1) {
+        } else if state.arriving == begun.wrapping_add(1) {
             Phase::ReadingHead(begun)
         } else {
             Phase::Idle(begun)
         }
     }
 
-    /// Whether hyper's own bare reply to a malformed request was held back, to make way for one that explains.
-    pub fn muted_a_reply(&self) -> bool {
-        self.muted.load(Relaxed)
+    /// Ready once the client has closed its side. hyper can watch for that too, but takes a second buffer for it,
+    /// which is a fifth of what a waiting request costs.
+    pub fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let stream = &mut self.state.lock().stream;
+        if !stream.unread().is_empty() {
+            return Poll::Pending;
+        }
+        if !matches!(ready!(stream.poll_look_ahead(cx)), Ok(true)) {
+            return Poll::Ready(());
+        }
+        // hyper may have been waiting for those bytes.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
-    fn owes_a_reply(&self) -> bool {
-        self.answered.load(Relaxed) != self.client.requests_begun()
+    /// Whether hyper's own bare reply to a malformed request was held back, to make way for one that explains.
+    pub fn muted_a_reply(&self) -> bool {
+        self.state.lock().muted
+    }
+
+    pub fn into_stream(self) -> Stream {
+        self.state.into_inner().stream
     }
 }
 
-impl AsyncRead for Watched {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if buffer.filled().len() == before || self.watch.client.is_busy() {
+impl AsyncRead for &Watched<'_> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let (mut state, before) = (self.state.lock(), buffer.filled().len());
+        ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
+        if buffer.filled().len() == before || self.client.is_busy() {
             return Poll::Ready(Ok(()));
         }
-        let next = self.watch.client.requests_begun().wrapping_add(1);
-        let begins_a_head = self.watch.arriving.swap(next, Relaxed) != next;
+        let next = self.client.requests_begun().wrapping_add(1);
+        let begins_a_head = std::mem::replace(&mut state.arriving, next) != next;
         if begins_a_head && let Some(escaped) = escape_target(&buffer.filled()[before..]) {
             buffer.set_filled(before);
-            self.stream.put_back(&escaped);
-            return Pin::new(&mut self.stream).poll_read(cx, buffer);
+            state.stream.put_back(&escaped);
+            return Pin::new(&mut state.stream).poll_read(cx, buffer);
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for &Watched<'_> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if !self.watch.owes_a_reply() {
-            self.watch.muted.store(true, Relaxed);
+        let mut state = self.state.lock();
+        if state.answered == self.client.requests_begun() {
+            state.muted = true;
             return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
         }
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.watch.is_blocked.store(written.is_pending(), Relaxed);
-        self.watch.writes.fetch_add(written.is_ready().into(), Relaxed);
+        let written = Pin::new(&mut state.stream).poll_write_vectored(cx, slices);
+        state.is_blocked = written.is_pending();
+        state.writes = state.writes.wrapping_add(written.is_ready().into());
         written
     }
 
@@ -109,11 +126,12 @@ impl AsyncWrite for Watched {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        self.watch.is_blocked.store(flushed.is_pending(), Relaxed);
-        if flushed.is_ready() && !self.watch.client.is_busy() {
-            self.watch.answered.store(self.watch.client.requests_begun(), Relaxed);
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.state.lock();
+        let flushed = Pin::new(&mut state.stream).poll_flush(cx);
+        state.is_blocked = flushed.is_pending();
+        if flushed.is_ready() && !self.client.is_busy() {
+            state.answered = self.client.requests_begun();
         }
         flushed
     }
