@@ -149,6 +149,19 @@ fn a_lone_gateways_stray_failure_does_not_lose_the_request() {
 }
 
 #[test]
+fn asking_an_exit_again_and_retrying_a_refusal_share_the_retries() {
+    for hangs_up_on in [0, 1] {
+        let exit = Site::http(move |_, n| match n == hangs_up_on {
+            true => String::new(),
+            false => reply(429, &["Retry-After: 0.1", "Connection: close"], ""),
+        });
+        let curtsy = Curtsy::unpaced(&format!("defaults.retries = 1\n[[exits]]\nurl = '{}'", exit.url("")));
+        curtsy.get(&format!("http://{HIDDEN}/")).is(429, "throttled");
+        assert_eq!(exit.seen().len(), 2, "when it hangs up on request {hangs_up_on}");
+    }
+}
+
+#[test]
 fn a_site_that_no_exit_reaches_is_the_one_that_is_down() {
     let (port, [a, b]) = (DeadPort::new(), [Exit::new("http"), Exit::new("socks5h")]);
     let curtsy = Curtsy::unpaced(&(a.listed_as("a") + &b.listed_as("b")));

@@ -79,7 +79,7 @@ fn will_retry(journey: &Journey, turn: &mut Turn, call: &mut Call, retry: Retry)
         Retry::After(delay) => delay,
         Retry::Yes | Retry::No => std::time::Duration::ZERO,
     };
-    let retries_used = journey.attempts.saturating_sub(1 + u32::from(call.has_looked_again));
+    let retries_used = journey.attempts.saturating_sub(1 + u32::from(call.has_looked_again)) + journey.repeats;
     retries_used < journey.rule.policy.retries
         && (!call.was_written || call.is_safe_to_repeat(journey))
         && turn.permit.retry_at().is_some_and(|at| at.max(journey.now() + delay) <= journey.patience.deadline)

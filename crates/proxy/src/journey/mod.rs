@@ -33,6 +33,8 @@ pub struct Journey {
     /// The origin's budgets.
     pub accounts: Accounts,
     pub attempts: u32,
+    /// Times that an exit which fell short was asked again. The site may have seen each, so they count as retries.
+    pub repeats: u32,
     /// Requests written, answered or not.
     pub departures: u32,
     /// The exit of the last attempt.
@@ -79,6 +81,7 @@ impl Journey {
             target,
             directives,
             attempts: 0,
+            repeats: 0,
             departures: 0,
             exit: None,
             waited: Duration::ZERO,

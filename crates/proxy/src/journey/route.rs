@@ -97,14 +97,16 @@ impl Journey {
         let (exits, now) = (self.rule.exits.clone(), self.now());
         let may_move = self.tied_to().is_none() && self.directives.session.is_none();
         let may_repeat = may_pass && self.is_for_a_client() && !self.is_observing() && now < self.patience.deadline;
-        let repeats = if may_repeat { self.rule.policy.retries } else { 0 };
+        let has_a_retry = self.attempts + self.repeats < self.rule.policy.retries;
         let Detour { fell_short, tries, .. } = self.detour();
         *tries += 1;
         if fell_short.iter().all(|known| known.name != exit.name) {
             fell_short.push(exit.clone());
         }
         let has_another = may_move && exits.other_than(fell_short, now).is_some();
-        *tries < MOST_TRIES && (has_another || fell_short.len() == 1 && *tries <= repeats)
+        let goes_on = *tries < MOST_TRIES && (has_another || fell_short.len() == 1 && may_repeat && has_a_retry);
+        self.repeats += u32::from(goes_on && !has_another);
+        goes_on
     }
 
     fn blame_the_site(&mut self, turn: &mut Turn, why: &str) -> Refusal {
