@@ -8,16 +8,20 @@ use std::path::Path;
 pub fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if bytes.len() as u64 > LARGEST {
-        return Err(format!("{} is larger than the limit of {} MiB", path.display(), LARGEST >> 20));
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("{} is larger than the limit of {} MiB", path.display(), MAX_FILE_BYTES >> 20));
     }
-    let text = decode(&bytes);
+    // A byte order mark selects UTF-16.
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
-        return Err(format!("{} is not a text file; save it as plain text (a spreadsheet as CSV)", path.display()));
+        return Err(format!(
+            "{} is not a text file, or is UTF-16 without a byte order mark; save it as UTF-8 (a spreadsheet as CSV)",
+            path.display()
+        ));
     }
-    // Files that were joined with `cat` have a mark at every seam, and DOS ends a file with Ctrl-Z.
+    // Files that were joined with `cat` have a byte order mark at the start of each part, and DOS ends a file with Ctrl-Z.
     Ok(text
         .trim_end_matches('\x1a')
         .replace('\u{feff}', "")
@@ -33,14 +37,5 @@ pub fn intact(text: &str) -> Result<&str, String> {
     Ok(text)
 }
 
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-}
-
 /// Room for the largest pool at 300 bytes an exit.
-const LARGEST: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;

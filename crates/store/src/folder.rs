@@ -1,9 +1,9 @@
 //! The state folder, and the lock that gives it one owner.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -99,17 +99,12 @@ impl Visit {
 
 /// Readers see the old file or the new one, never a part.
 pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
-    let written =
-        File::options().write(true).create(true).truncate(true).mode(mode).open(&draft).and_then(|mut file| {
-            file.write_all(contents)?;
-            file.sync_all()?;
-            fs::rename(&draft, path)
-        });
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
 }
 
 fn open_lock(path: &Path) -> io::Result<File> {

@@ -81,6 +81,7 @@ fn a_file_is_read_however_it_was_saved() {
         assert_eq!(Setup::new(bytes).load().proxy.defaults.pace.burst, 3);
     }
     Setup::new(b"\naccess.users = ['a:caf\xe9']").refused("curtsy.toml:2: access.users: ", "UTF-8");
+    Setup::new(&utf16(text)[2..]).refused("curtsy.toml ", "UTF-16 without a byte order mark");
 }
 
 #[test]
