@@ -20,9 +20,11 @@ pub fn request_budget(text: &str) -> Result<Option<Allowance>, String> {
 }
 
 pub fn byte_budget(text: &str) -> Result<Option<Allowance>, String> {
-    allowance(text, "50GB/month", |amount| match amount.ends_with(|c: char| c.is_ascii_digit()) {
-        true => Err("a bare number is ambiguous; give its unit, as in \"50GB/month\""),
-        false => size(amount),
+    allowance(text, "50GB/month", |amount| {
+        if amount.ends_with(|c: char| c.is_ascii_digit()) {
+            return Err("a bare number is ambiguous; give its unit, as in \"50GB/month\"");
+        }
+        size(amount)
     })
 }
 
@@ -98,9 +100,10 @@ fn requests(text: &str) -> Result<u64, &'static str> {
     let (number, unit) = split_number(text);
     match ["requests", "request", "reqs", "req"].iter().find_map(|noun| unit.strip_suffix(noun)).unwrap_or(unit).trim()
     {
-        "" => {
-            ungrouped(number).and_then(|digits| digits.parse().ok()).filter(|&count| count <= LARGEST).ok_or(expected)
-        }
+        "" => ungrouped(number)
+            .and_then(|digits| digits.parse().ok())
+            .filter(|&count| count <= MAX_AMOUNT)
+            .ok_or(expected),
         "k" => scaled(decimal(number)?, 1000),
         "m" | "million" => scaled(decimal(number)?, 1_000_000),
         _ => Err(expected),
@@ -115,7 +118,7 @@ pub fn ungrouped(number: &str) -> Option<String> {
     let rest: Vec<_> = groups.collect();
     let in_threes =
         (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.iter().all(|group| group.len() == 3);
-    (rest.is_empty() || in_threes).then(|| format!("{first}{}", rest.concat()))
+    if rest.is_empty() || in_threes { Some(format!("{first}{}", rest.concat())) } else { None }
 }
 
 fn split_number(text: &str) -> (&str, &str) {
@@ -129,12 +132,13 @@ fn decimal(text: &str) -> Result<f64, &'static str> {
         return Err("the comma could mark thousands or decimals; write 1500 or 1.5");
     }
     let number = text.replace(',', ".").replace('_', "").parse().ok();
-    number.filter(|number| (0.0..=LARGEST as f64).contains(number)).ok_or("expected a number such as 3.5, from 0 up")
+    number.filter(|number| (0.0..=MAX_AMOUNT as f64).contains(number)).ok_or("expected a number such as 3.5, from 0 up")
 }
 
 fn scaled(number: f64, scale: u64) -> Result<u64, &'static str> {
-    Some((number * scale as f64).round() as u64).filter(|&amount| amount <= LARGEST).ok_or("is too large")
+    let amount = (number * scale as f64).round() as u64;
+    if amount > MAX_AMOUNT { Err("is too large") } else { Ok(amount) }
 }
 
 /// Fits a signed 64-bit database column with room to add to it.
-const LARGEST: u64 = 1 << 60;
+const MAX_AMOUNT: u64 = 1 << 60;

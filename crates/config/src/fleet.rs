@@ -15,6 +15,8 @@ pub fn read(top: &Table) -> Result<Option<FleetSettings>, ConfigError> {
 fn prefix(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte));
-    let fits = is_plain && (1..=100).contains(&text.len());
-    fits.then(|| text.to_owned()).ok_or("expected up to 100 ASCII letters, digits, dots, colons, - and _")
+    if !is_plain || !(1..=100).contains(&text.len()) {
+        return Err("expected up to 100 ASCII letters, digits, dots, colons, - and _");
+    }
+    Ok(text.to_owned())
 }

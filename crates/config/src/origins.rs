@@ -22,7 +22,10 @@ pub fn read(
     for entry in top.entries("origins") {
         let patterns = patterns(&entry, &mut matched)?;
         let group = entry.get("group", group)?;
-        let position = group.clone().map_or(rules.len(), |group| *groups.entry(group).or_insert(rules.len()));
+        let position = match &group {
+            Some(group) => *groups.entry(group.clone()).or_insert(rules.len()),
+            None => rules.len(),
+        };
         if let Some((rule, first)) = rules.get_mut(position) {
             refuse_differences(&entry, first)?;
             rule.patterns.extend(patterns);
@@ -70,17 +73,19 @@ fn group(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_lowercase();
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let is_name = is_plain && name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    is_name.then_some(name).ok_or("expected a name of up to 100 ASCII letters, digits, dots, - and _")
+    if !is_name {
+        return Err("expected a name of up to 100 ASCII letters, digits, dots, - and _");
+    }
+    Ok(name)
 }
 
 /// A group has one set of buckets, and so one policy.
 fn refuse_differences(entry: &Table, first: &Table) -> Result<(), ConfigError> {
     let mut keys = entry.keys().chain(first.keys()).filter(|key| !["match", "group"].contains(key));
-    keys.find(|key| !entry.agrees(first, key)).map_or(Ok(()), |key| {
-        let other = first.place("group");
-        let cause = format!("differs from the entry with the same group at {other}; list all its hosts in one `match`");
-        Err(entry.error(key, cause))
-    })
+    let Some(key) = keys.find(|key| !entry.agrees(first, key)) else { return Ok(()) };
+    let other = first.place("group");
+    let cause = format!("differs from the entry with the same group at {other}; list all its hosts in one `match`");
+    Err(entry.error(key, cause))
 }
 
 fn chosen_exits(entry: &Table, known: &HashSet<&str>) -> Result<Vec<String>, ConfigError> {

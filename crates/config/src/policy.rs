@@ -103,7 +103,7 @@ fn path_rule(entry: &Table, origin: &Table) -> Result<(PathRule, Option<Rate>), 
         _ => Err("a path takes a further limit, such as \"10/min\"; leave the key out for none".to_owned()),
     })?;
     let has_checks = entry.keys().any(|key| key.starts_with("soft_block."));
-    let soft_block = has_checks.then(|| soft_block(&entry.over(origin))).transpose()?;
+    let soft_block = if has_checks { Some(soft_block(&entry.over(origin))?) } else { None };
     Ok((PathRule { pattern, soft_block }, rate))
 }
 
@@ -143,12 +143,13 @@ fn method(text: &str) -> Result<Method, &'static str> {
 
 fn path_pattern(text: &str) -> Result<Glob, &'static str> {
     let text = text.trim();
-    text.starts_with(['/', '*'])
-        .then(|| Glob::new(text))
-        .ok_or("expected a path that starts with / or *, as in \"/search*\"")
+    if !text.starts_with(['/', '*']) {
+        return Err("expected a path that starts with / or *, as in \"/search*\"");
+    }
+    Ok(Glob::new(text))
 }
 
-/// Goes through `url` for what a browser's address bar shows but a request line cannot carry.
+/// Parses with `url` first, which encodes the spaces and non-ASCII text that `Uri` rejects.
 fn probe_url(text: &str) -> Result<ProbeUrl, &'static str> {
     let expected = "expected a path such as \"/listing\", or an http:// or https:// URL";
     let text = text.trim();

@@ -7,19 +7,19 @@ pub fn for_key(scope: Scope, key: &str) -> String {
     let table = if scope == Scope::Top && key.starts_with("defaults.") { "defaults." } else { "" };
     let bare = key.strip_prefix(table).unwrap_or(key);
     let neighbours = scope.keys().filter_map(|known| known.strip_prefix(table).map(str::to_owned));
-    if let Some(home) = home_of(bare, scope).or_else(|| stray_home(bare, scope)) {
-        return home;
+    if let Some(advice) = placement(bare, scope).or_else(|| placement_without_table(bare, scope)) {
+        return advice;
     }
-    match nearest(bare, neighbours).or_else(|| other_word(bare).map(str::to_owned)) {
+    match nearest(bare, neighbours).or_else(|| synonym(bare).map(str::to_owned)) {
         Some(near) => format!("unknown key; did you mean `{near}`?"),
         None => "unknown key; docs/configuration.md lists them all".to_owned(),
     }
 }
 
 /// Where a correctly spelled key belongs.
-fn home_of(key: &str, found_in: Scope) -> Option<String> {
+fn placement(key: &str, found_in: Scope) -> Option<String> {
     let is_in = |scope: Scope| scope.shape(key).is_some();
-    let home = if Scope::Top.shape(&format!("defaults.{key}")).is_some() {
+    let place = if Scope::Top.shape(&format!("defaults.{key}")).is_some() {
         "under [defaults] or in an [[origins]] entry"
     } else if key == "exits" && found_in == Scope::Top {
         "in an [[origins]] entry, or in [[exits]] entries of its own"
@@ -32,18 +32,18 @@ fn home_of(key: &str, found_in: Scope) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("`{key}` belongs {home}"))
+    Some(format!("`{key}` belongs {place}"))
 }
 
 /// A key that follows a header such as `[log]` becomes part of that table.
-fn stray_home(key: &str, found_in: Scope) -> Option<String> {
+fn placement_without_table(key: &str, found_in: Scope) -> Option<String> {
     let (_, rest) = key.split_once('.')?;
     let is_misspelt_table = nearest(key, found_in.keys()).is_some_and(|near| near.ends_with(&format!(".{rest}")));
-    if is_misspelt_table { None } else { home_of(rest, found_in) }
+    if is_misspelt_table { None } else { placement(rest, found_in) }
 }
 
 /// What other tools call the same thing.
-fn other_word(key: &str) -> Option<&'static str> {
+fn synonym(key: &str) -> Option<&'static str> {
     match key {
         "host" | "hosts" | "domain" | "domains" | "url" => Some("match"),
         "proxy" | "proxies" => Some("exits"),
@@ -53,16 +53,20 @@ fn other_word(key: &str) -> Option<&'static str> {
     }
 }
 
-/// The candidate that is a few slips away, or else the one that `word` is the last part of.
+/// The candidate that is a few typos away, or else the one that `word` is the last part of.
 pub fn nearest(word: &str, candidates: impl IntoIterator<Item = String>) -> Option<String> {
     let word = word.to_lowercase();
-    let slips = (word.len() / 3).clamp(1, 3);
+    let max_typos = (word.len() / 3).clamp(1, 3);
     let scored = candidates.into_iter().filter_map(|candidate| {
         let lower = candidate.to_lowercase();
-        let distance = (lower.len().abs_diff(word.len()) <= slips).then(|| strsim::osa_distance(&word, &lower));
+        if lower.len().abs_diff(word.len()) <= max_typos {
+            let distance = strsim::osa_distance(&word, &lower);
+            if distance <= max_typos {
+                return Some((distance, candidate));
+            }
+        }
         let is_ending = lower.strip_suffix(&word).is_some_and(|front| front.ends_with(['.', '_']));
-        let score = distance.filter(|&distance| distance <= slips).or(is_ending.then_some(usize::MAX))?;
-        Some((score, candidate))
+        if is_ending { Some((usize::MAX, candidate)) } else { None }
     });
     scored.min_by_key(|(score, _)| *score).map(|(_, candidate)| candidate)
 }

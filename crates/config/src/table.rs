@@ -9,7 +9,7 @@ use crate::ConfigError;
 
 #[derive(Clone, Default)]
 pub struct Table {
-    /// Blamed for a key that is missing.
+    /// Where the table starts, which is the place reported for a missing key.
     place: String,
     values: BTreeMap<String, Value>,
 }
@@ -104,11 +104,11 @@ impl Table {
         ConfigError::new(self.place(key), key, cause)
     }
 
-    fn absorb(&mut self, prefix: &str, table: &Value) {
+    fn insert_flattened(&mut self, prefix: &str, table: &Value) {
         let ValueKind::Table(values) = &table.kind else { return };
         for (name, value) in values {
             if matches!(value.kind, ValueKind::Table(_)) {
-                self.absorb(&format!("{prefix}{name}."), value);
+                self.insert_flattened(&format!("{prefix}{name}."), value);
             } else {
                 self.values.insert(format!("{prefix}{name}"), value.clone());
             }
@@ -119,7 +119,7 @@ impl Table {
 impl From<&Value> for Table {
     fn from(value: &Value) -> Self {
         let mut table = Self { place: value.origin().unwrap_or_default().to_owned(), values: BTreeMap::new() };
-        table.absorb("", value);
+        table.insert_flattened("", value);
         table
     }
 }
@@ -168,7 +168,7 @@ pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, Stri
     }
 }
 
-/// `""` takes back a value that would be inherited.
+/// `""` clears a value that would be inherited.
 pub fn or_empty<T, E>(parse: impl Fn(&str) -> Result<T, E>) -> impl Fn(&str) -> Result<Option<T>, E> {
     move |text| if text.trim().is_empty() { Ok(None) } else { parse(text).map(Some) }
 }

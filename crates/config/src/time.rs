@@ -13,8 +13,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         && number.is_finite()
         && number >= 0.0
     {
-        let ambiguous = || format!("a bare number is ambiguous; give its unit, as in \"{text}s\" or \"{text}m\"");
-        return (number == 0.0).then_some(Duration::ZERO).ok_or_else(ambiguous);
+        if number == 0.0 {
+            return Ok(Duration::ZERO);
+        }
+        return Err(format!("a bare number is ambiguous; give its unit, as in \"{text}s\" or \"{text}m\""));
     }
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("\"M\" could be minutes or months; write \"min\" or \"months\"".into());
@@ -29,7 +31,10 @@ pub fn between(shortest: &'static str, longest: &'static str) -> impl Fn(&str) -
     move |text| {
         let duration = parse_duration(text)?;
         let allowed = parse_duration(shortest)?..=parse_duration(longest)?;
-        allowed.contains(&duration).then_some(duration).ok_or_else(|| format!("must be from {shortest} to {longest}"))
+        if !allowed.contains(&duration) {
+            return Err(format!("must be from {shortest} to {longest}"));
+        }
+        Ok(duration)
     }
 }
 

@@ -119,7 +119,7 @@ Examples:
   curtsy exits disable paris-3")]
     Exits {
         #[command(subcommand)]
-        order: Option<ExitOrder>,
+        command: Option<ExitCommand>,
         /// List every exit, however many there are
         #[arg(long)]
         all: bool,
@@ -167,7 +167,7 @@ Examples:
 }
 
 #[derive(Subcommand)]
-pub enum ExitOrder {
+pub enum ExitCommand {
     /// Send nothing through an exit until it is enabled
     #[command(after_help = "Example:\n  curtsy exits disable paris-3")]
     Disable {
@@ -236,8 +236,11 @@ pub struct Usage(pub String);
 impl Cli {
     pub fn sources(&self) -> Sources {
         let mut flags = Vec::new();
-        let mut flag =
-            |name, key, value: &Option<String>| flags.extend(value.clone().map(|value| Flag { name, key, value }));
+        let mut flag = |name, key, value: &Option<String>| {
+            if let Some(value) = value {
+                flags.push(Flag { name, key, value: value.clone() });
+            }
+        };
         if let Command::Serve { listen, admin_listen, .. } = &self.command {
             flag("--listen", "listen", listen);
             flag("--admin-listen", "admin.listen", admin_listen);

@@ -46,7 +46,7 @@ pub struct Lease {
     _visit: Option<Visit>,
 }
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Another command may be starting or stopping its daemon.
 const TRIES: usize = 20;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -104,7 +104,7 @@ impl Api {
         let (status, bytes) = match self {
             Self::Stored { routes, .. } => read(TowerToHyperService::new(routes.clone()).call(request).await?).await?,
             Self::Daemon { address, token } => {
-                tokio::time::timeout(ANSWER_WITHIN, ask(*address, token.as_deref(), request))
+                tokio::time::timeout(RESPONSE_TIMEOUT, ask(*address, token.as_deref(), request))
                     .await
                     .unwrap_or_else(|late| Err(late.into()))
                     // Flattened, so that a broken pipe to the daemon is not taken for a closed stdout.

@@ -2,23 +2,22 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use configuration::{Config, LogFormat, Sources};
-use proxy::{Ca, FleetSettings, Keeper, Process, Proxy};
+use configuration::{Config, Sources};
+use proxy::{Ca, Keeper, Process, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Mutex;
 
 use crate::admin::Admin;
-use crate::cli::{self, Usage};
-use crate::{logging, output};
+use crate::cli::Usage;
+use crate::output;
+use crate::reload::{LoadedSettings, Reloader, StartupSettings};
 
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
@@ -31,25 +30,6 @@ pub enum Ports {
     Configured,
     /// On loopback, for a command that needs a proxy only while it runs.
     AnyFree,
-}
-
-/// Applies a changed configuration, all or nothing.
-pub struct Reloader {
-    proxy: Arc<Proxy>,
-    sources: Sources,
-    at_start: NeedsRestart,
-    /// The drain and the admin token as last loaded. Its lock also keeps reloads from overlapping.
-    pub current: Mutex<(Duration, Option<String>)>,
-}
-
-#[derive(PartialEq)]
-struct NeedsRestart {
-    listen: SocketAddr,
-    admin_listen: SocketAddr,
-    state_dir: PathBuf,
-    own_ca: Option<(PathBuf, PathBuf)>,
-    log_format: LogFormat,
-    fleet: Option<FleetSettings>,
 }
 
 const BACKLOG: u32 = 4096;
@@ -69,11 +49,11 @@ impl Daemon {
         let listening = [listener.local_addr()?, admin_listener.local_addr()?];
         let keeper = Keeper::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
-        let at_start = NeedsRestart::of(&config);
+        let startup = StartupSettings::of(&config);
+        let loaded = LoadedSettings::of(&config);
         let process = Process { listening: listening.to_vec(), open_files: raise_file_limit(), fleet: config.fleet };
         let proxy = Proxy::new(config.proxy, keeper, process)?;
-        let current = Mutex::new((config.drain, config.admin_token));
-        let reloader = Arc::new(Reloader { proxy: proxy.clone(), sources, at_start, current });
+        let reloader = Arc::new(Reloader::new(proxy.clone(), sources, startup, loaded));
         proxy.start().await;
 
         let owner = Owner { pid: std::process::id(), proxy: reachable(listening[0]), admin: reachable(listening[1]) };
@@ -86,7 +66,7 @@ impl Daemon {
     }
 
     pub async fn stop(self) {
-        let drain = self.reloader.current.lock().await.0;
+        let drain = self.reloader.drain().await;
         self.proxy.shut_down(drain).await;
     }
 
@@ -103,63 +83,6 @@ impl Daemon {
             }
         };
         self.stop().await;
-    }
-}
-
-impl Reloader {
-    /// Returns the keys that changed but take effect only at a restart.
-    pub async fn reload(&self) -> Result<Vec<&'static str>, Usage> {
-        let mut current = self.current.lock().await;
-        let result = cli::load(&self.sources).and_then(|config| self.check_listener(config));
-        let config = result.inspect_err(|error| tracing::error!("Not reloaded, and nothing has changed: {error}"))?;
-        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let pending = self.at_start.differences(&NeedsRestart::of(&config));
-        logging::set_level(config.log_level);
-        self.proxy.reload(config.proxy).await;
-        *current = (config.drain, config.admin_token);
-        if pending.is_empty() {
-            tracing::info!("Reloaded the configuration.");
-        } else {
-            tracing::warn!("Reloaded the configuration, but a restart is needed for: {}.", pending.join(", "));
-        }
-        Ok(pending)
-    }
-
-    /// A file that moves the proxy to loopback may drop its access rules, but the old listener stays until a restart.
-    fn check_listener(&self, config: Config) -> Result<Config, Usage> {
-        let (bound, listen) = (self.at_start.listen, config.listen);
-        if listen.ip().is_loopback() && !bound.ip().is_loopback() {
-            return Err(Usage(format!(
-                "listen: moving from {bound} to {listen} changes who is let in, so it needs a restart"
-            )));
-        }
-        Ok(config)
-    }
-}
-
-impl NeedsRestart {
-    fn of(config: &Config) -> Self {
-        let Config { listen, admin_listen, log_format, .. } = *config;
-        Self {
-            listen,
-            admin_listen,
-            log_format,
-            state_dir: config.state_dir.clone(),
-            own_ca: config.own_ca.clone(),
-            fleet: config.fleet.clone(),
-        }
-    }
-
-    fn differences(&self, other: &Self) -> Vec<&'static str> {
-        let keys = [
-            ("listen", self.listen != other.listen),
-            ("admin.listen", self.admin_listen != other.admin_listen),
-            ("state_dir", self.state_dir != other.state_dir),
-            ("tls.ca_cert", self.own_ca != other.own_ca),
-            ("fleet", self.fleet != other.fleet),
-            ("log.format", self.log_format != other.log_format),
-        ];
-        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
 }
 
@@ -193,11 +116,15 @@ fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
     })
 }
 
+/// Returns the limit that is in force afterwards.
 fn raise_file_limit() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.unwrap_or(OPEN_FILES_TO_TRY[0]);
-    let mut higher =
-        OPEN_FILES_TO_TRY.into_iter().map(|files| files.min(maximum.unwrap_or(files))).filter(|files| *files > current);
-    let raised = higher.find(|files| setrlimit(Resource::Nofile, Rlimit { current: Some(*files), maximum }).is_ok());
-    raised.unwrap_or(current).try_into().unwrap_or(usize::MAX)
+    let mut limit = current.unwrap_or(OPEN_FILES_TO_TRY[0]);
+    for wanted in OPEN_FILES_TO_TRY {
+        let wanted = wanted.min(maximum.unwrap_or(u64::MAX));
+        if wanted > limit && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
+            limit = wanted;
+        }
+    }
+    limit.try_into().unwrap_or(usize::MAX)
 }

@@ -26,13 +26,17 @@ impl Environment {
     /// Writes the files that the variables name.
     pub fn prepare(config: &Config) -> Result<Self> {
         let (bundle, wgetrc) = (config.state_dir.join("bundle.pem"), config.state_dir.join("wgetrc"));
-        keep_current(&bundle, &daemon::authority(config)?.bundle(&config.proxy.extra_roots), 0o644)?;
+        write_if_changed(&bundle, &daemon::authority(config)?.bundle(&config.proxy.extra_roots), 0o644)?;
         // wget has no variable for a CA, and naming a file of ours would hide the user's own settings.
         let named = std::env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != wgetrc);
         let own = named
             .or_else(|| Some(std::env::home_dir()?.join(".wgetrc")))
             .and_then(|path| Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned()));
-        keep_current(&wgetrc, &format!("{}\nca_certificate = {}\n", own.unwrap_or_default(), bundle.display()), 0o600)?;
+        write_if_changed(
+            &wgetrc,
+            &format!("{}\nca_certificate = {}\n", own.unwrap_or_default(), bundle.display()),
+            0o600,
+        )?;
         let user = config.proxy.access.users.first();
         let login =
             user.map(|user| format!("{}:{}@", escaped(&user.user), escaped(&user.password))).unwrap_or_default();
@@ -54,13 +58,13 @@ pub fn displaced_proxy(ours: SocketAddr) -> Option<&'static str> {
     PROXY_VARIABLES.into_iter().find(|name| std::env::var(name).is_ok_and(is_other))
 }
 
-fn keep_current(path: &Path, text: &str, mode: u32) -> Result<()> {
+fn write_if_changed(path: &Path, text: &str, mode: u32) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|old| old == text) {
         return Ok(());
     }
-    let written = path
-        .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| store::write_atomically(path, text.as_bytes(), mode));
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let cannot_write = || format!("cannot write {}", path.display());
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).with_context(cannot_write)?;
+    }
+    store::write_atomically(path, text.as_bytes(), mode).with_context(cannot_write)
 }

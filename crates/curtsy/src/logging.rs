@@ -15,29 +15,34 @@ static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 /// Past this, lines are dropped: a reader that stalls must not stall the traffic.
-const MOST_UNWRITTEN_LINES: usize = 8192;
+const MAX_UNWRITTEN_LINES: usize = 8192;
 
 /// For the daemon.
 pub fn start(level: LevelFilter, format: LogFormat) {
     install(filter(level), format, true);
 }
 
-/// For a command that runs a proxy for a while, and tells its story itself.
+/// For a proxy that a command starts: warnings only, and no events, since the command prints those itself.
 pub fn start_quietly(level: LevelFilter) {
     let level = if level > LevelFilter::INFO { level } else { level.min(LevelFilter::WARN) };
     install(filter(level).with_target(proxy::STORY, LevelFilter::OFF), LogFormat::Text, false);
 }
 
 pub fn set_level(level: LevelFilter) {
-    let _ = FILTER.get().map(|handle| handle.reload(filter(level)));
+    if let Some(handle) = FILTER.get() {
+        let _ = handle.reload(filter(level));
+    }
 }
 
 pub fn flush() {
-    drop(WRITER.lock().map(|mut guard| guard.take()));
+    if let Ok(mut writer) = WRITER.lock() {
+        // Dropping the guard writes the lines that are still buffered.
+        *writer = None;
+    }
 }
 
 fn install(filter: Targets, format: LogFormat, with_time: bool) {
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MOST_UNWRITTEN_LINES).finish(io::stderr());
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_UNWRITTEN_LINES).finish(io::stderr());
     let (filter, handle) = reload::Layer::new(filter);
     let is_coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let (registry, layer) = (Registry::default().with(filter), fmt::layer().with_writer(writer));
@@ -50,7 +55,9 @@ fn install(filter: Targets, format: LogFormat, with_time: bool) {
     };
     if installed.is_ok() {
         let _ = FILTER.set(handle);
-        drop(WRITER.lock().map(|mut slot| slot.replace(guard)));
+        if let Ok(mut writer) = WRITER.lock() {
+            *writer = Some(guard);
+        }
     }
 }
 

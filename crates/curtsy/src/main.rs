@@ -8,6 +8,7 @@ mod daemon;
 mod environment;
 mod logging;
 mod output;
+mod reload;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,7 +18,7 @@ use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Usage};
 
-/// The system's allocator took an eighth of the time of a request.
+/// With the system's allocator, allocation takes an eighth of a request's CPU time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -3,7 +3,7 @@
 use proxy::{ExitSettings, Via};
 
 use super::sheet::{self, Header};
-use super::{MOST_EXITS, naming, too_many, via};
+use super::{MAX_EXITS, naming, too_many, via};
 use crate::{ConfigError, text_file};
 
 /// Exits with their line numbers.
@@ -24,7 +24,7 @@ pub fn read(file: &str, text: &str, warnings: &mut Vec<String>) -> Result<Lines,
     for (number, line) in lines.filter(|(_, line)| !is_blank(line)) {
         let place = || format!("{file}:{number}");
         match parse(line) {
-            Ok(_) if exits.len() == MOST_EXITS => return Err(too_many(&place())),
+            Ok(_) if exits.len() == MAX_EXITS => return Err(too_many(&place())),
             Ok(via) => {
                 let named = ExitSettings::direct(&naming::generate(Some(&via), None));
                 exits.push((number, ExitSettings { via: Some(via), ..named }));
@@ -80,7 +80,7 @@ fn is_blank(line: &str) -> bool {
     rest.is_empty() || rest.starts_with('#') || rest.starts_with("//")
 }
 
-/// Words, or the name of a notation such as `ip:port:user:pass`, but nothing like an address with a slip in it.
+/// Words, or the name of a notation such as `ip:port:user:pass`, but nothing like an address with a typo in it.
 fn is_title(line: &str) -> bool {
     let first = line.split_whitespace().next().unwrap_or_default().trim_end_matches(['.', ':']);
     let has_port = first.contains([':', '@']) && first.contains(|c: char| c.is_ascii_digit());

@@ -44,7 +44,7 @@ pub fn read(top: &Table, folders: &Folders, warnings: &mut Vec<String>) -> Resul
 
 impl Pool {
     fn add_entry(&mut self, entry: &Table, warnings: &mut Vec<String>) -> Result<(), ConfigError> {
-        let count = entry.get("count", amount::whole(1..=MOST_EXITS))?;
+        let count = entry.get("count", amount::whole(1..=MAX_EXITS))?;
         let numbered = |key| entry.get(key, verbatim).ok().flatten().is_some_and(|text| text.contains("{n}"));
         if count.is_none()
             && let Some(key) = ["name", "url", "bind", "identity"].into_iter().find(|key| numbered(key))
@@ -57,17 +57,19 @@ impl Pool {
             return Err(entry.error("count", cause));
         }
         let name_suffix = if several && !numbered("name") { "-{n}" } else { "" };
-        let mut twin = None;
+        let mut duplicate_of = None;
         for n in 1..=count.unwrap_or(1) {
             let exit = numbered_exit(entry, name_suffix, n)?;
-            twin = twin.or(self.first_seen(&exit).filter(|_| exit.identity.is_none()).cloned());
+            if duplicate_of.is_none() && exit.identity.is_none() {
+                duplicate_of = self.first_seen(&exit).cloned();
+            }
             self.add(exit, entry.place("name"))?;
         }
-        warnings.extend(twin.map(|first| {
+        if let Some(first) = duplicate_of {
             let cause =
                 format!("is the same way out as {first}; give both one `identity`, or sites get twice the rate");
-            ConfigError::new(entry.place("url"), "exits", cause).to_string()
-        }));
+            warnings.push(ConfigError::new(entry.place("url"), "exits", cause).to_string());
+        }
         Ok(())
     }
 
@@ -92,7 +94,7 @@ impl Pool {
     }
 
     fn add(&mut self, exit: ExitSettings, place: &str) -> Result<(), ConfigError> {
-        if self.exits.len() == MOST_EXITS {
+        if self.exits.len() == MAX_EXITS {
             return Err(too_many(place));
         }
         if let Some(first) = self.names.insert(exit.name.clone(), place.to_owned()) {
@@ -121,8 +123,8 @@ fn numbered_exit(entry: &Table, name_suffix: &str, n: usize) -> Result<ExitSetti
 }
 
 fn too_many(place: &str) -> ConfigError {
-    ConfigError::new(place, "", format!("there are more exits than the limit of {MOST_EXITS}"))
+    ConfigError::new(place, "", format!("there are more exits than the limit of {MAX_EXITS}"))
 }
 
-/// Ten times the largest pools in use, and few enough that a slip in `count` is refused at once.
-const MOST_EXITS: usize = 100_000;
+/// Ten times the largest pools in use, and few enough that a typo in `count` is refused at once.
+const MAX_EXITS: usize = 100_000;

@@ -4,7 +4,7 @@ use csv::{ReaderBuilder, StringRecord};
 use proxy::{Budget, ExitSettings, Host, Via};
 
 use super::list::Lines;
-use super::{MOST_EXITS, naming, too_many, via};
+use super::{MAX_EXITS, naming, too_many, via};
 use crate::{ConfigError, access, amount, text_file};
 
 pub struct Header {
@@ -52,8 +52,8 @@ impl Header {
                 .any(|&column| header.position(column).is_some())
         };
         // Under a lone title, or a comment that happens to say "gateway", a comma may be part of a password.
-        let fewest_known = if text.trim_start().starts_with('#') { 2 } else { 1 };
-        let is_header = |header: &Self| header.titles.len() > 1 && header.known_columns() >= fewest_known;
+        let min_known = if text.trim_start().starts_with('#') { 2 } else { 1 };
+        let is_header = |header: &Self| header.titles.len() > 1 && header.known_columns() >= min_known;
         candidates.filter(|header| is_header(header) && has_address(header)).max_by_key(Self::known_columns)
     }
 
@@ -76,7 +76,7 @@ impl Header {
             let place = format!("{file}:{line}");
             let row = Row { header: self, record: &record, place: &place };
             if row.is_data() {
-                if exits.len() == MOST_EXITS {
+                if exits.len() == MAX_EXITS {
                     return Err(too_many(&place));
                 }
                 exits.push((line, row.exit()?));
@@ -111,17 +111,17 @@ impl Header {
 impl Row<'_> {
     /// Not blank, a comment, a sum, or the header again where two exports were joined.
     fn is_data(&self) -> bool {
-        let Some(first) = self.record.iter().map(tidy).find(|cell| !cell.is_empty()) else { return false };
+        let Some(first) = self.record.iter().map(clean_cell).find(|cell| !cell.is_empty()) else { return false };
         // A password or a row number may start with # as well.
         let is_free_text = matches!(self.header.columns.first(), Some(None | Some(Column::Password | Column::User)));
         let is_comment = first.starts_with('#') && !(is_free_text && self.via().is_ok_and(|via| via.is_some()));
         let is_sum = ["total", "totals", "sum"].contains(&first.trim_end_matches(':').to_lowercase().as_str());
-        let is_header = self.record.iter().map(tidy).eq(self.header.titles.iter().map(String::as_str));
+        let is_header = self.record.iter().map(clean_cell).eq(self.header.titles.iter().map(String::as_str));
         !(is_comment || is_sum || is_header)
     }
 
     fn exit(&self) -> Result<ExitSettings, ConfigError> {
-        if self.record.iter().skip(self.header.titles.len()).any(|cell| !tidy(cell).is_empty()) {
+        if self.record.iter().skip(self.header.titles.len()).any(|cell| !clean_cell(cell).is_empty()) {
             let cause = "has more cells than the header; put quotes around a value that has the separator in it";
             return Err(ConfigError::new(self.place, "", cause));
         }
@@ -164,7 +164,9 @@ impl Row<'_> {
             .cell(Column::Type)
             .filter(|cell| ["http", "socks"].iter().any(|name| cell.to_lowercase().starts_with(name)));
         let kind = kind.map(protocol).transpose().map_err(|cause| self.error(Column::Type, cause))?;
-        if let Some(protocol) = self.get(Column::Protocol, protocol)?.or(kind).filter(|_| scheme.is_empty()) {
+        if let Some(protocol) = self.get(Column::Protocol, protocol)?.or(kind)
+            && scheme.is_empty()
+        {
             via.protocol = protocol;
         }
         let [user, password] = [Column::User, Column::Password].map(|column| self.cell(column).unwrap_or_default());
@@ -187,7 +189,7 @@ impl Row<'_> {
     }
 
     fn cell(&self, column: Column) -> Option<&str> {
-        self.record.get(self.header.position(column)?).map(tidy).filter(|cell| !cell.is_empty())
+        self.record.get(self.header.position(column)?).map(clean_cell).filter(|cell| !cell.is_empty())
     }
 
     fn error(&self, column: Column, cause: impl std::fmt::Display) -> ConfigError {
@@ -198,7 +200,7 @@ impl Row<'_> {
 
 pub fn cells(line: &str, delimiter: u8) -> Vec<String> {
     let record = reader(line, delimiter).into_records().flatten().next().unwrap_or_default();
-    record.iter().map(|cell| tidy(cell).to_owned()).collect()
+    record.iter().map(|cell| clean_cell(cell).to_owned()).collect()
 }
 
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
@@ -211,9 +213,12 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
 }
 
 /// Without padding, the quotes that padding hid from the reader, or the `="007"` that keeps zeros in Excel.
-fn tidy(cell: &str) -> &str {
+fn clean_cell(cell: &str) -> &str {
     let trimmed = cell.trim();
-    let opened = trimmed.strip_prefix("=\"").or(trimmed.strip_prefix('"').filter(|_| !cell.starts_with('"')));
+    let mut opened = trimmed.strip_prefix("=\"");
+    if opened.is_none() && !cell.starts_with('"') {
+        opened = trimmed.strip_prefix('"');
+    }
     opened.and_then(|rest| rest.strip_suffix('"')).unwrap_or(trimmed)
 }
 

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use proxy::{Credentials, Endpoint, Protocol, Via};
 
-/// One way to take the text apart.
+/// One possible split of the text into an address and a login.
 struct Reading<'a> {
     address: &'a str,
     endpoint: Endpoint,
@@ -20,20 +20,22 @@ pub fn parse(text: &str) -> Result<Via, &'static str> {
         return Err("has a space; in a password, write it as %20 in a URL");
     }
     let (reading, is_standard) = choose(rest, protocol.is_some())?;
-    let decode = |part: &str| match is_standard && protocol.is_some() {
-        true => percent_decode_str(part).decode_utf8().map(String::from).map_err(|_| "write a % in a URL as %25"),
-        false => Ok(part.to_owned()),
+    let decode = |part: &str| {
+        if !is_standard || protocol.is_none() {
+            return Ok(part.to_owned());
+        }
+        percent_decode_str(part).decode_utf8().map(String::from).map_err(|_| "write a % in a URL as %25")
     };
     let protocol = protocol.unwrap_or(Protocol::Http);
     let login = reading.login.map(|login| login.split_once(':').unwrap_or((login, "")));
     let credentials =
         login.map(|(user, password)| credentials(protocol, decode(user)?, decode(password)?)).transpose()?;
-    let usual_port = match protocol {
+    let default_port = match protocol {
         Protocol::Http => 80,
         Protocol::Https => 443,
         Protocol::Socks5 | Protocol::Socks5h => 1080,
     };
-    Ok(Via { protocol, host: reading.endpoint.host, port: reading.endpoint.port.unwrap_or(usual_port), credentials })
+    Ok(Via { protocol, host: reading.endpoint.host, port: reading.endpoint.port.unwrap_or(default_port), credentials })
 }
 
 /// The likeliest reading, and whether it is that of a URL.

@@ -1,6 +1,6 @@
 //! The admin port: health, metrics, the API and the status page.
 
-mod door;
+mod auth;
 mod page;
 mod routes;
 
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::daemon::Reloader;
+use crate::reload::Reloader;
 
 #[derive(Clone)]
 pub struct Admin {
@@ -37,14 +37,14 @@ pub struct Problem {
 struct Rejection(StatusCode, String);
 
 /// Keeps the admin port from using up the descriptors that the traffic needs.
-const MOST_CONNECTIONS: usize = 64;
-const HEAD_WITHIN: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 64;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Admin {
     pub async fn serve(self, listener: TcpListener) {
-        let routes = TowerToHyperService::new(self.routes().layer(middleware::from_fn_with_state(self, door::check)));
-        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        while let Ok(place) = room.clone().acquire_owned().await {
+        let routes = TowerToHyperService::new(self.routes().layer(middleware::from_fn_with_state(self, auth::check)));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((socket, peer)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
@@ -55,9 +55,9 @@ impl Admin {
                 routes.call(request)
             });
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
+            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
             let connection = builder.serve_connection(TokioIo::new(socket), service);
-            tokio::spawn(async move { (connection.await, place) });
+            tokio::spawn(async move { (connection.await, permit) });
         }
     }
 }

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 
 use super::{Admin, Rejection, page};
 
-type Answer<T> = Result<Json<T>, Rejection>;
+type JsonResult<T> = Result<Json<T>, Rejection>;
 
-const LARGEST_BODY: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
 
 impl Admin {
     pub fn routes(&self) -> Router {
@@ -43,13 +43,13 @@ impl Admin {
             .route("/v1/feedback", post(feedback))
             .route("/v1/reload", post(reload))
             .fallback(async || no_such_route())
-            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::map_response(as_problem))
             .with_state(self.clone())
     }
 }
 
-async fn ready(State(admin): State<Admin>) -> Answer<Value> {
+async fn ready(State(admin): State<Admin>) -> JsonResult<Value> {
     if admin.proxy.is_stopping() {
         return Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, "the daemon is shutting down".into()));
     }
@@ -57,7 +57,7 @@ async fn ready(State(admin): State<Admin>) -> Answer<Value> {
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {
-    let text = off_the_traffic_threads(move || admin.proxy.metrics()).await?.map_err(internal)?;
+    let text = on_blocking_thread(move || admin.proxy.metrics()).await?.map_err(internal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -72,7 +72,7 @@ struct EventQuery {
     after: u64,
 }
 
-async fn events(State(admin): State<Admin>, Query(query): Query<EventQuery>) -> Answer<Value> {
+async fn events(State(admin): State<Admin>, Query(query): Query<EventQuery>) -> JsonResult<Value> {
     Ok(Json(json!({ "events": admin.proxy.notices_after(query.after) })))
 }
 
@@ -83,18 +83,18 @@ struct BucketQuery {
     limit: Option<usize>,
 }
 
-async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> Answer<Buckets> {
+async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> JsonResult<Buckets> {
     let BucketQuery { origin, after, limit } = query;
     let [origin, after] = [&origin, &after].map(|text| text.as_deref().filter(|text| !text.is_empty()));
     Ok(Json(admin.proxy.buckets(origin, after, limit).await?))
 }
 
-async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> Answer<Origins> {
+async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> JsonResult<Origins> {
     admin.proxy.look_at_fleet(None).await;
-    off_the_traffic_threads(move || Json(admin.proxy.origins(&query))).await
+    on_blocking_thread(move || Json(admin.proxy.origins(&query))).await
 }
 
-async fn explain(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+async fn explain(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
     Ok(Json(admin.proxy.explain(&origin).await?))
 }
 
@@ -105,22 +105,22 @@ struct Forget {
     hold: bool,
 }
 
-async fn pause(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+async fn pause(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
     let name = admin.proxy.pause(&origin).await?;
     Ok(Json(admin.proxy.explain(&name).await?))
 }
 
-async fn resume(State(admin): State<Admin>, Path(origin): Path<String>) -> Answer<Explanation> {
+async fn resume(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
     let name = admin.proxy.resume(&origin).await?;
     Ok(Json(admin.proxy.explain(&name).await?))
 }
 
-async fn forget(State(admin): State<Admin>, Path(origin): Path<String>, body: Bytes) -> Answer<Explanation> {
+async fn forget(State(admin): State<Admin>, Path(origin): Path<String>, body: Bytes) -> JsonResult<Explanation> {
     let name = admin.proxy.forget(&origin, parse::<Forget>(&body)?.hold).await?;
     Ok(Json(admin.proxy.explain(&name).await?))
 }
 
-async fn set_disabled(State(admin): State<Admin>, Path(exit): Path<String>, disabled: bool) -> Answer<Value> {
+async fn set_disabled(State(admin): State<Admin>, Path(exit): Path<String>, disabled: bool) -> JsonResult<Value> {
     admin.proxy.set_exit_disabled(&exit, disabled).await?;
     Ok(Json(json!({ "exit": exit, "disabled": disabled })))
 }
@@ -129,39 +129,39 @@ async fn start_probe(State(admin): State<Admin>, body: Bytes) -> Result<impl Int
     Ok((StatusCode::ACCEPTED, Json(admin.proxy.start_probe(parse(&body)?).await?)))
 }
 
-async fn probe(State(admin): State<Admin>, Path(id): Path<u64>) -> Answer<ProbeReport> {
+async fn probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<ProbeReport> {
     Ok(Json(admin.proxy.probe(id)?))
 }
 
-async fn stop_probe(State(admin): State<Admin>, Path(id): Path<u64>) -> Answer<ProbeReport> {
+async fn stop_probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<ProbeReport> {
     admin.proxy.stop_probe(id)?;
     Ok(Json(admin.proxy.probe(id)?))
 }
 
-async fn feedback(State(admin): State<Admin>, body: Bytes) -> Answer<Value> {
+async fn feedback(State(admin): State<Admin>, body: Bytes) -> JsonResult<Value> {
     Ok(Json(json!({ "origin": admin.proxy.feedback(parse(&body)?).await? })))
 }
 
-async fn reload(State(admin): State<Admin>) -> Answer<Value> {
+async fn reload(State(admin): State<Admin>) -> JsonResult<Value> {
     let (reloader, _) = admin.live.ok_or_else(no_such_route)?;
     // On a task of its own, so that a caller who hangs up cannot leave it half done.
     let reloaded = tokio::spawn(async move { reloader.reload().await }).await.map_err(internal)?;
     Ok(Json(json!({ "needs_restart": reloaded.map_err(bad_request)? })))
 }
 
-/// For reports that visit every origin.
-async fn off_the_traffic_threads<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejection> {
+/// For reports that iterate over every origin, which would stall a thread that carries traffic.
+async fn on_blocking_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejection> {
     tokio::task::spawn_blocking(work).await.map_err(internal)
 }
 
-/// The router refuses a bad path, query, method or size in plain text.
+/// Converts the router's plain-text errors (a bad path, query, method or size) to the API's JSON form.
 async fn as_problem(response: Response) -> Response {
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
     if is_json || !response.status().is_client_error() {
         return response;
     }
     let (status, body) = (response.status(), response.into_body());
-    let text = axum::body::to_bytes(body, LARGEST_BODY).await.unwrap_or_default();
+    let text = axum::body::to_bytes(body, MAX_BODY_BYTES).await.unwrap_or_default();
     let why = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into_owned() };
     Rejection(status, why).into_response()
 }

@@ -8,13 +8,13 @@ use proxy::Condition;
 use proxy::report::{ExitRow, Exits};
 use serde_json::{Value, json};
 
-use crate::cli::ExitOrder;
+use crate::cli::ExitCommand;
 use crate::client::{Api, escaped};
 use crate::output::Column::{Number, Prose, Word};
 use crate::output::{Cell, Screen, Table, Tone, count, print, print_json, printable, remark, words};
 
-const MOST_LISTED: usize = 25;
-const LISTED_OF_A_POOL: usize = 10;
+const MAX_LISTED: usize = 25;
+const POOL_SAMPLE_SIZE: usize = 10;
 
 pub async fn list(config: Config, all: bool, as_json: bool) -> Result<()> {
     let mut report: Exits = Api::for_report(config)?.get("/v1/exits").await?;
@@ -23,18 +23,18 @@ pub async fn list(config: Config, all: bool, as_json: bool) -> Result<()> {
     }
     let (screen, exits) = (Screen::now(), &mut report.exits);
     let mut totals = totals(exits);
-    if exits.len() > MOST_LISTED && !all {
+    if exits.len() > MAX_LISTED && !all {
         exits.sort_by_key(|exit| (exit.health == Condition::Up, Reverse(exit.wasted_bytes), Reverse(exit.bytes)));
-        exits.truncate(LISTED_OF_A_POOL);
+        exits.truncate(POOL_SAMPLE_SIZE);
         totals.push_str(" The list has those out of use first, then those that waste the most; --all shows the rest.");
     }
     Ok(print(format_args!("{}\n\n{}", table(exits).render(screen), Table::paragraph(totals).render(screen)))?)
 }
 
-pub async fn order(config: Config, order: ExitOrder, as_json: bool) -> Result<()> {
-    let (verb, name) = match order {
-        ExitOrder::Disable { name } => ("disable", name),
-        ExitOrder::Enable { name } => ("enable", name),
+pub async fn control(config: Config, command: ExitCommand, as_json: bool) -> Result<()> {
+    let (verb, name) = match command {
+        ExitCommand::Disable { name } => ("disable", name),
+        ExitCommand::Enable { name } => ("enable", name),
     };
     let api = Api::for_writing(config)?;
     let answer: Value = api.post(&format!("/v1/exits/{}/{verb}", escaped(&name)), &json!({})).await?;
@@ -45,7 +45,10 @@ pub async fn order(config: Config, order: ExitOrder, as_json: bool) -> Result<()
     if exits.iter().all(|exit| exit.health == Condition::Disabled) {
         remark("every exit is disabled now, so no request can go out");
     }
-    Ok(if as_json { print_json(&answer) } else { print(format_args!("Exit {} is {verb}d.", printable(&name))) }?)
+    if as_json {
+        return Ok(print_json(&answer)?);
+    }
+    Ok(print(format_args!("Exit {} is {verb}d.", printable(&name)))?)
 }
 
 fn table(exits: &[ExitRow]) -> Table {

@@ -10,34 +10,34 @@ use crate::client::{Api, escaped};
 use crate::output::Column::{Number, Prose, Word};
 use crate::output::{Cell, Screen, Table, Tone, print, print_json, words};
 
-/// `--json` has the rest.
-const MOST_EVENTS: usize = 10;
-const MOST_STAGES: usize = 16;
+/// `--json` prints every event and stage.
+const MAX_EVENTS: usize = 10;
+const MAX_STAGES: usize = 16;
 
 pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> {
     let api = Api::for_report(config)?;
-    let told: Explanation = match api.get(&format!("/v1/origins/{}", escaped(origin))).await {
-        Ok(told) => told,
+    let explanation: Explanation = match api.get(&format!("/v1/origins/{}", escaped(origin))).await {
+        Ok(explanation) => explanation,
         Err(error) => return Err(with_suggestions(error, &api, origin).await),
     };
     if as_json {
-        return Ok(print_json(&told)?);
+        return Ok(print_json(&explanation)?);
     }
-    // Long lines of prose are tiring, however wide the window.
+    // Prose is hard to read in longer lines.
     let screen = Screen::now();
     let screen = Screen { width: screen.width.map(|width| width.min(110)), ..screen };
-    print(Table::paragraph(&told.summary).render(screen))?;
+    print(Table::paragraph(&explanation.summary).render(screen))?;
     let sections = [
-        ("Now".to_owned(), now(&told)),
-        ("Limits".to_owned(), limits(&told)),
-        told.staircase.as_ref().map_or_else(|| (String::new(), Table::new([])), staircase),
-        ("Pushback seen".to_owned(), signals(&told)),
-        ("Last block page".to_owned(), block_page(&told)),
-        ("Learned about its pages".to_owned(), list(&told.pages)),
-        ("Budgets".to_owned(), budgets(&told)),
-        ("Recent events".to_owned(), events(&told)),
-        ("Next probe".to_owned(), next_probe(&told)),
-        ("Advice".to_owned(), list(&told.advice)),
+        ("Now".to_owned(), now(&explanation)),
+        ("Limits".to_owned(), limits(&explanation)),
+        explanation.staircase.as_ref().map_or_else(|| (String::new(), Table::new([])), staircase),
+        ("Pushback seen".to_owned(), signals(&explanation)),
+        ("Last block page".to_owned(), block_page(&explanation)),
+        ("Learned about its pages".to_owned(), list(&explanation.pages)),
+        ("Budgets".to_owned(), budgets(&explanation)),
+        ("Recent events".to_owned(), events(&explanation)),
+        ("Next probe".to_owned(), next_probe(&explanation)),
+        ("Advice".to_owned(), list(&explanation.advice)),
     ];
     for (title, table) in sections.into_iter().filter(|(_, table)| !table.is_empty()) {
         let title = Table::paragraph(Cell::toned(title, Tone::Strong));
@@ -46,7 +46,7 @@ pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> 
     Ok(())
 }
 
-/// People leave out a `www.` or a port.
+/// Adds similar origins to the error, since users often leave out a `www.` or a port.
 async fn with_suggestions(error: Error, api: &Api, origin: &str) -> Error {
     let path = format!("/v1/origins?limit=3&search={}", escaped(origin.trim_start_matches("www.")));
     match api.get(&path).await {
@@ -58,15 +58,15 @@ async fn with_suggestions(error: Error, api: &Api, origin: &str) -> Error {
     }
 }
 
-fn now(told: &Explanation) -> Table {
+fn now(explanation: &Explanation) -> Table {
     let mut table = status::bucket_table();
-    status::add_origin(&mut table, &told.now, "", true);
+    status::add_origin(&mut table, &explanation.now, "", true);
     table
 }
 
-fn limits(told: &Explanation) -> Table {
+fn limits(explanation: &Explanation) -> Table {
     let mut table = Table::new([Word(""), Number(""), Word(""), Prose("")]);
-    for limit in &told.limits {
+    for limit in &explanation.limits {
         let mark = Cell::toned(if limit.binding { "in force" } else { "" }, Tone::Good);
         table.row([(&limit.source).into(), words::rate(limit.rate).into(), mark, (&limit.detail).into()]);
     }
@@ -80,20 +80,20 @@ fn staircase(staircase: &Staircase) -> (String, Table) {
         "failures" => "after pushback",
         _ => "on request",
     };
-    let skipped = staircase.stages.len().saturating_sub(MOST_STAGES);
+    let skipped = staircase.stages.len().saturating_sub(MAX_STAGES);
     let title = format!(
         "{}, begun {} {why}, on {}{}",
         if staircase.running { "Staircase under way" } else { "Last staircase" },
         words::from_now(staircase.started_at),
         if staircase.exit == "*" { "all exits together".to_owned() } else { format!("exit {}", staircase.exit) },
-        if skipped > 0 { format!(" (the last {MOST_STAGES} stages)") } else { String::new() },
+        if skipped > 0 { format!(" (the last {MAX_STAGES} stages)") } else { String::new() },
     );
     (title, stages::table(&staircase.stages[skipped..]))
 }
 
-fn signals(told: &Explanation) -> Table {
+fn signals(explanation: &Explanation) -> Table {
     let mut table = Table::new([Word("SIGNAL"), Number("TIMES"), Number("LAST"), Prose("EVIDENCE")]);
-    for seen in &told.signals {
+    for seen in &explanation.signals {
         let evidence = seen.evidence.as_deref().unwrap_or_default();
         table.row([
             (&seen.signal).into(),
@@ -105,9 +105,9 @@ fn signals(told: &Explanation) -> Table {
     table
 }
 
-fn block_page(told: &Explanation) -> Table {
+fn block_page(explanation: &Explanation) -> Table {
     let mut table = Table::new([Word(""), Prose("")]);
-    if let Some(page) = &told.last_block_page {
+    if let Some(page) = &explanation.last_block_page {
         let when = words::from_now(page.at);
         let facts = [
             ("when", Some(&when)),
@@ -122,9 +122,9 @@ fn block_page(told: &Explanation) -> Table {
     table
 }
 
-fn budgets(told: &Explanation) -> Table {
+fn budgets(explanation: &Explanation) -> Table {
     let mut table = Table::new([Word(""), Prose("")]);
-    for budget in &told.budgets {
+    for budget in &explanation.budgets {
         let tone = if budget.used >= budget.limit { Tone::Bad } else { Tone::Plain };
         table.row([(&budget.scope).into(), Cell::toned(words::budget(budget), tone)]);
     }
@@ -132,28 +132,30 @@ fn budgets(told: &Explanation) -> Table {
 }
 
 /// Without the steps of a staircase, which has its own table.
-fn events(told: &Explanation) -> Table {
+fn events(explanation: &Explanation) -> Table {
     let mut table = Table::new([Number(""), Word(""), Prose("")]);
-    let events: Vec<_> = told.events.iter().filter(|event| event.kind != "stage-started").collect();
-    for event in events.iter().skip(events.len().saturating_sub(MOST_EVENTS)) {
-        let exit = event.exit.as_deref().filter(|_| told.now.exits > 1).unwrap_or_default();
+    let events: Vec<_> = explanation.events.iter().filter(|event| event.kind != "stage-started").collect();
+    for event in events.iter().skip(events.len().saturating_sub(MAX_EVENTS)) {
+        let exit = if explanation.now.exits > 1 { event.exit.as_deref().unwrap_or_default() } else { "" };
         table.row([Cell::toned(words::from_now(event.at), Tone::Faint), exit.into(), (&event.text).into()]);
     }
     table
 }
 
-fn next_probe(told: &Explanation) -> Table {
-    told.next_probe.map_or(Table::new([]), |at| {
-        Table::paragraph(if at > jiff::Timestamp::now() {
-            format!("{}, {}", at.strftime("%-d %B %Y at %H:%M UTC"), words::from_now(at))
-        } else {
-            "It is due, and starts when there are requests to measure with.".to_owned()
-        })
-    })
+fn next_probe(explanation: &Explanation) -> Table {
+    match explanation.next_probe {
+        None => Table::new([]),
+        Some(at) if at > jiff::Timestamp::now() => {
+            Table::paragraph(format!("{}, {}", at.strftime("%-d %B %Y at %H:%M UTC"), words::from_now(at)))
+        }
+        Some(_) => Table::paragraph("It is due, and starts when there are requests to measure with."),
+    }
 }
 
 fn list(items: &[String]) -> Table {
     let mut table = Table::new([Word(""), Prose("")]);
-    items.iter().for_each(|item| table.row(["-".into(), item.into()]));
+    for item in items {
+        table.row(["-".into(), item.into()]);
+    }
     table
 }

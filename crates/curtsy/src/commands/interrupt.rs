@@ -7,14 +7,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// Ctrl-C, `kill`, or a terminal that was closed.
 pub struct Interrupts {
     signals: [Signal; 3],
-    has_come: bool,
+    was_received: bool,
 }
 
 impl Interrupts {
     pub fn listen() -> io::Result<Self> {
         let signals =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
-        Ok(Self { signals, has_come: false })
+        Ok(Self { signals, was_received: false })
     }
 
     pub async fn next(&mut self) {
@@ -24,10 +24,10 @@ impl Interrupts {
             _ = terminate.recv() => {}
             _ = hangup.recv() => {}
         }
-        self.has_come = true;
+        self.was_received = true;
     }
 
-    pub fn has_come(&self) -> bool {
-        self.has_come
+    pub fn was_received(&self) -> bool {
+        self.was_received
     }
 }

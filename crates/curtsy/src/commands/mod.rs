@@ -1,10 +1,10 @@
 //! What each command does.
 
+mod control;
 mod demo;
 mod exits;
 mod explain;
 mod interrupt;
-mod orders;
 mod probe;
 mod run;
 mod serve;
@@ -30,11 +30,11 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Status { all, output, .. } => status::status(config()?, all, output.json).await?,
         Command::Explain { origin, output } => explain::explain(config()?, &origin.origin, output.json).await?,
         Command::Probe(asked) => probe::probe(config()?, sources, asked).await?,
-        Command::Exits { order: None, all, json } => exits::list(config()?, all, json).await?,
-        Command::Exits { order: Some(order), json, .. } => exits::order(config()?, order, json).await?,
-        Command::Pause(target) => orders::pause(config()?, &target.origin).await?,
-        Command::Resume(target) => orders::resume(config()?, &target.origin).await?,
-        Command::Forget { origin, hold } => orders::forget(config()?, &origin.origin, hold).await?,
+        Command::Exits { command: None, all, json } => exits::list(config()?, all, json).await?,
+        Command::Exits { command: Some(command), json, .. } => exits::control(config()?, command, json).await?,
+        Command::Pause(target) => control::pause(config()?, &target.origin).await?,
+        Command::Resume(target) => control::resume(config()?, &target.origin).await?,
+        Command::Forget { origin, hold } => control::forget(config()?, &origin.origin, hold).await?,
         Command::Check(output) => setup::check(&config()?, output.json)?,
         Command::Ca { bundle, out } => setup::ca(&config()?, bundle, out.as_deref())?,
         Command::Health(output) => setup::health(&config()?, output.json).await?,

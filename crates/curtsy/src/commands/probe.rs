@@ -20,10 +20,10 @@ use crate::output::{Cell, Screen, Table, Tone, count, print, print_json, printab
 /// A bar on a terminal, and a line for each stage in a log.
 struct Progress {
     bar: ProgressBar,
-    stages_told: usize,
+    stages_printed: usize,
 }
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub async fn probe(config: Config, sources: Sources, asked: Probe) -> Result<()> {
     config.warnings.iter().for_each(remark);
@@ -33,10 +33,11 @@ pub async fn probe(config: Config, sources: Sources, asked: Probe) -> Result<()>
     let mut interrupts = Interrupts::listen()?;
     let lease = Lease::take(config, sources).await?;
     let report = follow(&lease.api, &request, &mut interrupts).await;
-    let printed = report.as_ref().map_or(Ok(()), |report| match output.json {
-        true => print_json(report),
-        false => print(render(report, &request, interrupts.has_come(), Screen::now())),
-    });
+    let printed = match &report {
+        Ok(report) if output.json => print_json(report),
+        Ok(report) => print(render(report, &request, interrupts.was_received(), Screen::now())),
+        Err(_) => Ok(()),
+    };
     tokio::select! {
         () = lease.end() => {}
         () = interrupts.next() => {}
@@ -67,7 +68,7 @@ async fn follow(api: &Api, request: &ProbeRequest, interrupts: &mut Interrupts) 
     let (path, mut progress) = (format!("/v1/probes/{}", report.id), Progress::new()?);
     while report.running {
         report = tokio::select! {
-            () = tokio::time::sleep(LOOK_EVERY) => api.get(&path).await?,
+            () = tokio::time::sleep(POLL_INTERVAL) => api.get(&path).await?,
             () = interrupts.next() => api.post(&format!("{path}/stop"), &json!({})).await?,
         };
         progress.show(&report);
@@ -79,17 +80,17 @@ impl Progress {
     fn new() -> Result<Self> {
         let bar = if io::stderr().is_terminal() { ProgressBar::new(1) } else { ProgressBar::hidden() };
         let style = ProgressStyle::with_template("{elapsed_precise} {bar:20} {pos}/{len} {wide_msg}")?;
-        Ok(Self { bar: bar.with_style(style), stages_told: 0 })
+        Ok(Self { bar: bar.with_style(style), stages_printed: 0 })
     }
 
     fn show(&mut self, report: &ProbeReport) {
         if self.bar.is_hidden() {
-            for stage in report.stages.iter().skip(self.stages_told).take_while(|stage| stage.verdict.is_some()) {
+            for stage in report.stages.iter().skip(self.stages_printed).take_while(|stage| stage.verdict.is_some()) {
                 let (rate, verdict) = (words::rate(stage.rate), stage.verdict.as_deref().unwrap_or_default());
                 if report.running {
                     remark(format_args!("{} at {rate}: {}, {verdict}", stage.phase, stages::statuses(stage)));
                 }
-                self.stages_told += 1;
+                self.stages_printed += 1;
             }
             return;
         }
@@ -135,7 +136,9 @@ fn render(report: &ProbeReport, request: &ProbeRequest, was_stopped: bool, scree
             words::rate(rate),
             format!("{:.0}% of the knee{each}; the proxy will keep to it", rate / knee * 100.0),
         );
-        if let Some(total) = report.total.filter(|_| report.exits > 1) {
+        if let Some(total) = report.total
+            && report.exits > 1
+        {
             let cap = if total < rate * report.exits as f64 * 0.99 { ", capped by max_total_rate" } else { "" };
             let exits = count(report.exits, "exit");
             line("Pool total", words::rate(total), format!("from {exits}, if the site counts each by itself{cap}"));

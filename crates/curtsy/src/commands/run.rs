@@ -34,9 +34,9 @@ struct Events {
     events: Vec<Notice>,
 }
 
-const LISTEN_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A broad crawl has more to tell than a terminal can show.
-const MOST_LINES_AT_ONCE: usize = 8;
+const MAX_LINES_AT_ONCE: usize = 8;
 
 pub async fn run(config: Config, sources: Sources, command: &[OsString]) -> Result<ExitCode> {
     config.warnings.iter().for_each(remark);
@@ -121,22 +121,22 @@ fn signals_to_forward() -> io::Result<mpsc::UnboundedReceiver<Option<Signal>>> {
 impl Narrator<'_> {
     async fn keep_telling<T>(&mut self) -> T {
         loop {
-            tokio::time::sleep(LISTEN_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             self.tell().await;
         }
     }
 
     async fn tell(&mut self) {
         let news = self.news().await;
-        for Notice { origin, exit, text, .. } in news.iter().take(MOST_LINES_AT_ONCE) {
+        for Notice { origin, exit, text, .. } in news.iter().take(MAX_LINES_AT_ONCE) {
             let subject = [origin.clone(), exit.as_ref().map(|exit| format!("exit {exit}"))];
             let subject = subject.into_iter().flatten().collect::<Vec<_>>().join(", ");
             remark(format_args!("{subject}{}{text}", if subject.is_empty() { "" } else { ": " }));
         }
-        if news.len() > MOST_LINES_AT_ONCE {
+        if news.len() > MAX_LINES_AT_ONCE {
             remark(format_args!(
                 "and {}; `curtsy status` shows the state of each origin",
-                count(news.len() - MOST_LINES_AT_ONCE, "more event")
+                count(news.len() - MAX_LINES_AT_ONCE, "more event")
             ));
         }
     }

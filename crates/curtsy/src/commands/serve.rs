@@ -12,7 +12,9 @@ pub async fn serve(config: Config, sources: Sources) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     logging::start(config.log_level, config.log_format);
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
+    }
     let flag = config.file.as_ref().map(|file| format!(" --config {}", file.display())).unwrap_or_default();
     let (state, listen) = (config.state_dir.clone(), config.listen);
 
@@ -35,7 +37,7 @@ pub async fn serve(config: Config, sources: Sources) -> Result<()> {
     let proxy = daemon.proxy.clone();
     tokio::select! {
         () = daemon.stop() => {}
-        // A second Ctrl-C means now.
+        // A second Ctrl-C skips the drain.
         _ = interrupt.recv() => proxy.save().await,
     }
     Ok(())

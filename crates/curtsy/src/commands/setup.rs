@@ -26,9 +26,10 @@ pub fn env(config: &Config, as_json: bool) -> Result<()> {
     if as_json {
         return Ok(print_json(&BTreeMap::from_iter(variables))?);
     }
-    Ok(variables
-        .iter()
-        .try_for_each(|(name, value)| print(format_args!("export {name}='{}'", value.replace('\'', r"'\''"))))?)
+    for (name, value) in variables {
+        print(format_args!("export {name}='{}'", value.replace('\'', r"'\''")))?;
+    }
+    Ok(())
 }
 
 pub fn check(config: &Config, as_json: bool) -> Result<()> {

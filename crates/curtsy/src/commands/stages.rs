@@ -26,7 +26,7 @@ pub fn table(stages: &[StageRow]) -> Table {
             or_none(stage.p50_ms.map(words::millis)),
             or_none(stage.p95_ms.map(words::millis)),
             or_none(stage.median_bytes.map(words::bytes)),
-            or_none((stage.requests > 0).then(|| words::number(stage.soft_blocks))),
+            if stage.requests > 0 { words::number(stage.soft_blocks).into() } else { NONE.into() },
             match stage.verdict.as_deref() {
                 Some("ok") => Cell::toned("ok", Tone::Good),
                 Some("fail") => Cell::toned("fail", Tone::Bad),
@@ -41,6 +41,9 @@ pub fn table(stages: &[StageRow]) -> Table {
 pub fn statuses(stage: &StageRow) -> String {
     let unanswered = stage.statuses.values().fold(stage.requests, |left, answers| left.saturating_sub(*answers));
     let answered = stage.statuses.iter().map(|(status, answers)| format!("{answers}×{status}"));
-    let parts: Vec<_> = answered.chain((unanswered > 0).then(|| format!("{unanswered}×none"))).collect();
+    let mut parts: Vec<_> = answered.collect();
+    if unanswered > 0 {
+        parts.push(format!("{unanswered}×none"));
+    }
     if parts.is_empty() { NONE.to_owned() } else { parts.join(" ") }
 }

@@ -12,10 +12,10 @@ use crate::cli;
 use crate::client::{Api, escaped};
 use crate::output::{Canvas, Cell, Column, Screen, Table, Tone, count, print, print_json, remark, words};
 
-const MOST_ORIGINS: usize = 30;
-/// Of a pool too large to list: those on hold, then the slowest.
-const EXITS_OF_A_POOL: usize = 3;
-const WATCH_EVERY: Duration = Duration::from_secs(1);
+const MAX_ORIGINS: usize = 30;
+/// How many exits of a large pool are listed: those on hold first, then the slowest.
+const POOL_SAMPLE_SIZE: usize = 3;
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn status(config: Config, all: bool, as_json: bool) -> Result<()> {
     let api = Api::for_report(config)?;
@@ -45,9 +45,10 @@ pub async fn watch(sources: &Sources, all: bool, as_json: bool) -> Result<()> {
             Err(error) if owner() == followed => return Err(error),
             Err(_) => {}
         }
-        tokio::time::sleep(WATCH_EVERY).await;
+        tokio::time::sleep(REFRESH_INTERVAL).await;
         if owner() != followed {
-            (followed, api) = (owner(), Api::for_reading(cli::load(sources)?)?);
+            followed = owner();
+            api = Api::for_reading(cli::load(sources)?)?;
             if api.is_stored() && (as_json || !screen.is_live) {
                 remark("the daemon has stopped, so this is the stored state");
             }
@@ -71,16 +72,17 @@ async fn every_bucket(api: &Api) -> Result<Vec<BucketRow>> {
 }
 
 async fn report(api: &Api, all: bool, screen: Screen) -> Result<String> {
-    let Origins { origins, total } = api.get(&format!("/v1/origins?limit={MOST_ORIGINS}")).await?;
+    let Origins { origins, total } = api.get(&format!("/v1/origins?limit={MAX_ORIGINS}")).await?;
     let mut table = bucket_table();
     if all {
-        every_bucket(api)
-            .await?
-            .iter()
-            .for_each(|bucket| table.row(bucket_cells(bucket, &bucket.origin, &bucket.exit)));
+        for bucket in every_bucket(api).await? {
+            table.row(bucket_cells(&bucket, &bucket.origin, &bucket.exit));
+        }
     } else {
         let is_direct = origins.iter().flat_map(|origin| &origin.buckets).all(|bucket| bucket.exit == "direct");
-        origins.iter().for_each(|origin| add_origin(&mut table, origin, &origin.origin, !is_direct));
+        for origin in &origins {
+            add_origin(&mut table, origin, &origin.origin, !is_direct);
+        }
     }
     let mut parts = if api.is_stored() {
         vec![Table::paragraph(format!("Stored: {}.", count(total, "origin")))]
@@ -92,7 +94,9 @@ async fn report(api: &Api, all: bool, screen: Screen) -> Result<String> {
             "No site has been asked for yet. Send a scraper through with `curtsy run -- COMMAND`.",
         ));
     }
-    parts.extend((!table.is_empty()).then_some(table));
+    if !table.is_empty() {
+        parts.push(table);
+    }
     if total > origins.len() && !all {
         let rest = count(total - origins.len(), "more origin");
         parts.push(Table::paragraph(format!("And {rest}. These were used last; --all lists them all.")));
@@ -156,7 +160,10 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
     };
     let exits: Vec<_> = origin.buckets.iter().filter(|bucket| bucket.exit != "*").collect();
     if origin.exits <= 1 {
-        let exit = exits.first().filter(|_| names_exit).map_or("", |bucket| &bucket.exit);
+        let exit = match exits.first() {
+            Some(bucket) if names_exit => &bucket.exit,
+            _ => "",
+        };
         return table.row(bucket_cells(&total, name, exit));
     }
     let manner =
@@ -167,12 +174,13 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
         held => format!("{manner}; {} on hold", words::number(held)),
     };
     table.row(bucket_cells(&BucketRow { reason, ..total }, name, &format!("all {}", words::number(origin.exits))));
-    let shown = if exits.len() == origin.exits { exits.len() } else { EXITS_OF_A_POOL };
+    let shown = if exits.len() == origin.exits { exits.len() } else { POOL_SAMPLE_SIZE };
     let mut last_reason = None;
     for bucket in exits.iter().take(shown) {
         let [_, exit, rate, knee, _, set_by, why] = bucket_cells(bucket, "", &bucket.exit);
-        let is_news = last_reason.replace(&bucket.reason) != Some(&bucket.reason) || bucket.held_for > 0.0;
-        table.row(["".into(), exit, rate, knee, "".into(), set_by, if is_news { why } else { "".into() }]);
+        let shows_reason = last_reason != Some(&bucket.reason) || bucket.held_for > 0.0;
+        last_reason = Some(&bucket.reason);
+        table.row(["".into(), exit, rate, knee, "".into(), set_by, if shows_reason { why } else { "".into() }]);
     }
     if shown < origin.exits {
         table.row(["".into(), Cell::toned(format!("{} more", words::number(origin.exits - shown)), Tone::Faint)]);

@@ -27,9 +27,9 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "curtsy: {}", printable(&text.to_string()));
 }
 
-/// Text from a site or a file must not be able to steer the terminal.
+/// Replaces control characters, so that text from a site or a file cannot send escape sequences to the terminal.
 pub fn printable(text: &str) -> String {
-    let steers =
+    let is_control =
         |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if steers(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    text.chars().map(|c| if is_control(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }

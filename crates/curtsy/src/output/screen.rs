@@ -31,7 +31,7 @@ pub struct Canvas {
     lines: usize,
 }
 
-const NARROWEST: usize = 20;
+const MIN_WIDTH: usize = 20;
 
 impl Screen {
     pub fn now() -> Self {
@@ -41,7 +41,7 @@ impl Screen {
             variable("COLUMNS").and_then(|columns| columns.parse::<u16>().ok()).filter(|columns| *columns > 0);
         let is_live = io::stdout().is_terminal() && variable("TERM").is_none_or(|term| term != "dumb");
         Self {
-            width: size.map(|(Width(width), _)| width).or(columns).map(|width| usize::from(width).max(NARROWEST)),
+            width: size.map(|(Width(width), _)| width).or(columns).map(|width| usize::from(width).max(MIN_WIDTH)),
             height: size.map(|(_, Height(height))| height.into()),
             is_live,
             is_coloured: is_live && variable("NO_COLOR").is_none(),
@@ -57,7 +57,10 @@ impl Screen {
             Tone::Good => Some(32),
             Tone::Warning => Some(33),
         };
-        code.filter(|_| self.is_coloured).map_or_else(|| text.to_owned(), |code| format!("\x1b[{code}m{text}\x1b[0m"))
+        match code {
+            Some(code) if self.is_coloured => format!("\x1b[{code}m{text}\x1b[0m"),
+            _ => text.to_owned(),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Cell(String, Tone);
 
 const GAP: u16 = 2;
 /// About four words to a line.
-const NARROWEST_PROSE: usize = 24;
+const MIN_PROSE_WIDTH: usize = 24;
 
 impl Table {
     pub fn new(columns: impl Into<Vec<Column>>) -> Self {
@@ -55,7 +55,7 @@ impl Table {
         let used: Vec<_> = (0..self.columns.len()).filter(|n| self.width_of(*n).is_some()).collect();
         let is_note = |n: &&usize| matches!(self.columns[**n], Column::Prose(heading) if !heading.is_empty());
         let (main, notes) = used.split_at(used.len() - used.iter().rev().take_while(is_note).count());
-        if self.fits(&used, screen, NARROWEST_PROSE) || main.is_empty() || !self.fits(main, screen, usize::MAX) {
+        if self.fits(&used, screen, MIN_PROSE_WIDTH) || main.is_empty() || !self.fits(main, screen, usize::MAX) {
             return self.grid(&used, screen);
         }
         // With no room for prose beside the other columns, it goes under its row.
@@ -83,7 +83,7 @@ impl Table {
         for row in &self.rows {
             table.add_row(columns.iter().map(|n| row.get(*n).cloned().unwrap_or_default().styled()));
         }
-        let has_room = self.fits(columns, screen, NARROWEST_PROSE / 2);
+        let has_room = self.fits(columns, screen, MIN_PROSE_WIDTH / 2);
         for (place, (drawn, n)) in table.column_iter_mut().zip(columns).enumerate() {
             drawn.set_padding((if place == 0 { self.indent } else { GAP }, 0));
             if matches!(self.columns[*n], Column::Number(_)) {

@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { find, show } from "./dom.js";
 import { sections } from "./sections.js";
 
-const MOST_SAMPLES = 2000;
+const MAX_SAMPLES = 2000;
 const COPIED_FOR_MS = 1500;
 
 export class OriginDetail {
@@ -69,7 +69,7 @@ export class OriginDetail {
     const last = this.#samples.at(-1);
     if (last?.rate !== told.rate || last.knee !== told.knee) {
       const sample = { at: new Date(daemonTime()).toISOString(), rate: told.rate, knee: told.knee };
-      this.#samples = [...this.#samples.slice(-MOST_SAMPLES), sample];
+      this.#samples = [...this.#samples.slice(-MAX_SAMPLES), sample];
     }
     this.#drawChart();
   }

@@ -6,7 +6,7 @@ import { NONE, ago, bytes, count, knee, millis, number, rate, state } from "./wo
 
 /** @typedef {(Node | string)[]} Row */
 
-const MOST_EVENTS = 15;
+const MAX_EVENTS = 15;
 /** @type {Record<string, string>} */
 const VERDICT_TONES = { ok: "good", fail: "bad" };
 
@@ -14,7 +14,7 @@ const VERDICT_TONES = { ok: "good", fail: "bad" };
 export function sections(told) {
   const now = daemonTime();
   const page = told.last_block_page;
-  const events = told.events.filter((event) => event.kind !== "stage-started").slice(-MOST_EVENTS).reverse();
+  const events = told.events.filter((event) => event.kind !== "stage-started").slice(-MAX_EVENTS).reverse();
   const advice = told.advice.map((text) => element("li", "", ...withCode(text)));
   return [
     section("Advice", advice.length > 0 ? element("ul", "", ...advice) : null),

@@ -37,12 +37,12 @@ const SETTINGS: [(&str, &str); 4] = [
     ("defaults.robots", "false"),
 ];
 const GUESSES: [f64; 2] = [site::LIMIT / 5.0, site::LIMIT * 2.0];
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Long enough to show a level line, and to span several shut-outs of the bold scraper.
 const SETTLED_FOR: Duration = Duration::from_secs(7);
-const USUAL_LENGTH: Duration = Duration::from_secs(30);
-const LONGEST: Duration = Duration::from_secs(55);
-const WIDEST: usize = 80;
+const EXPECTED_DURATION: Duration = Duration::from_secs(30);
+const MAX_DURATION: Duration = Duration::from_secs(55);
+const MAX_WIDTH: usize = 80;
 
 pub async fn demo() -> Result<()> {
     let mut interrupts = Interrupts::listen()?;
@@ -69,24 +69,27 @@ async fn show(daemon: &Daemon) -> Result<()> {
         words::span(site::SHUT_OUT.as_secs_f64()),
     ))?;
     let mut tasks = JoinSet::new();
-    let (mut race, mut canvas, mut told) = (Race::begin(daemon, &mut tasks).await?, Canvas::default(), None);
+    let mut race = Race::begin(daemon, &mut tasks).await?;
+    let mut canvas = Canvas::default();
+    let mut last_printed = String::new();
     while !race.is_over() {
         tokio::select! {
             Some(ended) = tasks.join_next() => ended?.context("a part of the demo failed")?,
-            () = tokio::time::sleep(LOOK_EVERY) => {}
+            () = tokio::time::sleep(POLL_INTERVAL) => {}
         }
         let Ok(state) = daemon.proxy.explain(&race.paced.address.to_string()).await else { continue };
         race.record(&state.now);
         let (screen, doing) = (screen(), doing(&state));
         if screen.is_live {
-            canvas.draw(screen, &race.frame(screen, &doing, USUAL_LENGTH))?;
-        } else if told.replace(doing.clone()).is_none_or(|told| told != doing) {
+            canvas.draw(screen, &race.frame(screen, &doing, EXPECTED_DURATION))?;
+        } else if last_printed != doing {
             remark(format_args!("{:>4.1}s  {doing}", race.start.elapsed().as_secs_f64()));
+            last_printed = doing;
         }
     }
     drop(tasks);
     let Some((took, OriginRow { knee: Some(knee), rate: Some(rate), lower_bound, .. })) = race.found else {
-        bail!("no knee was found in {}; is this machine very busy?", words::span(LONGEST.as_secs_f64()));
+        bail!("no knee was found in {}; is this machine very busy?", words::span(MAX_DURATION.as_secs_f64()));
     };
     let screen = screen();
     if screen.is_live {
@@ -124,7 +127,7 @@ impl Race {
 
     fn record(&mut self, origin: &OriginRow) {
         let (at, is_settled) = (self.start.elapsed(), origin.phase == "cruise" && origin.knee.is_some());
-        let rate = origin.rate.filter(|_| origin.held_for == 0.0).unwrap_or(0.0);
+        let rate = if origin.held_for == 0.0 { origin.rate.unwrap_or(0.0) } else { 0.0 };
         self.samples.push(Sample { at, rate, is_settled });
         let since = self.found.take().map_or(at, |(since, _)| since);
         self.found = is_settled.then(|| (since, origin.clone()));
@@ -134,7 +137,7 @@ impl Race {
         let now = self.start.elapsed();
         let is_level = |sample: &Sample| sample.is_settled && sample.rate > 0.0;
         let last_change = self.samples.iter().rfind(|sample| !is_level(sample)).map_or(now, |sample| sample.at);
-        now >= LONGEST || now >= last_change + SETTLED_FOR
+        now >= MAX_DURATION || now >= last_change + SETTLED_FOR
     }
 
     fn frame(&self, screen: Screen, caption: &str, shortest_axis: Duration) -> String {
@@ -178,7 +181,7 @@ fn doing(state: &Explanation) -> String {
 
 fn screen() -> Screen {
     let screen = Screen::now();
-    Screen { width: Some(screen.width.map_or(WIDEST, |width| width.min(WIDEST))), ..screen }
+    Screen { width: Some(screen.width.map_or(MAX_WIDTH, |width| width.min(MAX_WIDTH))), ..screen }
 }
 
 fn say(paragraph: impl AsRef<str>) -> std::io::Result<()> {

@@ -11,17 +11,17 @@ use crate::client::{Api, escaped};
 use crate::output::{print, remark};
 
 pub async fn pause(config: Config, origin: &str) -> Result<()> {
-    let name = order(config, origin, "pause", json!({})).await?.origin;
+    let name = send(config, origin, "pause", json!({})).await?.origin;
     Ok(print(format_args!("{name} is paused. Its requests wait until `curtsy resume {name}`."))?)
 }
 
 pub async fn resume(config: Config, origin: &str) -> Result<()> {
-    let row = order(config, origin, "resume", json!({})).await?;
+    let row = send(config, origin, "resume", json!({})).await?;
     Ok(print(format_args!("{} is no longer paused.{}", row.origin, still_held(&row, "")))?)
 }
 
 pub async fn forget(config: Config, origin: &str, hold: bool) -> Result<()> {
-    let row = order(config, origin, "forget", json!({ "hold": hold })).await?;
+    let row = send(config, origin, "forget", json!({ "hold": hold })).await?;
     Ok(print(format_args!(
         "Forgot what was learned about {}.{}",
         row.origin,
@@ -29,9 +29,9 @@ pub async fn forget(config: Config, origin: &str, hold: bool) -> Result<()> {
     ))?)
 }
 
-async fn order(config: Config, origin: &str, order: &str, body: Value) -> Result<OriginRow> {
+async fn send(config: Config, origin: &str, action: &str, body: Value) -> Result<OriginRow> {
     let api = Api::for_writing(config)?;
-    let after: Explanation = api.post(&format!("/v1/origins/{}/{order}", escaped(origin)), &body).await?;
+    let after: Explanation = api.post(&format!("/v1/origins/{}/{action}", escaped(origin)), &body).await?;
     if api.is_stored() {
         remark("no daemon is running, so this changed the stored state");
     }
@@ -39,6 +39,8 @@ async fn order(config: Config, origin: &str, order: &str, body: Value) -> Result
 }
 
 fn still_held(row: &OriginRow, remedy: &str) -> String {
-    let held = Duration::try_from_secs_f64(row.held_for).ok().filter(|span| !span.is_zero());
-    held.map(|span| format!(" It is still on hold for {}{remedy}.", proxy::spoken(span))).unwrap_or_default()
+    match Duration::try_from_secs_f64(row.held_for) {
+        Ok(span) if !span.is_zero() => format!(" It is still on hold for {}{remedy}.", proxy::spoken(span)),
+        _ => String::new(),
+    }
 }

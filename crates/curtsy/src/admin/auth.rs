@@ -1,4 +1,4 @@
-//! Who may use the admin port.
+//! Authorises requests to the admin port.
 
 use std::net::SocketAddr;
 
@@ -12,7 +12,7 @@ use proxy::{Endpoint, Host};
 
 use super::{Admin, Rejection, page};
 
-const OPEN: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/ca.pem"];
+const PUBLIC_PATHS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/ca.pem"];
 
 pub async fn check(
     State(admin): State<Admin>,
@@ -21,9 +21,9 @@ pub async fn check(
     next: Next,
 ) -> Response {
     let verdict = match &admin.live {
-        Some((reloader, _)) if !OPEN.contains(&request.uri().path()) => {
-            let token = reloader.current.lock().await.1.clone();
-            admit(request.method(), request.headers(), peer, token.as_deref())
+        Some((reloader, _)) if !PUBLIC_PATHS.contains(&request.uri().path()) => {
+            let token = reloader.admin_token().await;
+            authorise(request.method(), request.headers(), peer, token.as_deref())
         }
         _ => Ok(()),
     };
@@ -43,7 +43,7 @@ pub async fn check(
     response
 }
 
-fn admit(method: &Method, headers: &HeaderMap, peer: SocketAddr, token: Option<&str>) -> Result<(), Rejection> {
+fn authorise(method: &Method, headers: &HeaderMap, peer: SocketAddr, token: Option<&str>) -> Result<(), Rejection> {
     let field = |name: HeaderName| {
         headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
     };
@@ -61,13 +61,13 @@ fn admit(method: &Method, headers: &HeaderMap, peer: SocketAddr, token: Option<&
         None if !peer.ip().to_canonical().is_loopback() => {
             return refuse(StatusCode::FORBIDDEN, "set `admin.token` to use this from another machine");
         }
-        // A web page can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
+        // Against DNS rebinding: a web page can point its own host name at 127.0.0.1 and then read the answers.
         None if !names_this_machine(field(HOST)) => {
             return refuse(StatusCode::FORBIDDEN, "ask for localhost or an IP address, or set `admin.token`");
         }
         None => {}
     }
-    // A page on another site cannot send this type without asking first, and it is never told yes.
+    // Against cross-site request forgery: this content type needs a CORS preflight, which is never granted.
     let is_json =
         field(CONTENT_TYPE).split(';').next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json"));
     if !method.is_safe() && !is_json {
@@ -91,8 +91,9 @@ mod tests {
     fn another_machine_needs_a_token_even_if_it_claims_to_be_local() {
         let peer = "192.0.2.1:5000".parse().unwrap();
         let mut headers = HeaderMap::from_iter([(HOST, HeaderValue::from_static("localhost"))]);
-        let status =
-            |headers: &HeaderMap, token| admit(&Method::GET, headers, peer, token).err().map(|rejection| rejection.0);
+        let status = |headers: &HeaderMap, token| {
+            authorise(&Method::GET, headers, peer, token).err().map(|rejection| rejection.0)
+        };
         assert_eq!(status(&headers, None), Some(StatusCode::FORBIDDEN));
         assert_eq!(status(&headers, Some("007")), Some(StatusCode::UNAUTHORIZED));
         headers.insert(AUTHORIZATION, HeaderValue::from_static("Bearer 007"));

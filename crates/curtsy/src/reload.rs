@@ -1,0 +1,119 @@
+//! Applies a changed configuration to a running proxy, all or nothing.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use configuration::{Config, LogFormat, Sources};
+use proxy::{FleetSettings, Proxy};
+use tokio::sync::Mutex;
+
+use crate::cli::{self, Usage};
+use crate::logging;
+
+pub struct Reloader {
+    proxy: Arc<Proxy>,
+    sources: Sources,
+    startup: StartupSettings,
+    /// The lock also keeps reloads from overlapping.
+    current: Mutex<LoadedSettings>,
+}
+
+/// The settings that change only at a restart.
+pub struct StartupSettings {
+    listen: SocketAddr,
+    admin_listen: SocketAddr,
+    state_dir: PathBuf,
+    own_ca: Option<(PathBuf, PathBuf)>,
+    log_format: LogFormat,
+    fleet: Option<FleetSettings>,
+}
+
+/// The settings outside the proxy that a reload changes.
+pub struct LoadedSettings {
+    drain: Duration,
+    admin_token: Option<String>,
+}
+
+impl Reloader {
+    pub fn new(proxy: Arc<Proxy>, sources: Sources, startup: StartupSettings, loaded: LoadedSettings) -> Self {
+        Self { proxy, sources, startup, current: Mutex::new(loaded) }
+    }
+
+    pub async fn drain(&self) -> Duration {
+        self.current.lock().await.drain
+    }
+
+    pub async fn admin_token(&self) -> Option<String> {
+        self.current.lock().await.admin_token.clone()
+    }
+
+    /// Returns the keys that changed but take effect only at a restart.
+    pub async fn reload(&self) -> Result<Vec<&'static str>, Usage> {
+        let mut current = self.current.lock().await;
+        let config =
+            self.load().inspect_err(|error| tracing::error!("Not reloaded, and nothing has changed: {error}"))?;
+        for warning in &config.warnings {
+            tracing::warn!("{warning}");
+        }
+        let pending = self.startup.differences(&StartupSettings::of(&config));
+        logging::set_level(config.log_level);
+        *current = LoadedSettings::of(&config);
+        self.proxy.reload(config.proxy).await;
+        if pending.is_empty() {
+            tracing::info!("Reloaded the configuration.");
+        } else {
+            tracing::warn!("Reloaded the configuration, but a restart is needed for: {}.", pending.join(", "));
+        }
+        Ok(pending)
+    }
+
+    fn load(&self) -> Result<Config, Usage> {
+        let config = cli::load(&self.sources)?;
+        self.check_listener(config.listen)?;
+        Ok(config)
+    }
+
+    /// A file that moves the proxy to loopback may drop its access rules, but the old listener stays until a restart.
+    fn check_listener(&self, listen: SocketAddr) -> Result<(), Usage> {
+        let bound = self.startup.listen;
+        if listen.ip().is_loopback() && !bound.ip().is_loopback() {
+            return Err(Usage(format!(
+                "listen: moving from {bound} to {listen} changes who is let in, so it needs a restart"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl StartupSettings {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            listen: config.listen,
+            admin_listen: config.admin_listen,
+            state_dir: config.state_dir.clone(),
+            own_ca: config.own_ca.clone(),
+            log_format: config.log_format,
+            fleet: config.fleet.clone(),
+        }
+    }
+
+    fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("listen", self.listen != other.listen),
+            ("admin.listen", self.admin_listen != other.admin_listen),
+            ("state_dir", self.state_dir != other.state_dir),
+            ("tls.ca_cert", self.own_ca != other.own_ca),
+            ("fleet", self.fleet != other.fleet),
+            ("log.format", self.log_format != other.log_format),
+        ];
+        keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
+    }
+}
+
+impl LoadedSettings {
+    pub fn of(config: &Config) -> Self {
+        Self { drain: config.drain, admin_token: config.admin_token.clone() }
+    }
+}
