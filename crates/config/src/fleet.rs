@@ -3,12 +3,22 @@
 use proxy::FleetSettings;
 use store::RedisAddress;
 
-use crate::ConfigError;
+use crate::folders::Folders;
 use crate::table::Table;
+use crate::{ConfigError, tls};
 
-pub fn read(top: &Table) -> Result<Option<FleetSettings>, ConfigError> {
+pub fn read(top: &Table, folders: &Folders) -> Result<Option<FleetSettings>, ConfigError> {
     let prefix = top.get("fleet.prefix", prefix)?.unwrap_or_else(|| "curtsy".to_owned());
-    Ok(top.get("fleet.redis", str::parse::<RedisAddress>)?.map(|redis| FleetSettings { redis, prefix }))
+    let Some(mut redis) = top.get("fleet.redis", str::parse::<RedisAddress>)? else { return Ok(None) };
+    if let Some(certificate) = tls::client_certificate(top, folders)? {
+        if !redis.uses_tls() {
+            return Err(
+                top.error("fleet.client_cert", "needs TLS; start fleet.redis with rediss:// or rediss+sentinel://")
+            );
+        }
+        redis = redis.with_client_certificate(certificate);
+    }
+    Ok(Some(FleetSettings { redis, prefix }))
 }
 
 /// Braces would choose a Cluster slot, and `*` would widen a search for keys.

@@ -63,6 +63,7 @@ const TOP: Keys = &[
     ("access.private_targets", One),
     ("fleet.redis", One),
     ("fleet.prefix", One),
+    ("fleet.client_cert", List),
     ("metrics.max_origins", One),
     ("exits", Tables(Scope::Exit)),
     ("origins", Tables(Scope::Origin)),

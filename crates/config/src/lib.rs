@@ -89,7 +89,7 @@ pub fn load(sources: &Sources) -> Result<Config, ConfigError> {
         log_level: top.get("log.level", one_of(LEVELS))?.unwrap_or(LevelFilter::INFO),
         log_format: top.get("log.format", one_of(FORMATS))?.unwrap_or(LogFormat::Text),
         own_ca: tls::own_ca(&top, &folders)?,
-        fleet: fleet::read(&top)?,
+        fleet: fleet::read(&top, &folders)?,
         proxy,
         warnings,
     })

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 
 use crate::folders::Folders;
 use crate::table::Table;
@@ -30,6 +31,33 @@ pub fn own_ca(top: &Table, folders: &Folders) -> Result<Option<(PathBuf, PathBuf
             Ok(Some((cert, key)))
         }
     }
+}
+
+/// The chain and the key may be in one file or in several.
+pub fn client_certificate(top: &Table, folders: &Folders) -> Result<Option<CertifiedKey>, ConfigError> {
+    const KEY: &str = "fleet.client_cert";
+    let path = folders.path(top, KEY);
+    let texts = top.list(KEY, |text| text_file::read(&path(text)?))?.unwrap_or_default();
+    if texts.is_empty() {
+        return Ok(None);
+    }
+    let pem = texts.join("\n");
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let chain = chain.map_err(|_| top.error(KEY, "has a damaged certificate or key"))?;
+    if chain.is_empty() {
+        return Err(top.error(KEY, "has no PEM certificate"));
+    }
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| {
+        top.error(KEY, "has no unencrypted PEM private key; list its file too, as in [\"redis.crt\", \"redis.key\"]")
+    })?;
+    let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key)
+        .map_err(|_| top.error(KEY, "has a private key that is not RSA of 2048 bits or more, ECDSA or Ed25519"))?;
+    let certified = CertifiedKey::new(chain, key);
+    // Any other error means a certificate that rustls cannot parse, such as X.509 version 1, which Redis accepts.
+    if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+        return Err(top.error(KEY, "has a private key that does not belong to its first certificate"));
+    }
+    Ok(Some(certified))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

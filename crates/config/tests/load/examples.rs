@@ -23,6 +23,9 @@ pub fn furnished(toml: &str) -> Setup {
         .file("corp.pem", ca.cert.pem())
         .file("my-ca.pem", ca.cert.pem())
         .file("my-ca.key", ca.signing_key.serialize_pem())
+        .file("redis-ca.crt", ca.cert.pem())
+        .file("redis.crt", ca.cert.pem())
+        .file("redis.key", ca.signing_key.serialize_pem())
 }
 
 fn blocks(page: &Path, language: &str) -> Vec<String> {

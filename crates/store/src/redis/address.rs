@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use rustls::sign::CertifiedKey;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct RedisAddress {
@@ -15,7 +17,11 @@ pub struct RedisAddress {
     pub(super) user: Option<String>,
     pub(super) password: Option<String>,
     pub(super) database: u16,
+    pub(super) client_certificate: Option<ClientCertificate>,
 }
+
+#[derive(Clone)]
+pub(super) struct ClientCertificate(pub Arc<CertifiedKey>);
 
 /// An IPv6 host has no brackets here.
 pub(super) type Node = (String, u16);
@@ -27,7 +33,21 @@ impl RedisAddress {
     pub fn uses_tls(&self) -> bool {
         self.tls
     }
+
+    /// Presents this certificate to every server and sentinel that asks for one.
+    pub fn with_client_certificate(self, certificate: CertifiedKey) -> Self {
+        Self { client_certificate: Some(ClientCertificate(Arc::new(certificate))), ..self }
+    }
 }
+
+/// A certificate has only one matching key, so the chains alone are compared.
+impl PartialEq for ClientCertificate {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
+}
+
+impl Eq for ClientCertificate {}
 
 impl FromStr for RedisAddress {
     /// It never quotes the URL, which may hold a password.
@@ -48,33 +68,36 @@ impl FromStr for RedisAddress {
         let decoded =
             |text: &str| (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned());
         let mut parts = rest.split('/');
-        let usual_port = if has_sentinels { SENTINEL_PORT } else { REDIS_PORT };
-        let nodes = parts.next().unwrap_or_default().split(',').map(|text| node(text.trim(), usual_port));
+        let default_port = if has_sentinels { SENTINEL_PORT } else { REDIS_PORT };
+        let nodes = parts.next().unwrap_or_default().split(',').map(|text| node(text.trim(), default_port));
         let nodes =
             nodes.collect::<Option<_>>().ok_or("expected a host and a port, as in \"redis://127.0.0.1:6379\"")?;
-        let service = has_sentinels.then(|| parts.next().and_then(decoded));
-        let service =
-            service.map(|name| name.ok_or("name the service after the sentinels, as in \"redis+sentinel://a,b/main\""));
+        let service = if has_sentinels { parts.next().and_then(decoded) } else { None };
+        if has_sentinels && service.is_none() {
+            return Err("name the service after the sentinels, as in \"redis+sentinel://a,b/main\"");
+        }
         let database = match (parts.next().unwrap_or_default(), parts.all(str::is_empty)) {
             ("", true) => Some(0),
-            (number, is_last) => number.parse().ok().filter(|_| is_last),
+            (number, true) => number.parse().ok(),
+            (_, false) => None,
         };
         let database = database.ok_or("only a database's number may follow, as in \"redis://127.0.0.1:6379/2\"")?;
         Ok(Self {
             nodes,
-            service: service.transpose()?,
+            service,
             tls,
             user: decoded(user),
             password: decoded(password),
             database,
+            client_certificate: None,
         })
     }
 }
 
-fn node(text: &str, usual_port: u16) -> Option<Node> {
-    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().ok().filter(|port| *port > 0)?),
-        None => (text, usual_port),
+fn node(text: &str, default_port: u16) -> Option<Node> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok().filter(|port| *port > 0)?),
+        _ => (text, default_port),
     };
     let is_name = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
     let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')?.parse::<std::net::Ipv6Addr>().ok());
