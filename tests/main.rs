@@ -22,5 +22,6 @@ mod pacing;
 mod probing;
 mod reports;
 mod robots;
+mod run;
 mod signals;
 mod tunnels;

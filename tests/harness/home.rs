@@ -84,7 +84,7 @@ impl Home {
         Curtsy::spawn(self, shell)
     }
 
-    fn program(&self, name: &str) -> Command {
+    pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.folder.path());
         // The system's roots play no part, and take long to read in a debug build.

@@ -5,12 +5,13 @@ use store::RedisAddress;
 
 use crate::folders::Folders;
 use crate::table::Table;
+use crate::text_file::Files;
 use crate::{ConfigError, tls};
 
-pub fn read(top: &Table, folders: &Folders) -> Result<Option<FleetSettings>, ConfigError> {
+pub fn read(top: &Table, folders: &Folders, files: &Files) -> Result<Option<FleetSettings>, ConfigError> {
     let prefix = top.get("fleet.prefix", prefix)?.unwrap_or_else(|| "curtsy".to_owned());
     let Some(mut redis) = top.get("fleet.redis", str::parse::<RedisAddress>)? else { return Ok(None) };
-    if let Some(certificate) = tls::client_certificate(top, folders)? {
+    if let Some(certificate) = tls::client_certificate(top, folders, files)? {
         if !redis.uses_tls() {
             return Err(
                 top.error("fleet.client_cert", "needs TLS; start fleet.redis with rediss:// or rediss+sentinel://")

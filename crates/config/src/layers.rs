@@ -7,7 +7,8 @@ use config::{Environment, Map, Source, Value, ValueKind};
 use crate::document::Document;
 use crate::keys::{Scope, Shape};
 use crate::table::Table;
-use crate::{ConfigError, suggest, text_file};
+use crate::text_file::Files;
+use crate::{ConfigError, suggest};
 
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -29,21 +30,53 @@ pub struct Flag {
 #[derive(Clone, Debug)]
 struct Layer(Map<String, Value>);
 
-pub fn merge(sources: &Sources, warnings: &mut Vec<String>) -> Result<Table, ConfigError> {
-    let file = match &sources.file {
-        Some(path) => {
-            let text = text_file::read(path).map_err(|cause| ConfigError::new("", "", cause))?;
-            Document::file(&path.display().to_string(), &text)?
+pub struct Layers {
+    pub merged: Table,
+    pub file: Table,
+    /// The variables and flags alone.
+    pub overrides: Table,
+    pub file_content: FileContent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileContent {
+    /// Only white space, or no file is named.
+    Blank,
+    /// Only comments or empty tables.
+    NoKeys,
+    Keys,
+}
+
+pub fn read(sources: &Sources, files: &Files, warnings: &mut Vec<String>) -> Result<Layers, ConfigError> {
+    let mut file = Layer(Map::new());
+    let mut file_content = FileContent::Blank;
+    if let Some(path) = &sources.file {
+        let text = files.read(path).map_err(|cause| ConfigError::new("", "", cause))?;
+        file = Layer(Document::file(&path.display().to_string(), &text)?);
+        if !file.0.is_empty() {
+            file_content = FileContent::Keys;
+        } else if !text.trim().is_empty() {
+            file_content = FileContent::NoKeys;
         }
-        None => Map::new(),
-    };
+    }
+    let variables = Layer(variables(&sources.env, warnings)?);
     let flags = sources.flags.iter().map(|flag| Ok((flag.key.to_owned(), setting(flag.name, flag.key, &flag.value)?)));
-    let merged = config::Config::builder()
-        .add_source(Layer(file))
-        .add_source(Layer(variables(&sources.env, warnings)?))
-        .add_source(Layer(flags.collect::<Result<_, ConfigError>>()?))
-        .build()
-        .map_err(|error| ConfigError::new("", "", error))?;
+    let flags = Layer(flags.collect::<Result<_, ConfigError>>()?);
+    Ok(Layers {
+        merged: merge(&[&file, &variables, &flags])?,
+        file: merge(&[&file])?,
+        overrides: merge(&[&variables, &flags])?,
+        file_content,
+    })
+}
+
+/// Later layers win.
+fn merge(layers: &[&Layer]) -> Result<Table, ConfigError> {
+    let mut builder = config::Config::builder();
+    for layer in layers {
+        builder = builder.add_source(Layer::clone(layer));
+    }
+    let merged = builder.build().map_err(|error| ConfigError::new("", "", error))?;
     Ok(Table::from(&merged.cache))
 }
 

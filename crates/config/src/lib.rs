@@ -20,6 +20,7 @@ mod table;
 mod text_file;
 mod time;
 mod tls;
+mod traffic;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -29,14 +30,20 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 pub use error::ConfigError;
-pub use layers::{Flag, Sources};
+pub use layers::{FileContent, Flag, Sources};
+pub use text_file::FileTexts;
 pub use time::parse_duration;
+pub use traffic::{Fingerprint, Overrides, TrafficSettings};
 
 use folders::Folders;
 use table::{boolean, one_of};
+use text_file::Files;
 
 pub struct Config {
     pub file: Option<PathBuf>,
+    pub file_content: FileContent,
+    /// Every file that was read, for [`load_with`].
+    pub file_texts: FileTexts,
     pub listen: SocketAddr,
     /// Absolute.
     pub state_dir: PathBuf,
@@ -49,6 +56,7 @@ pub struct Config {
     pub own_ca: Option<(PathBuf, PathBuf)>,
     pub fleet: Option<proxy::FleetSettings>,
     pub proxy: proxy::Settings,
+    pub traffic: TrafficSettings,
     /// What was accepted but may not be what the user meant.
     pub warnings: Vec<String>,
 }
@@ -61,35 +69,51 @@ pub enum LogFormat {
 
 /// Reads and checks everything, including the files that the configuration names. Writes and binds nothing.
 pub fn load(sources: &Sources) -> Result<Config, ConfigError> {
+    load_with(sources, FileTexts::new())
+}
+
+/// Like [`load`], but takes the files in `already_read` from there, so that another process gets the same settings.
+pub fn load_with(sources: &Sources, already_read: FileTexts) -> Result<Config, ConfigError> {
     let mut warnings = Vec::new();
-    let top = layers::merge(sources, &mut warnings)?;
+    let files = Files::new(already_read);
+    let layers = layers::read(sources, &files, &mut warnings)?;
+    let top = &layers.merged;
     let folders = Folders::new(sources);
 
-    let (listen, admin_listen) = access::listeners(&top)?;
-    let exits = exits::read(&top, &folders, &mut warnings)?;
+    let (listen, admin_listen) = access::listeners(top)?;
+    let exits = exits::read(top, &folders, &files, &mut warnings)?;
     let defaults = top.section("defaults.");
     let proxy = proxy::Settings {
-        access: access::read(&top, listen)?,
+        access: access::read(top, listen)?,
         resolve: top.words("resolve", access::resolution)?.unwrap_or_default(),
-        extra_roots: tls::extra_roots(&top, &folders)?,
-        budget: amount::budget(&top)?,
+        extra_roots: tls::extra_roots(top, &folders, &files)?,
+        budget: amount::budget(top)?,
         defaults: Arc::new(policy::defaults(&defaults, &mut warnings)?),
-        origins: origins::read(&top, &defaults, &exits, &mut warnings)?,
+        origins: origins::read(top, &defaults, &exits, &mut warnings)?,
         exits,
         max_origins: top.get("metrics.max_origins", amount::whole(0..=100_000))?.unwrap_or(200),
         access_log: top.get("log.access", boolean)?.unwrap_or(false),
     };
+    let own_ca = tls::own_ca(top, &folders, &files)?;
+    let ca_chain = match &own_ca {
+        Some((path, _)) => tls::certificates(&files, path).map_err(|cause| top.error("tls.ca_cert", cause))?,
+        None => Vec::new(),
+    };
+    let fleet = fleet::read(top, &folders, &files)?;
     Ok(Config {
         file: sources.file.clone(),
+        file_content: layers.file_content,
+        file_texts: files.into_texts(),
         listen,
-        state_dir: folders.state_dir(&top)?,
+        state_dir: folders.state_dir(top)?,
         drain: top.get("drain", time::between("0s", "1day"))?.unwrap_or(DRAIN),
         admin_listen,
         admin_token: top.get("admin.token", access::token)?,
         log_level: top.get("log.level", one_of(LEVELS))?.unwrap_or(LevelFilter::INFO),
         log_format: top.get("log.format", one_of(FORMATS))?.unwrap_or(LogFormat::Text),
-        own_ca: tls::own_ca(&top, &folders)?,
-        fleet: fleet::read(&top, &folders)?,
+        traffic: TrafficSettings::new(&layers, &proxy, fleet.as_ref(), &ca_chain)?,
+        own_ca,
+        fleet,
         proxy,
         warnings,
     })

@@ -57,7 +57,7 @@ fn patterns(entry: &Table, matched: &mut HashMap<Pattern, String>) -> Result<Vec
     Ok(patterns)
 }
 
-fn pattern(text: &str) -> Result<Pattern, String> {
+pub fn pattern(text: &str) -> Result<Pattern, String> {
     let text = text.split_once("://").map_or(text, |(_scheme, rest)| rest);
     match text.split_once('/').unwrap_or((text, "")) {
         ("*", _) => Err("what applies to every host goes under [defaults]".into()),
@@ -69,7 +69,7 @@ fn pattern(text: &str) -> Result<Pattern, String> {
     }
 }
 
-fn group(text: &str) -> Result<String, &'static str> {
+pub fn group(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_lowercase();
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let is_name = is_plain && name.len() <= 100 && name.starts_with(|c: char| c.is_ascii_alphanumeric());

@@ -107,15 +107,19 @@ fn path_rule(entry: &Table, origin: &Table) -> Result<(PathRule, Option<Rate>), 
     Ok((PathRule { pattern, soft_block }, rate))
 }
 
-fn soft_block(table: &Table) -> Result<SoftBlockRule, ConfigError> {
-    let rules = SoftBlock {
+pub fn soft_block_rules(table: &Table) -> Result<SoftBlock, ConfigError> {
+    Ok(SoftBlock {
         sentinel: table.get("soft_block.sentinel", verbatim)?,
         selector: table.get("soft_block.selector", verbatim)?,
         markers: table.list("soft_block.markers", verbatim)?.unwrap_or_default(),
         min_bytes: table.get("soft_block.min_bytes", amount::size)?,
         redirects: table.list("soft_block.redirects", verbatim)?.unwrap_or_default(),
         statuses: table.words("soft_block.statuses", whole(200..=599))?.unwrap_or_default(),
-    };
+    })
+}
+
+fn soft_block(table: &Table) -> Result<SoftBlockRule, ConfigError> {
+    let rules = soft_block_rules(table)?;
     let checks = Checks::new(&rules).map_err(|error| table.error(&format!("soft_block.{}", error.key()), &error))?;
     Ok(SoftBlockRule { checks, pass: table.get("soft_block.pass", boolean)?.unwrap_or(false) })
 }

@@ -1,11 +1,39 @@
 //! Reads a text file the way editors and spreadsheets save it.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+/// The text of each file by its path. It holds secrets.
+pub type FileTexts = BTreeMap<String, String>;
+
+/// Reads each file once and keeps its text, since a pipe such as `/dev/stdin` cannot be read again.
+pub struct Files(RefCell<FileTexts>);
+
+impl Files {
+    pub fn new(already_read: FileTexts) -> Self {
+        Self(RefCell::new(already_read))
+    }
+
+    pub fn read(&self, path: &Path) -> Result<String, String> {
+        let name = path.display().to_string();
+        if let Some(text) = self.0.borrow().get(&name) {
+            return Ok(text.clone());
+        }
+        let text = read(path)?;
+        self.0.borrow_mut().insert(name, text.clone());
+        Ok(text)
+    }
+
+    pub fn into_texts(self) -> FileTexts {
+        self.0.into_inner()
+    }
+}
+
 /// With `\n` for every line end. Bytes that cannot be decoded become U+FFFD, which [`intact`] refuses where they matter.
-pub fn read(path: &Path) -> Result<String, String> {
+fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

@@ -7,18 +7,19 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
+use crate::ConfigError;
 use crate::folders::Folders;
 use crate::table::Table;
-use crate::{ConfigError, text_file};
+use crate::text_file::Files;
 
-pub fn extra_roots(top: &Table, folders: &Folders) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+pub fn extra_roots(top: &Table, folders: &Folders, files: &Files) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let path = folders.path(top, "tls.extra_roots");
-    let files = top.list("tls.extra_roots", |text| certificates(&path(text)?))?;
-    Ok(files.into_iter().flatten().flatten().collect())
+    let lists = top.list("tls.extra_roots", |text| certificates(files, &path(text)?))?;
+    Ok(lists.into_iter().flatten().flatten().collect())
 }
 
 /// Both files are read once here, so that `curtsy check` finds a wrong path.
-pub fn own_ca(top: &Table, folders: &Folders) -> Result<Option<(PathBuf, PathBuf)>, ConfigError> {
+pub fn own_ca(top: &Table, folders: &Folders, files: &Files) -> Result<Option<(PathBuf, PathBuf)>, ConfigError> {
     let cert = top.get("tls.ca_cert", folders.path(top, "tls.ca_cert"))?;
     let key = top.get("tls.ca_key", folders.path(top, "tls.ca_key"))?;
     match (cert, key) {
@@ -26,18 +27,18 @@ pub fn own_ca(top: &Table, folders: &Folders) -> Result<Option<(PathBuf, PathBuf
         (Some(_), None) => Err(top.error("tls.ca_cert", "needs tls.ca_key as well")),
         (None, Some(_)) => Err(top.error("tls.ca_key", "needs tls.ca_cert as well")),
         (Some(cert), Some(key)) => {
-            certificates(&cert).map_err(|cause| top.error("tls.ca_cert", cause))?;
-            private_key(&key).map_err(|cause| top.error("tls.ca_key", cause))?;
+            certificates(files, &cert).map_err(|cause| top.error("tls.ca_cert", cause))?;
+            private_key(files, &key).map_err(|cause| top.error("tls.ca_key", cause))?;
             Ok(Some((cert, key)))
         }
     }
 }
 
 /// The chain and the key may be in one file or in several.
-pub fn client_certificate(top: &Table, folders: &Folders) -> Result<Option<CertifiedKey>, ConfigError> {
+pub fn client_certificate(top: &Table, folders: &Folders, files: &Files) -> Result<Option<CertifiedKey>, ConfigError> {
     const KEY: &str = "fleet.client_cert";
     let path = folders.path(top, KEY);
-    let texts = top.list(KEY, |text| text_file::read(&path(text)?))?.unwrap_or_default();
+    let texts = top.list(KEY, |text| files.read(&path(text)?))?.unwrap_or_default();
     if texts.is_empty() {
         return Ok(None);
     }
@@ -60,10 +61,9 @@ pub fn client_certificate(top: &Table, folders: &Folders) -> Result<Option<Certi
     Ok(Some(certified))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn certificates(files: &Files, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let convert = "a binary (DER) one converts with `openssl x509 -inform der`";
-    let text =
-        text_file::read(path).map_err(|cause| if path.is_file() { format!("{cause}; {convert}") } else { cause })?;
+    let text = files.read(path).map_err(|cause| if path.is_file() { format!("{cause}; {convert}") } else { cause })?;
     let damaged = || format!("{} has a damaged certificate", path.display());
     let found: Vec<_> =
         CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|_| damaged())?;
@@ -74,7 +74,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     if unusable > 0 { Err(damaged()) } else { Ok(found) }
 }
 
-fn private_key(path: &Path) -> Result<(), String> {
-    let key = PrivateKeyDer::from_pem_slice(text_file::read(path)?.as_bytes());
+fn private_key(files: &Files, path: &Path) -> Result<(), String> {
+    let key = PrivateKeyDer::from_pem_slice(files.read(path)?.as_bytes());
     key.map(drop).map_err(|_| format!("{} has no unencrypted PEM private key", path.display()))
 }

@@ -55,7 +55,8 @@ Examples:
     },
     /// Run a program with its traffic going through the proxy
     #[command(after_help = "\
-It uses the running daemon if there is one, and returns the program's exit status.
+It uses the running proxy if there is one, and returns the program's exit status.
+Settings that the running proxy does not have are refused with status 2.
 
 Examples:
   curtsy run -- scrapy crawl shop
@@ -164,6 +165,14 @@ Examples:
     /// Print the man page
     #[command(hide = true)]
     Man,
+    /// The proxy that `run` and `probe` start for themselves
+    #[command(hide = true)]
+    SharedProxy {
+        #[command(flatten)]
+        pace: Pace,
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -245,7 +254,9 @@ impl Cli {
             flag("--listen", "listen", listen);
             flag("--admin-listen", "admin.listen", admin_listen);
         }
-        if let Command::Serve { pace, .. } | Command::Run { pace, .. } = &self.command {
+        if let Command::Serve { pace, .. } | Command::Run { pace, .. } | Command::SharedProxy { pace, .. } =
+            &self.command
+        {
             flag("--rate", "defaults.rate", &pace.rate);
             flag("--max-rate", "defaults.max_rate", &pace.max_rate);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::Router;
-use configuration::{Config, Sources};
+use configuration::Config;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
@@ -16,12 +16,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy::{Keeper, Process, Proxy};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use store::{Folder, FolderError, Owner, Visit};
+use store::{Folder, Owner};
 use tokio::net::TcpStream;
 
 use crate::admin::{Admin, Problem};
 use crate::cli::Usage;
-use crate::daemon::{Daemon, Ports};
 use crate::logging;
 use crate::output::remark;
 
@@ -38,17 +37,7 @@ pub enum Api {
     },
 }
 
-/// A daemon that stays up for as long as this is held: the running one, or else one of the command's own.
-pub struct Lease {
-    pub api: Api,
-    pub proxy_address: SocketAddr,
-    own: Option<Daemon>,
-    _visit: Option<Visit>,
-}
-
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Another command may be starting or stopping its daemon.
-const TRIES: usize = 20;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 impl Api {
@@ -68,7 +57,7 @@ impl Api {
         Self::stored(Keeper::open(folder.path())?, config, Some(folder))
     }
 
-    fn of(owner: Owner, config: &Config) -> Self {
+    pub fn of(owner: Owner, config: &Config) -> Self {
         Self::Daemon { address: owner.admin, token: config.admin_token.clone() }
     }
 
@@ -121,45 +110,6 @@ impl Api {
             return Err(Usage(problem).into());
         }
         bail!(problem)
-    }
-}
-
-impl Lease {
-    pub async fn take(mut config: Config, sources: Sources) -> Result<Self> {
-        let mut tries = 0;
-        loop {
-            let visit = Visit::begin(&config.state_dir).ok();
-            if let Some(owner) = Folder::owner(&config.state_dir) {
-                return Ok(Self { api: Api::of(owner, &config), proxy_address: owner.proxy, own: None, _visit: visit });
-            }
-            drop(visit);
-            logging::start_quietly(config.log_level);
-            let token = config.admin_token.clone();
-            // The listener is ours alone, so a rule about other machines must not shut out the command itself.
-            config.proxy.access.clients.clear();
-            match Daemon::start(config, sources.clone(), Ports::AnyFree).await {
-                Ok(daemon) => {
-                    let api = Api::Daemon { address: daemon.owner.admin, token };
-                    return Ok(Self { api, proxy_address: daemon.owner.proxy, own: Some(daemon), _visit: None });
-                }
-                Err(error) if tries < TRIES && matches!(error.downcast_ref(), Some(FolderError::Owned(..))) => {
-                    tries += 1
-                }
-                Err(error) => return Err(error),
-            }
-            config = crate::cli::load(&sources)?;
-        }
-    }
-
-    pub fn is_own(&self) -> bool {
-        self.own.is_some()
-    }
-
-    /// Saves what a daemon of the command's own has learned.
-    pub async fn end(self) {
-        if let Some(daemon) = self.own {
-            daemon.stop_when_unused().await;
-        }
     }
 }
 

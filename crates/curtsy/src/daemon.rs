@@ -3,7 +3,6 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use configuration::{Config, Sources};
@@ -16,16 +15,17 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::Admin;
 use crate::cli::Usage;
-use crate::output;
+use crate::fingerprint::FingerprintFile;
 use crate::reload::{LoadedSettings, Reloader, StartupSettings};
 
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
     pub reloader: Arc<Reloader>,
     pub owner: Owner,
-    folder: Folder,
+    _folder: Folder,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum Ports {
     Configured,
     /// On loopback, for a command that needs a proxy only while it runs.
@@ -37,7 +37,7 @@ const BACKLOG: u32 = 4096;
 const OPEN_FILES_TO_TRY: [u64; 2] = [1 << 20, 10_240];
 
 impl Daemon {
-    pub async fn start(config: Config, sources: Sources, ports: Ports) -> Result<Self> {
+    pub async fn start(mut config: Config, sources: Sources, ports: Ports) -> Result<Self> {
         // A limit on file sizes should fail a write, as a full disk does, and not end the process.
         drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         let folder = Folder::claim(&config.state_dir)?;
@@ -49,40 +49,30 @@ impl Daemon {
         let listening = [listener.local_addr()?, admin_listener.local_addr()?];
         let keeper = Keeper::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
-        let startup = StartupSettings::of(&config);
+        let is_shared = ports == Ports::AnyFree;
+        let id = getrandom::u64().context("cannot get a random number")?;
+        let startup = StartupSettings::of(&config, is_shared);
+        startup.adjust(&mut config);
         let loaded = LoadedSettings::of(&config);
+        let fingerprint = FingerprintFile::create(folder.path(), id, &config.traffic);
         let process = Process { listening: listening.to_vec(), open_files: raise_file_limit(), fleet: config.fleet };
         let proxy = Proxy::new(config.proxy, keeper, process)?;
-        let reloader = Arc::new(Reloader::new(proxy.clone(), sources, startup, loaded));
+        let reloader = Arc::new(Reloader::new(proxy.clone(), sources, startup, loaded, fingerprint));
         proxy.start().await;
 
-        let owner = Owner { pid: std::process::id(), proxy: reachable(listening[0]), admin: reachable(listening[1]) };
+        let [proxy_address, admin] = listening.map(reachable);
+        let owner = Owner { pid: std::process::id(), proxy: proxy_address, admin, id: Some(id), is_shared };
         if let Err(error) = folder.announce(owner) {
             tracing::warn!("Other commands will not find this daemon through {}: {error}", folder.path().display());
         }
         tokio::spawn(proxy.clone().serve(listener, ca.clone()));
         tokio::spawn(Admin { proxy: proxy.clone(), live: Some((reloader.clone(), ca)) }.serve(admin_listener));
-        Ok(Self { proxy, reloader, owner, folder })
+        Ok(Self { proxy, reloader, owner, _folder: folder })
     }
 
     pub async fn stop(self) {
         let drain = self.reloader.drain().await;
         self.proxy.shut_down(drain).await;
-    }
-
-    /// Stops a daemon that a command started for itself, once no other command is using it.
-    pub async fn stop_when_unused(self) {
-        let mut has_said = false;
-        let _closed = loop {
-            match self.folder.close_to_visits() {
-                Ok(None) if !std::mem::replace(&mut has_said, true) => {
-                    output::remark("waiting for another curtsy command that is using this one's proxy");
-                }
-                Ok(None) => tokio::time::sleep(Duration::from_millis(100)).await,
-                closed => break closed,
-            }
-        };
-        self.stop().await;
     }
 }
 
@@ -117,7 +107,7 @@ fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
 }
 
 /// Returns the limit that is in force afterwards.
-fn raise_file_limit() -> usize {
+pub fn raise_file_limit() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let mut limit = current.unwrap_or(OPEN_FILES_TO_TRY[0]);
     for wanted in OPEN_FILES_TO_TRY {

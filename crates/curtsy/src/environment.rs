@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use configuration::Config;
+use configuration::{Config, Fingerprint};
 
 use crate::client::escaped;
 use crate::daemon;
@@ -23,10 +23,17 @@ const BUNDLE_VARIABLES: [&str; 6] =
     ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"];
 
 impl Environment {
-    /// Writes the files that the variables name.
-    pub fn prepare(config: &Config) -> Result<Self> {
+    /// Writes the files that the variables name. All of a proxy's clients use one bundle, so it also gets the
+    /// certificates of the `running` proxy.
+    pub fn prepare(config: &Config, running: Option<&Fingerprint>) -> Result<Self> {
+        let mut roots: Vec<_> = running.into_iter().flat_map(Fingerprint::certificates).collect();
+        for root in &config.proxy.extra_roots {
+            if !roots.contains(root) {
+                roots.push(root.clone());
+            }
+        }
         let (bundle, wgetrc) = (config.state_dir.join("bundle.pem"), config.state_dir.join("wgetrc"));
-        write_if_changed(&bundle, &daemon::authority(config)?.bundle(&config.proxy.extra_roots), 0o644)?;
+        write_if_changed(&bundle, &daemon::authority(config)?.bundle(&roots), 0o644)?;
         // wget has no variable for a CA, and naming a file of ours would hide the user's own settings.
         let named = std::env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != wgetrc);
         let own = named
@@ -54,8 +61,17 @@ impl Environment {
 
 /// The variable that names some other proxy, which ours is about to replace.
 pub fn displaced_proxy(ours: SocketAddr) -> Option<&'static str> {
-    let is_other = |url: String| !url.is_empty() && !url.trim_end_matches('/').ends_with(&ours.to_string());
+    let is_other = |url: String| !url.is_empty() && !has_address(&url, ours);
     PROXY_VARIABLES.into_iter().find(|name| std::env::var(name).is_ok_and(is_other))
+}
+
+/// Whether this process is already set up to use `proxy`, as it is inside another `curtsy run`.
+pub fn already_uses(proxy: SocketAddr) -> bool {
+    std::env::var("http_proxy").is_ok_and(|url| has_address(&url, proxy))
+}
+
+fn has_address(url: &str, address: SocketAddr) -> bool {
+    url.trim_end_matches('/').ends_with(&address.to_string())
 }
 
 fn write_if_changed(path: &Path, text: &str, mode: u32) -> Result<()> {

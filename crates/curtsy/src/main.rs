@@ -6,9 +6,12 @@ mod client;
 mod commands;
 mod daemon;
 mod environment;
+mod fingerprint;
+mod lease;
 mod logging;
 mod output;
 mod reload;
+mod shared_proxy;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -10,12 +10,14 @@ use proxy::{FleetSettings, Proxy};
 use tokio::sync::Mutex;
 
 use crate::cli::{self, Usage};
+use crate::fingerprint::FingerprintFile;
 use crate::logging;
 
 pub struct Reloader {
     proxy: Arc<Proxy>,
     sources: Sources,
     startup: StartupSettings,
+    fingerprint: FingerprintFile,
     /// The lock also keeps reloads from overlapping.
     current: Mutex<LoadedSettings>,
 }
@@ -28,6 +30,7 @@ pub struct StartupSettings {
     own_ca: Option<(PathBuf, PathBuf)>,
     log_format: LogFormat,
     fleet: Option<FleetSettings>,
+    is_shared: bool,
 }
 
 /// The settings outside the proxy that a reload changes.
@@ -37,8 +40,14 @@ pub struct LoadedSettings {
 }
 
 impl Reloader {
-    pub fn new(proxy: Arc<Proxy>, sources: Sources, startup: StartupSettings, loaded: LoadedSettings) -> Self {
-        Self { proxy, sources, startup, current: Mutex::new(loaded) }
+    pub fn new(
+        proxy: Arc<Proxy>,
+        sources: Sources,
+        startup: StartupSettings,
+        loaded: LoadedSettings,
+        fingerprint: FingerprintFile,
+    ) -> Self {
+        Self { proxy, sources, startup, fingerprint, current: Mutex::new(loaded) }
     }
 
     pub async fn drain(&self) -> Duration {
@@ -52,15 +61,17 @@ impl Reloader {
     /// Returns the keys that changed but take effect only at a restart.
     pub async fn reload(&self) -> Result<Vec<&'static str>, Usage> {
         let mut current = self.current.lock().await;
-        let config =
-            self.load().inspect_err(|error| tracing::error!("Not reloaded, and nothing has changed: {error}"))?;
+        let config = self
+            .load(&current)
+            .inspect_err(|error| tracing::error!("Not reloaded, and nothing has changed: {error}"))?;
         for warning in &config.warnings {
             tracing::warn!("{warning}");
         }
-        let pending = self.startup.differences(&StartupSettings::of(&config));
+        let pending = self.startup.differences(&StartupSettings::of(&config, self.startup.is_shared));
         logging::set_level(config.log_level);
         *current = LoadedSettings::of(&config);
         self.proxy.reload(config.proxy).await;
+        self.fingerprint.update(&config.traffic);
         if pending.is_empty() {
             tracing::info!("Reloaded the configuration.");
         } else {
@@ -70,7 +81,8 @@ impl Reloader {
     }
 
     fn load(&self) -> Result<Config, Usage> {
-        let config = cli::load(&self.sources)?;
+        let mut config = cli::load(&self.sources)?;
+        self.startup.adjust(&mut config);
         self.check_listener(config.listen)?;
         Ok(config)
     }
@@ -88,14 +100,22 @@ impl Reloader {
 }
 
 impl StartupSettings {
-    pub fn of(config: &Config) -> Self {
+    pub fn of(config: &Config, is_shared: bool) -> Self {
         Self {
+            is_shared,
             listen: config.listen,
             admin_listen: config.admin_listen,
             state_dir: config.state_dir.clone(),
             own_ca: config.own_ca.clone(),
             log_format: config.log_format,
             fleet: config.fleet.clone(),
+        }
+    }
+
+    /// A shared proxy listens on loopback whatever `listen` says, so `access.clients` would shut out its own runs.
+    pub fn adjust(&self, config: &mut Config) {
+        if self.is_shared {
+            config.proxy.access.clients.clear();
         }
     }
 
@@ -114,6 +134,9 @@ impl StartupSettings {
 
 impl LoadedSettings {
     pub fn of(config: &Config) -> Self {
-        Self { drain: config.drain, admin_token: config.admin_token.clone() }
+        Self {
+            drain: config.drain,
+            admin_token: config.admin_token.clone(),
+        }
     }
 }

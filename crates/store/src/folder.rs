@@ -22,40 +22,61 @@ pub struct Owner {
     pub pid: u32,
     pub proxy: SocketAddr,
     pub admin: SocketAddr,
+    /// Random for each start, so that a file left by an earlier daemon is not taken for this one's.
+    #[serde(default)]
+    pub id: Option<u64>,
+    /// Whether `run` or `probe` started it, so that it stops when its last client ends.
+    #[serde(default)]
+    pub is_shared: bool,
 }
 
-/// Held by a command that is using another command's daemon, which stays up until the last visit ends.
+/// Counts the commands that use a folder's proxy. Each holds this lock in shared mode, and a shared proxy stops once
+/// it gets the lock in exclusive mode. The kernel releases the lock of a command that is killed.
 #[derive(Debug)]
-pub struct Visit {
-    _lock: File,
+pub struct ClientLock {
+    clients: File,
+    mutex: File,
+}
+
+/// What [`ClientLock::look`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clients {
+    None,
+    Some,
+    /// The proxy has the lock, and keeps it until it exits.
+    ProxyIsStopping,
+    /// Another command has the mutex.
+    Unknown,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {
-    #[error("the state folder {} belongs to {}; stop that one, or set another `state_dir`", .0.display(), who(.1))]
+    #[error("the state folder {} {}", .0.display(), in_use_by(.1))]
     Owned(PathBuf, Option<Owner>),
     #[error("cannot write to the state folder {}: {reason}; set `state_dir` to one that you can", .0.display(), reason = .1)]
     Unwritable(PathBuf, io::Error),
 }
 
 const LOCK: &str = "daemon.lock";
-const VISITS: &str = "visits.lock";
+/// Earlier releases lock a file of this name in the same way.
+const CLIENTS: &str = "visits.lock";
+const MUTEX: &str = "start.lock";
 /// Asking who owns a folder takes the lock for an instant, so one failure to get it proves nothing.
-const TRIES: u32 = 10;
-const BETWEEN_TRIES: Duration = Duration::from_millis(30);
+const CLAIM_ATTEMPTS: u32 = 10;
+const CLAIM_INTERVAL: Duration = Duration::from_millis(30);
 
 impl Folder {
     pub fn claim(path: &Path) -> Result<Self, FolderError> {
         let unwritable = |error| FolderError::Unwritable(path.to_owned(), error);
-        DirBuilder::new().recursive(true).mode(0o755).create(path).map_err(unwritable)?;
+        create_folder(path).map_err(unwritable)?;
         let lock = open_lock(&path.join(LOCK)).map_err(unwritable)?;
-        for _ in 0..TRIES {
+        for _ in 0..CLAIM_ATTEMPTS {
             match lock.try_lock() {
                 Ok(()) => {
                     lock.set_len(0).map_err(unwritable)?;
                     return Ok(Self { path: path.to_owned(), lock });
                 }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(BETWEEN_TRIES),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(CLAIM_INTERVAL),
                 Err(TryLockError::Error(error)) => return Err(unwritable(error)),
             }
         }
@@ -76,24 +97,53 @@ impl Folder {
         lock.try_lock_shared().err()?;
         serde_json::from_reader(io::BufReader::new(lock)).ok()
     }
-
-    /// Bars new visits for as long as the result is held. `None` while one is under way.
-    pub fn close_to_visits(&self) -> io::Result<Option<Visit>> {
-        let lock = open_lock(&self.path.join(VISITS))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Some(Visit { _lock: lock })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
 }
 
-impl Visit {
-    /// Waits while an owner is shutting down.
-    pub fn begin(folder: &Path) -> io::Result<Self> {
-        let lock = open_lock(&folder.join(VISITS))?;
-        lock.lock_shared()?;
-        Ok(Self { _lock: lock })
+impl ClientLock {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        create_folder(folder)?;
+        Ok(Self { clients: open_lock(&folder.join(CLIENTS))?, mutex: open_lock(&folder.join(MUTEX))? })
+    }
+
+    /// False while a shared proxy is stopping.
+    pub fn try_join(&self) -> io::Result<bool> {
+        was_locked(self.clients.try_lock_shared())
+    }
+
+    pub fn leave(&self) -> io::Result<()> {
+        self.clients.unlock()
+    }
+
+    /// The mutex lets only one of several commands start the proxy.
+    pub fn try_lock_mutex(&self) -> io::Result<bool> {
+        was_locked(self.mutex.try_lock())
+    }
+
+    pub fn unlock_mutex(&self) -> io::Result<()> {
+        self.mutex.unlock()
+    }
+
+    /// For a command that has left. Looking takes the lock for an instant, so without the mutex two commands that
+    /// look at once would take each other for clients.
+    pub fn look(&self) -> io::Result<Clients> {
+        if !self.try_lock_mutex()? {
+            return Ok(Clients::Unknown);
+        }
+        let clients = if was_locked(self.clients.try_lock())? {
+            Clients::None
+        } else if was_locked(self.clients.try_lock_shared())? {
+            Clients::Some
+        } else {
+            Clients::ProxyIsStopping
+        };
+        self.clients.unlock()?;
+        self.unlock_mutex()?;
+        Ok(clients)
+    }
+
+    /// For the proxy. Blocks until no command is left, and then keeps new ones out until `self` is dropped.
+    pub fn wait_until_unused(&self) -> io::Result<()> {
+        self.clients.lock()
     }
 }
 
@@ -111,10 +161,29 @@ fn open_lock(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path)
 }
 
-fn who(owner: &Option<Owner>) -> String {
+fn create_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(path)
+}
+
+fn was_locked(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn in_use_by(owner: &Option<Owner>) -> String {
     match owner {
-        Some(Owner { pid, proxy, .. }) => format!("the curtsy with process id {pid}, listening on {proxy}"),
-        None => "another curtsy".to_owned(),
+        Some(Owner { pid, is_shared: true, .. }) => format!(
+            "belongs to the proxy that `curtsy run` or `curtsy probe` started (process id {pid}), which stops when \
+             the last of them ends. Wait for them or stop them, then start `curtsy serve` again, and later runs will \
+             use it; or set another `state_dir`"
+        ),
+        Some(Owner { pid, proxy, .. }) => format!(
+            "belongs to the curtsy with process id {pid}, listening on {proxy}; stop that one, or set another `state_dir`"
+        ),
+        None => "belongs to another curtsy; stop that one, or set another `state_dir`".to_owned(),
     }
 }
 
@@ -127,7 +196,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let address = "127.0.0.1:4290".parse().unwrap();
         let folder = Folder::claim(dir.path()).unwrap();
-        folder.announce(Owner { pid: 77, proxy: address, admin: address }).unwrap();
+        folder.announce(Owner { pid: 77, proxy: address, admin: address, id: None, is_shared: false }).unwrap();
         let refusal = Folder::claim(dir.path()).unwrap_err().to_string();
         assert!(refusal.contains("process id 77, listening on 127.0.0.1:4290"), "{refusal}");
 
@@ -138,12 +207,19 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_cannot_close_during_a_visit() {
+    fn a_command_that_leaves_sees_whether_it_was_the_last() {
         let dir = tempfile::tempdir().unwrap();
-        let folder = Folder::claim(dir.path()).unwrap();
-        let visit = Visit::begin(dir.path()).unwrap();
-        assert!(folder.close_to_visits().unwrap().is_none());
-        drop(visit);
-        assert!(folder.close_to_visits().unwrap().is_some());
+        let [first, second, proxy] = [(); 3].map(|()| ClientLock::open(dir.path()).unwrap());
+        assert!(first.try_join().unwrap() && second.try_join().unwrap());
+        first.leave().unwrap();
+        assert_eq!(first.look().unwrap(), Clients::Some);
+        second.leave().unwrap();
+        assert_eq!(second.look().unwrap(), Clients::None);
+
+        proxy.wait_until_unused().unwrap();
+        assert_eq!(second.look().unwrap(), Clients::ProxyIsStopping);
+        assert!(!first.try_join().unwrap());
+        drop(proxy);
+        assert!(first.try_join().unwrap());
     }
 }

@@ -4,6 +4,6 @@ mod folder;
 mod redis;
 mod sqlite;
 
-pub use folder::{Folder, FolderError, Owner, Visit, write_atomically};
+pub use folder::{ClientLock, Clients, Folder, FolderError, Owner, write_atomically};
 pub use redis::{Answer, Delivery, Inbox, InstanceId, Redis, RedisAddress, RedisError, Step, Stored};
 pub use sqlite::{Change, Database, DatabaseError, Kind};

@@ -14,7 +14,8 @@ pub use naming::name;
 
 use crate::folders::Folders;
 use crate::table::{Table, verbatim};
-use crate::{ConfigError, access, amount, text_file};
+use crate::text_file::Files;
+use crate::{ConfigError, access, amount};
 
 /// The exits so far, and where each name and each way out was first seen.
 #[derive(Default)]
@@ -24,13 +25,18 @@ struct Pool {
     routes: HashMap<(Option<Via>, Option<IpAddr>), String>,
 }
 
-pub fn read(top: &Table, folders: &Folders, warnings: &mut Vec<String>) -> Result<Vec<ExitSettings>, ConfigError> {
+pub fn read(
+    top: &Table,
+    folders: &Folders,
+    files: &Files,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ExitSettings>, ConfigError> {
     let mut pool = Pool::default();
     for entry in top.entries("exits") {
         pool.add_entry(&entry, warnings)?;
     }
     if let Some(path) = top.get("exits_file", folders.path(top, "exits_file"))? {
-        let text = text_file::read(&path).map_err(|cause| top.error("exits_file", cause))?;
+        let text = files.read(&path).map_err(|cause| top.error("exits_file", cause))?;
         let file = path.display().to_string();
         let listed = list::read(&file, &text, warnings)?;
         if listed.is_empty() {

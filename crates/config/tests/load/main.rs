@@ -8,6 +8,7 @@ mod exits;
 mod layers;
 mod mistakes;
 mod properties;
+mod traffic;
 mod values;
 
 use std::fs;

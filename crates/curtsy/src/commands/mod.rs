@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::cli::{self, Cli, Command};
+use crate::shared_proxy;
 
 pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
     let sources = cli.sources();
@@ -24,12 +25,12 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Demo => demo::demo().await?,
         Command::Serve { .. } => serve::serve(config()?, sources).await?,
-        Command::Run { command, .. } => return run::run(config()?, sources, &command).await,
+        Command::Run { command, .. } => return run::run(config()?, &sources, &command).await,
         Command::Env(output) => setup::env(&config()?, output.json)?,
         Command::Status { watch: true, all, output } => status::watch(&sources, all, output.json).await?,
         Command::Status { all, output, .. } => status::status(config()?, all, output.json).await?,
         Command::Explain { origin, output } => explain::explain(config()?, &origin.origin, output.json).await?,
-        Command::Probe(asked) => probe::probe(config()?, sources, asked).await?,
+        Command::Probe(asked) => probe::probe(config()?, &sources, asked).await?,
         Command::Exits { command: None, all, json } => exits::list(config()?, all, json).await?,
         Command::Exits { command: Some(command), json, .. } => exits::control(config()?, command, json).await?,
         Command::Pause(target) => control::pause(config()?, &target.origin).await?,
@@ -40,6 +41,8 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Health(output) => setup::health(&config()?, output.json).await?,
         Command::Completions { shell } => setup::completions(shell)?,
         Command::Man => setup::man()?,
+        Command::SharedProxy { detached: false, .. } => shared_proxy::detach()?,
+        Command::SharedProxy { detached: true, .. } => shared_proxy::serve(sources).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

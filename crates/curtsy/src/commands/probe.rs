@@ -13,7 +13,8 @@ use serde_json::json;
 use super::interrupt::Interrupts;
 use super::stages;
 use crate::cli::Probe;
-use crate::client::{Api, Lease};
+use crate::client::Api;
+use crate::lease::Lease;
 use crate::output::Column::{Number, Prose, Word};
 use crate::output::{Cell, Screen, Table, Tone, count, print, print_json, printable, remark, words};
 
@@ -25,13 +26,16 @@ struct Progress {
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub async fn probe(config: Config, sources: Sources, asked: Probe) -> Result<()> {
+pub async fn probe(config: Config, sources: &Sources, asked: Probe) -> Result<()> {
     config.warnings.iter().for_each(remark);
     let Probe { url, exit, sentinel, max_requests, stages, requests, output } = asked;
     let stages = stages.into_iter().map(f64::from).collect();
     let request = ProbeRequest { url, exit, sentinel, max_requests, stages, requests };
     let mut interrupts = Interrupts::listen()?;
-    let lease = Lease::take(config, sources).await?;
+    let lease = tokio::select! {
+        lease = Lease::take(&config, sources) => lease?,
+        () = interrupts.next() => bail!("stopped before the probe began"),
+    };
     let report = follow(&lease.api, &request, &mut interrupts).await;
     let printed = match &report {
         Ok(report) if output.json => print_json(report),

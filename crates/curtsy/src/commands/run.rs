@@ -19,14 +19,16 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use crate::cli::Usage;
-use crate::client::{Api, Lease};
+use crate::client::Api;
+use crate::daemon;
 use crate::environment::{self, Environment};
+use crate::lease::Lease;
 use crate::output::{count, remark};
 
-/// Repeats what the daemon has to say, from the moment that the command started.
-struct Narrator<'a> {
+/// Prints the proxy's events, from the moment that the command started.
+struct EventPrinter<'a> {
     api: &'a Api,
-    heard: u64,
+    last_id: u64,
 }
 
 #[derive(Deserialize)]
@@ -35,24 +37,24 @@ struct Events {
 }
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A broad crawl has more to tell than a terminal can show.
+/// A broad crawl has more events than a terminal can show.
 const MAX_LINES_AT_ONCE: usize = 8;
 
-pub async fn run(config: Config, sources: Sources, command: &[OsString]) -> Result<ExitCode> {
+pub async fn run(config: Config, sources: &Sources, command: &[OsString]) -> Result<ExitCode> {
     config.warnings.iter().for_each(remark);
-    let (environment, flag) = (Environment::prepare(&config)?, sources.flags.first().map(|flag| flag.name));
-    let lease = Lease::take(config, sources).await?;
-    if let Some(flag) = flag.filter(|_| !lease.is_own()) {
-        return Err(Usage(format!(
-            "{flag} cannot change the daemon that is running; change its configuration instead"
-        ))
-        .into());
-    }
-    if let Some(name) = environment::displaced_proxy(lease.proxy_address) {
-        remark(format_args!("replacing the proxy in ${name}; to keep using it, list it under [[exits]]"));
-    }
+    let lease = Lease::take(&config, sources).await?;
+    // Before signals are caught, so that a Ctrl-C meanwhile still ends this command.
+    let environment = match Environment::prepare(&config, lease.fingerprint.as_ref()) {
+        Ok(environment) => environment,
+        Err(error) => {
+            lease.end().await;
+            return Err(error);
+        }
+    };
     let mut signals = signals_to_forward()?;
     let status = supervise(&lease, &environment, command, &mut signals).await;
+    // The signal that ended the program may still be queued. Only a further one skips the wait for the proxy.
+    while signals.try_recv().is_ok() {}
     tokio::select! {
         () = lease.end() => {}
         _ = signals.recv() => {}
@@ -66,41 +68,58 @@ async fn supervise(
     command: &[OsString],
     signals: &mut mpsc::UnboundedReceiver<Option<Signal>>,
 ) -> Result<ExitCode> {
+    if let Some(name) = environment::displaced_proxy(lease.owner.proxy) {
+        remark(format_args!("replacing the proxy in ${name}; to keep using it, list it under [[exits]]"));
+    }
+    if lease.owner.is_shared {
+        // The program inherits the limit, and needs a descriptor for each request that waits in the proxy.
+        daemon::raise_file_limit();
+    }
     let Some((program, arguments)) = command.split_first() else {
         return Err(Usage("name a program to run".into()).into());
     };
-    // Without the daemon's admin token there is no story to tell, but the traffic can still go through it.
+    // Without the daemon's admin token there are no reports, but the traffic can still go through it.
     let before =
         lease.api.get::<Status>("/v1/status").await.inspect_err(|error| remark(format_args!("no reports: {error}")));
-    let mut narrator = Narrator { api: &lease.api, heard: 0 };
-    if !lease.is_own() {
-        narrator.news().await;
+    let mut events = EventPrinter { api: &lease.api, last_id: 0 };
+    if !lease.started_proxy() {
+        events.fetch_new().await;
     }
     let start = Instant::now();
-    let mut child = match Command::new(program).args(arguments).envs(environment.variables(lease.proxy_address)).spawn()
-    {
+    let mut child = match Command::new(program).args(arguments).envs(environment.variables(lease.owner.proxy)).spawn() {
         Ok(child) => child,
         Err(error) => {
             remark(format_args!("cannot run {}: {error}", program.display()));
-            // As shells have it.
+            // The statuses that shells use.
             return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let forward = async {
         while let Some(signal) = signals.recv().await {
-            let _ = pid.zip(signal).map(|(pid, signal)| kill_process(pid, signal));
+            if let (Some(pid), Some(signal)) = (pid, signal) {
+                let _ = kill_process(pid, signal);
+            }
         }
         std::future::pending().await
     };
     let status = tokio::select! {
         status = child.wait() => status?,
         never = forward => never,
-        never = narrator.keep_telling() => never,
+        never = events.keep_printing() => never,
     };
-    narrator.tell().await;
-    if let (Ok(before), Ok(after)) = (before, lease.api.get("/v1/status").await) {
-        remark(summary(&before, &after, start.elapsed(), lease.is_own()));
+    events.print_new().await;
+    if let Ok(before) = before {
+        match lease.api.get::<Status>("/v1/status").await {
+            Ok(after) => {
+                remark(summary(&before, &after, start.elapsed(), lease.started_proxy()));
+                // The command that started the proxy has its log, which says why.
+                if !after.saving && !lease.started_proxy() {
+                    remark("warning: the proxy cannot save to its state folder, so a restart would forget");
+                }
+            }
+            Err(error) => remark(format_args!("warning: the proxy may have stopped before the program did: {error}")),
+        }
     }
     Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
 }
@@ -111,48 +130,48 @@ fn signals_to_forward() -> io::Result<mpsc::UnboundedReceiver<Option<Signal>>> {
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::Builder::new().spawn(move || {
         for origin in &mut signals {
-            let is_from_a_key = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
-            let _ = sender.send(Signal::from_named_raw(origin.signal).filter(|_| !is_from_a_key));
+            let is_from_terminal = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
+            let _ = sender.send(if is_from_terminal { None } else { Signal::from_named_raw(origin.signal) });
         }
     })?;
     Ok(receiver)
 }
 
-impl Narrator<'_> {
-    async fn keep_telling<T>(&mut self) -> T {
+impl EventPrinter<'_> {
+    async fn keep_printing<T>(&mut self) -> T {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            self.tell().await;
+            self.print_new().await;
         }
     }
 
-    async fn tell(&mut self) {
-        let news = self.news().await;
-        for Notice { origin, exit, text, .. } in news.iter().take(MAX_LINES_AT_ONCE) {
+    async fn print_new(&mut self) {
+        let events = self.fetch_new().await;
+        for Notice { origin, exit, text, .. } in events.iter().take(MAX_LINES_AT_ONCE) {
             let subject = [origin.clone(), exit.as_ref().map(|exit| format!("exit {exit}"))];
             let subject = subject.into_iter().flatten().collect::<Vec<_>>().join(", ");
             remark(format_args!("{subject}{}{text}", if subject.is_empty() { "" } else { ": " }));
         }
-        if news.len() > MAX_LINES_AT_ONCE {
+        if events.len() > MAX_LINES_AT_ONCE {
             remark(format_args!(
                 "and {}; `curtsy status` shows the state of each origin",
-                count(news.len() - MAX_LINES_AT_ONCE, "more event")
+                count(events.len() - MAX_LINES_AT_ONCE, "more event")
             ));
         }
     }
 
-    async fn news(&mut self) -> Vec<Notice> {
-        let news = self
-            .api
-            .get(&format!("/v1/events?after={}", self.heard))
-            .await
-            .map_or_else(|_| Vec::new(), |Events { events }| events);
-        self.heard = news.last().map_or(self.heard, |last| last.id);
-        news
+    async fn fetch_new(&mut self) -> Vec<Notice> {
+        let Ok(Events { events }) = self.api.get(&format!("/v1/events?after={}", self.last_id)).await else {
+            return Vec::new();
+        };
+        if let Some(last) = events.last() {
+            self.last_id = last.id;
+        }
+        events
     }
 }
 
-fn summary(before: &Status, after: &Status, took: Duration, is_own: bool) -> String {
+fn summary(before: &Status, after: &Status, took: Duration, started_proxy: bool) -> String {
     let new = |(outcome, total): (&String, &u64)| {
         (total.saturating_sub(before.requests.get(outcome).copied().unwrap_or(0)), outcome.clone())
     };
@@ -167,6 +186,6 @@ fn summary(before: &Status, after: &Status, took: Duration, is_own: bool) -> Str
     let outcomes =
         outcomes.iter().map(|(requests, outcome)| format!("{requests} {outcome}")).collect::<Vec<_>>().join(", ");
     let pushbacks = count(after.pushbacks.saturating_sub(before.pushbacks), "pushback");
-    let whose = if is_own { "" } else { ", counting all of the daemon's clients" };
+    let whose = if started_proxy { "" } else { ", counting all of the daemon's clients" };
     format!("{} in {} ({outcomes}), {pushbacks}{whose}", count(total, "request"), spoken(took))
 }

@@ -14,12 +14,14 @@ use crate::cli::Cli;
 use crate::client::Api;
 use crate::daemon::{self, reachable};
 use crate::environment::Environment;
+use crate::fingerprint;
 use crate::output::{count, print, print_json, printable, remark};
 
 pub fn env(config: &Config, as_json: bool) -> Result<()> {
     let owner = Folder::owner(&config.state_dir);
-    let variables =
-        Environment::prepare(config)?.variables(owner.map_or(reachable(config.listen), |owner| owner.proxy));
+    let running = owner.and_then(|owner| fingerprint::read(&config.state_dir, owner));
+    let variables = Environment::prepare(config, running.as_ref())?
+        .variables(owner.map_or(reachable(config.listen), |owner| owner.proxy));
     if owner.is_none() {
         remark("no daemon is running yet; start it with `curtsy serve`");
     }

@@ -1,5 +1,6 @@
 //! Where a fleet's Redis is.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -32,6 +33,11 @@ const SENTINEL_PORT: u16 = 26379;
 impl RedisAddress {
     pub fn uses_tls(&self) -> bool {
         self.tls
+    }
+
+    /// Tells one Redis from another, whatever the login and the order of the nodes.
+    pub fn location(&self) -> String {
+        format!("{:?}", (BTreeSet::from_iter(&self.nodes), &self.service, self.database))
     }
 
     /// Presents this certificate to every server and sentinel that asks for one.
