@@ -40,6 +40,23 @@ fn a_reload_is_all_or_nothing_and_names_what_needs_a_restart() {
 }
 
 #[test]
+fn a_reload_that_catches_the_file_empty_changes_nothing() {
+    let (site, exit) = (Site::healthy(), Exit::new("http"));
+    let curtsy = Curtsy::unpaced(&exit.listed_as("paid"));
+    for caught in ["", " \n", "# Our exits.\n[defaults]\n"] {
+        assert_eq!(curtsy.reload(caught).says("write `exits = []`").status(), 400);
+        assert_eq!(curtsy.get(&site.url("/")).is_ok().exit(), "paid");
+    }
+    assert_eq!(curtsy.reload("exits = []").status(), 200);
+    assert_eq!(curtsy.get(&site.url("/")).is_ok().exit(), "direct");
+
+    assert_eq!(curtsy.reload("").says("write a comment").status(), 400);
+    for meant in ["# The defaults.", ""] {
+        assert_eq!(curtsy.reload(meant).status(), 200);
+    }
+}
+
+#[test]
 fn sigterm_finishes_what_is_in_flight_and_refuses_what_is_queued() {
     let meeting = Arc::new(Barrier::new(3));
     let at_the_site = meeting.clone();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use configuration::{Config, LogFormat, Sources};
-use proxy::{FleetSettings, Proxy};
+use configuration::{Config, FileContent, LogFormat, Sources};
+use proxy::{ExitSettings, FleetSettings, Proxy};
 use tokio::sync::Mutex;
 
 use crate::cli::{self, Usage};
@@ -37,6 +37,8 @@ pub struct StartupSettings {
 pub struct LoadedSettings {
     drain: Duration,
     admin_token: Option<String>,
+    file_content: FileContent,
+    has_exits: bool,
 }
 
 impl Reloader {
@@ -80,8 +82,9 @@ impl Reloader {
         Ok(pending)
     }
 
-    fn load(&self) -> Result<Config, Usage> {
+    fn load(&self, current: &LoadedSettings) -> Result<Config, Usage> {
         let mut config = cli::load(&self.sources)?;
+        current.check_not_emptied(&config)?;
         self.startup.adjust(&mut config);
         self.check_listener(config.listen)?;
         Ok(config)
@@ -137,6 +140,27 @@ impl LoadedSettings {
         Self {
             drain: config.drain,
             admin_token: config.admin_token.clone(),
+            file_content: config.file_content,
+            has_exits: config.proxy.exits != [ExitSettings::direct("direct")],
         }
+    }
+
+    /// Editors and shell redirections truncate a file before they write it. A reload at that moment would drop every
+    /// limit, and send traffic from this machine's own address.
+    fn check_not_emptied(&self, new: &Config) -> Result<(), Usage> {
+        if self.file_content != FileContent::Keys || new.file_content == FileContent::Keys {
+            return Ok(());
+        }
+        let file = new.file.clone().unwrap_or_default();
+        let problem = if self.has_exits {
+            "has no settings now, although traffic has been leaving through exits. If it was still being written, \
+             reload again; if you mean to drop them, write `exits = []` in it"
+        } else if new.file_content == FileContent::Blank {
+            "is empty now, although it had settings. If it was still being written, reload again; if you mean to go \
+             back to the defaults, write a comment in it"
+        } else {
+            return Ok(());
+        };
+        Err(Usage(format!("{} {problem}", file.display())))
     }
 }
