@@ -1,7 +1,7 @@
 //! Hosts, patterns for origins and Redis URLs.
 #![no_main]
 
-use proxy::{Endpoint, Host, Pattern};
+use configuration::{Endpoint, Host, Pattern};
 use store::RedisAddress;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use crate::{Access, Credentials, Host};
 use ipnet::IpNet;
-use proxy::{Access, Credentials, Host};
 
 use crate::ConfigError;
 use crate::table::{Table, boolean};

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use crate::Budget;
 use pace::{Allowance, Period};
-use proxy::Budget;
 
 use crate::ConfigError;
 use crate::table::Table;

@@ -1,6 +1,6 @@
 //! The Redis that several instances share.
 
-use proxy::FleetSettings;
+use crate::FleetSettings;
 use store::RedisAddress;
 
 use crate::folders::Folders;

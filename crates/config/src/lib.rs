@@ -11,10 +11,12 @@ mod error;
 mod exits;
 mod fleet;
 mod folders;
+mod host;
 mod keys;
 mod layers;
 mod origins;
 mod policy;
+mod settings;
 mod suggest;
 mod table;
 mod text_file;
@@ -30,7 +32,12 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 pub use error::ConfigError;
+pub use host::{Endpoint, Host, HostError, Pattern};
 pub use layers::{FileContent, Flag, Sources};
+pub use settings::{
+    Access, Budget, Credentials, ExitSettings, FleetSettings, OriginRule, PathRule, ProbeUrl, Protocol, Settings,
+    SitePolicy, SoftBlockRule, Timeouts, Via,
+};
 pub use text_file::FileTexts;
 pub use time::parse_duration;
 pub use traffic::{Fingerprint, Overrides, TrafficSettings};
@@ -54,8 +61,8 @@ pub struct Config {
     pub log_format: LogFormat,
     /// The certificate and its key.
     pub own_ca: Option<(PathBuf, PathBuf)>,
-    pub fleet: Option<proxy::FleetSettings>,
-    pub proxy: proxy::Settings,
+    pub fleet: Option<FleetSettings>,
+    pub proxy: Settings,
     pub traffic: TrafficSettings,
     /// What was accepted but may not be what the user meant.
     pub warnings: Vec<String>,
@@ -83,7 +90,7 @@ pub fn load_with(sources: &Sources, already_read: FileTexts) -> Result<Config, C
     let (listen, admin_listen) = access::listeners(top)?;
     let exits = exits::read(top, &folders, &files, &mut warnings)?;
     let defaults = top.section("defaults.");
-    let proxy = proxy::Settings {
+    let proxy = Settings {
         access: access::read(top, listen)?,
         resolve: top.words("resolve", access::resolution)?.unwrap_or_default(),
         extra_roots: tls::extra_roots(top, &folders, &files)?,

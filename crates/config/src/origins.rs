@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::{ExitSettings, OriginRule, Pattern, ProbeUrl};
 use http::Uri;
-use proxy::{ExitSettings, OriginRule, Pattern, ProbeUrl};
 
 use crate::table::Table;
 use crate::{ConfigError, exits, policy, suggest};

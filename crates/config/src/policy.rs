@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::{PathRule, ProbeUrl, SitePolicy, SoftBlockRule};
 use http::{Method, Uri};
 use pace::{Policy, Rate, RateMode, Scope};
-use proxy::{PathRule, ProbeUrl, SitePolicy, SoftBlockRule};
 use signal::{Checks, Glob, SoftBlock};
 
 use crate::ConfigError;

@@ -13,7 +13,7 @@ use hyper::service::Service;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use proxy::{Keeper, Process, Proxy};
+use proxy::{Process, Proxy, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use store::{Folder, Owner};
@@ -45,7 +45,7 @@ impl Api {
         if let Some(owner) = Folder::owner(&config.state_dir) {
             return Ok(Self::of(owner, &config));
         }
-        Self::stored(Keeper::read_only(&config.state_dir)?, config, None)
+        Self::stored(Store::read_only(&config.state_dir)?, config, None)
     }
 
     pub fn for_writing(config: Config) -> Result<Self> {
@@ -54,14 +54,14 @@ impl Api {
         }
         let folder = Folder::claim(&config.state_dir)?;
         logging::start_quietly(config.log_level);
-        Self::stored(Keeper::open(folder.path())?, config, Some(folder))
+        Self::stored(Store::open(folder.path())?, config, Some(folder))
     }
 
     pub fn of(owner: Owner, config: &Config) -> Self {
         Self::Daemon { address: owner.admin, token: config.admin_token.clone() }
     }
 
-    fn stored(keeper: Keeper, config: Config, folder: Option<Folder>) -> Result<Self> {
+    fn stored(keeper: Store, config: Config, folder: Option<Folder>) -> Result<Self> {
         let admin = Admin { proxy: Proxy::new(config.proxy, keeper, Process::default())?, live: None };
         Ok(Self::Stored { routes: admin.routes(), _folder: folder })
     }

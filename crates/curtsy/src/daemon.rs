@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use configuration::{Config, Sources};
-use proxy::{Ca, Keeper, Process, Proxy};
+use proxy::{Ca, Process, Proxy, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
@@ -47,7 +47,7 @@ impl Daemon {
             Ports::AnyFree => (bind(any_free, "listen")?, bind(any_free, "admin.listen")?),
         };
         let listening = [listener.local_addr()?, admin_listener.local_addr()?];
-        let keeper = Keeper::open(folder.path())?;
+        let keeper = Store::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
         let is_shared = ports == Ports::AnyFree;
         let id = getrandom::u64().context("cannot get a random number")?;

@@ -25,7 +25,7 @@ pub fn start(level: LevelFilter, format: LogFormat) {
 /// For a proxy that a command starts: warnings only, and no events, since the command prints those itself.
 pub fn start_quietly(level: LevelFilter) {
     let level = if level > LevelFilter::INFO { level } else { level.min(LevelFilter::WARN) };
-    install(filter(level).with_target(proxy::STORY, LevelFilter::OFF), LogFormat::Text, false);
+    install(filter(level).with_target(proxy::NOTICES, LevelFilter::OFF), LogFormat::Text, false);
 }
 
 pub fn set_level(level: LevelFilter) {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use configuration::{Config, FileContent, LogFormat, Sources};
-use proxy::{ExitSettings, FleetSettings, Proxy};
+use configuration::{ExitSettings, FleetSettings};
+use proxy::Proxy;
 use tokio::sync::Mutex;
 
 use crate::cli::{self, Usage};

@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Rate;
 use crate::stretch::Stretch;
 
 /// Keeps a share of the ceiling and not a rate, so a cut outlasts a change of ceiling.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Aimd {
     share: f32,
     stretch: Stretch,
     /// The share that it may grow back to.
-    #[serde(skip)]
     limit: f32,
 }
 
@@ -30,6 +26,11 @@ impl Aimd {
     pub fn cut(&mut self, ceiling: Rate, floor: Rate) {
         let lowest = (floor.get() / ceiling.get()).min(1.0) as f32;
         *self = Self { share: (self.share / 2.0).max(lowest), stretch: Stretch::default(), ..*self };
+    }
+
+    /// Cuts to `rate`, unless it is lower already.
+    pub fn cut_to(&mut self, rate: Rate, ceiling: Rate) {
+        self.share = self.share.min((rate.get() / ceiling.get()) as f32);
     }
 
     /// While `frozen`, it grows no further than where it is now.
@@ -55,6 +56,17 @@ impl Aimd {
 impl Default for Aimd {
     fn default() -> Self {
         Self { share: 1.0, stretch: Stretch::default(), limit: 1.0 }
+    }
+}
+
+impl Aimd {
+    /// What cuts have left of the ceiling, if any are in force, and the progress towards the next increase.
+    pub fn save(&self) -> (Option<f32>, u32) {
+        (self.is_cut().then_some(self.share), self.stretch.answers())
+    }
+
+    pub fn restore(share: Option<f32>, progress: u32) -> Self {
+        Self { share: share.unwrap_or(1.0).clamp(0.0, 1.0), stretch: Stretch::of(progress), ..Self::default() }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
+use crate::ClockOffset;
 use crate::{Moment, Rate};
 
 /// Such a site opens, lets its allowance through at any rate, and is shut for the rest of its window.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cycle {
     /// The end of the last long closure.
     opened_at: Option<Moment>,
@@ -41,6 +41,24 @@ impl Cycle {
         let length = now.since(opened_at?);
         let back_to_back = length <= shut_for.saturating_mul(LONGEST_TURN) && accepted >= FEWEST_ACCEPTED;
         back_to_back.then(|| Turn { accepted, rate: Rate::of(accepted.into(), length), shut_for })
+    }
+}
+
+impl Cycle {
+    pub fn save(&self, clock: ClockOffset) -> working::LongWindow {
+        working::LongWindow {
+            opened_at: self.opened_at.map(|at| clock.time(at)),
+            accepted: self.accepted,
+            before: self.before,
+        }
+    }
+
+    pub fn restore(stored: &working::LongWindow, clock: ClockOffset) -> Self {
+        Self {
+            opened_at: stored.opened_at.map(|at| clock.moment(at)),
+            accepted: stored.accepted,
+            before: stored.before,
+        }
     }
 }
 

@@ -3,11 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{ExitId, Moment, Phase, Rate, Signal, Trigger};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub at: Moment,
     /// `None` if it concerns the whole origin.
@@ -19,8 +17,7 @@ pub struct Event {
     pub knee: Option<Rate>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum EventKind {
     ProbeStarted {
         trigger: Trigger,
@@ -70,6 +67,8 @@ pub enum EventKind {
     },
     LimitShared,
     LimitNotShared,
+    /// The exit has taken over the hold or the cut of one that led the same way under another name or password.
+    CarriedOver,
     Paused,
     Resumed,
     Forgotten,
@@ -95,6 +94,7 @@ impl EventKind {
             Self::PoolWidened { .. } => "pool-widened",
             Self::LimitShared => "limit-shared",
             Self::LimitNotShared => "limit-not-shared",
+            Self::CarriedOver => "carried-over",
             Self::Paused => "paused",
             Self::Resumed => "resumed",
             Self::Forgotten => "forgotten",
@@ -148,6 +148,9 @@ impl fmt::Display for EventKind {
             Self::PoolWidened { exits } => write!(f, "now using up to {exits} exits"),
             Self::LimitShared => f.write_str("the site counts all exits together; pacing and holding them as one"),
             Self::LimitNotShared => f.write_str("no sign of one limit for all exits any more; pacing each by itself"),
+            Self::CarriedOver => {
+                f.write_str("the exit's name or password has changed; what the site asked of it still applies")
+            }
             Self::Paused => f.write_str("paused"),
             Self::Resumed => f.write_str("resumed"),
             Self::Forgotten => f.write_str("forgot what was learned"),

@@ -1,13 +1,12 @@
 //! Notices a URL that is always refused while others pass.
 
-use serde::{Deserialize, Serialize};
+use schema::learned;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Grudges(Vec<Grudge>);
 
 /// A URL that has been refused, and not accepted since.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Grudge {
     url: u64,
     refusals: u8,
@@ -41,6 +40,20 @@ impl Grudges {
 
     pub fn proven(&self) -> usize {
         self.0.iter().filter(|grudge| grudge.proven).count()
+    }
+}
+
+impl Grudges {
+    pub fn save(&self) -> Vec<learned::RefusedUrl> {
+        let save =
+            |&Grudge { url, refusals, singled_out, proven }| learned::RefusedUrl { url, refusals, singled_out, proven };
+        self.0.iter().map(save).collect()
+    }
+
+    pub fn restore(stored: &[learned::RefusedUrl]) -> Self {
+        let restore =
+            |&learned::RefusedUrl { url, refusals, singled_out, proven }| Grudge { url, refusals, singled_out, proven };
+        Self(stored.iter().map(restore).collect())
     }
 }
 

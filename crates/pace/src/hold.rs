@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::commitments;
 
+use crate::ClockOffset;
 use crate::Moment;
 use crate::ticket::{Cause, Stop};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Hold {
     until: Moment,
     /// The site asked for some of it.
@@ -99,6 +99,26 @@ impl Hold {
 
     pub fn was_asked(&self) -> bool {
         self.asked
+    }
+}
+
+impl Hold {
+    pub fn save(&self, clock: ClockOffset) -> commitments::Hold {
+        commitments::Hold {
+            until: clock.time(self.until),
+            asked: self.asked,
+            untested: self.untested,
+            first_request: clock.time(self.scout),
+        }
+    }
+
+    pub fn restore(stored: &commitments::Hold, clock: ClockOffset) -> Self {
+        Self {
+            until: clock.moment(stored.until),
+            asked: stored.asked,
+            untested: stored.untested,
+            scout: clock.moment(stored.first_request),
+        }
     }
 }
 

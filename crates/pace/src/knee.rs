@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::learned;
 
+use crate::ClockOffset;
 use crate::{Moment, Rate};
 
 /// The rate at which a site starts to push back.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Knee {
     pub rate: Rate,
     pub basis: Basis,
@@ -16,8 +17,7 @@ pub(crate) struct Knee {
     pub allowance: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Basis {
     Pushback,
     /// The staircase reached the highest rate that it may try.
@@ -34,5 +34,35 @@ impl Knee {
     /// The longest that the site can remember: the time in which its allowance comes back.
     pub fn memory(&self) -> Duration {
         self.rate.interval().saturating_mul(self.allowance)
+    }
+}
+
+impl Knee {
+    pub fn save(&self, clock: ClockOffset) -> learned::Knee {
+        let basis = match self.basis {
+            Basis::Pushback => learned::Basis::Pushback,
+            Basis::Top => learned::Basis::Top,
+            Basis::Stopped => learned::Basis::Stopped,
+        };
+        learned::Knee {
+            rate: self.rate.get(),
+            basis,
+            measured_at: clock.time(self.measured_at),
+            allowance: self.allowance,
+        }
+    }
+
+    pub fn restore(stored: &learned::Knee, clock: ClockOffset) -> Self {
+        let basis = match stored.basis {
+            learned::Basis::Pushback => Basis::Pushback,
+            learned::Basis::Top => Basis::Top,
+            learned::Basis::Stopped => Basis::Stopped,
+        };
+        Self {
+            rate: stored.rate.into(),
+            basis,
+            measured_at: clock.moment(stored.measured_at),
+            allowance: stored.allowance,
+        }
     }
 }

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
 use crate::Rate;
 
 /// Judges by the median of each ten answers, which a few slow pages cannot move. Times are in milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Latency {
     baseline: f32,
     /// How many medians the baseline rests on.
@@ -20,8 +19,7 @@ pub(crate) struct Latency {
     filled: u8,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Watch {
     #[default]
     Calm,
@@ -89,6 +87,28 @@ impl Latency {
         self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
         self.filled = ((position + 1) % BATCH) as u8;
         (self.filled == 0).then(|| *self.batch.select_nth_unstable(BATCH / 2 - 1).1)
+    }
+}
+
+impl Latency {
+    pub fn save(&self) -> working::Latency {
+        let Self { baseline, medians, skip, batch, filled, .. } = *self;
+        let watch = match self.watch {
+            Watch::Calm => working::LatencyWatch::Calm,
+            Watch::JustCut => working::LatencyWatch::JustCut,
+            Watch::StillSlow(median) => working::LatencyWatch::StillSlow(median),
+        };
+        working::Latency { baseline, medians, watch, skip, batch, filled }
+    }
+
+    pub fn restore(stored: &working::Latency) -> Self {
+        let working::Latency { baseline, medians, skip, batch, filled, .. } = *stored;
+        let watch = match stored.watch {
+            working::LatencyWatch::Calm => Watch::Calm,
+            working::LatencyWatch::JustCut => Watch::JustCut,
+            working::LatencyWatch::StillSlow(median) => Watch::StillSlow(median),
+        };
+        Self { baseline, medians, watch, skip, batch, filled }
     }
 }
 

@@ -45,13 +45,14 @@ mod queue;
 mod roster;
 mod terms;
 
+pub use bucket::Inherit;
 pub use budget::{Allowance, Period, Spending};
 pub use event::{Event, EventKind};
-pub use moment::Moment;
+pub use moment::{ClockOffset, Moment};
 pub use origin::{Origin, Plan, ProbeRefused};
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
-pub use pool::{ExitId, Pool, PoolExit, Rules};
+pub use pool::{ExitId, Fingerprint, Pool, PoolExit, Rules};
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
 pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};

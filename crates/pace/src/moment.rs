@@ -1,14 +1,12 @@
 //! A point in time.
 
-use std::cell::Cell;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use schema::Time;
 
 /// Nanoseconds since the Unix epoch, on a clock that never steps back. All arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Moment(u64);
 
 impl Moment {
@@ -27,26 +25,39 @@ impl Moment {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
+}
 
-    /// Moves every moment that `read` deserialises from another clock onto ours, where their `from` was our `to`.
-    /// [`Self::EPOCH`] and [`Self::NEVER`] mean the same on any clock, and stay.
-    pub fn read_shifted<T>(from: Self, to: Self, read: impl FnOnce() -> T) -> T {
-        struct Restore((Moment, Moment));
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                SHIFT.set(self.0);
-            }
-        }
-        let _restore = Restore(SHIFT.replace((from, to)));
-        read()
+/// How another clock stands to ours: a peer's, the state folder's, or the wall clock.
+///
+/// [`Moment::EPOCH`] and [`Moment::NEVER`] mean the same on every clock, and are not moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClockOffset {
+    /// One instant, as each of the two clocks reads it.
+    ours: Moment,
+    theirs: Moment,
+}
+
+impl ClockOffset {
+    pub const NONE: Self = Self { ours: Moment::EPOCH, theirs: Moment::EPOCH };
+
+    /// The other clock read `theirs` when ours read `ours`.
+    pub fn new(ours: Moment, theirs: Time) -> Self {
+        Self { ours, theirs: Moment(theirs.0) }
+    }
+
+    /// From the other clock to ours.
+    pub fn moment(self, time: Time) -> Moment {
+        translate(Moment(time.0), self.theirs, self.ours)
+    }
+
+    /// From our clock to the other.
+    pub fn time(self, moment: Moment) -> Time {
+        Time(translate(moment, self.ours, self.theirs).0)
     }
 }
 
-impl<'de> Deserialize<'de> for Moment {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (read, (from, to)) = (Self(u64::deserialize(deserializer)?), SHIFT.get());
-        Ok(if read == Self::EPOCH || read == Self::NEVER { read } else { read + to.since(from) - from.since(to) })
-    }
+fn translate(moment: Moment, from: Moment, to: Moment) -> Moment {
+    if moment == Moment::EPOCH || moment == Moment::NEVER { moment } else { moment + to.since(from) - from.since(to) }
 }
 
 impl Add<Duration> for Moment {
@@ -69,19 +80,14 @@ fn nanos(span: Duration) -> u64 {
     u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)
 }
 
-thread_local! {
-    static SHIFT: Cell<(Moment, Moment)> = const { Cell::new((Moment::EPOCH, Moment::EPOCH)) };
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_shift_moves_real_moments_and_only_while_reading() {
-        let read = || serde_json::from_str::<[Moment; 3]>(&format!("[0, 500, {}]", u64::MAX)).unwrap();
-        assert_eq!(Moment::read_shifted(Moment(100), Moment(130), read), [Moment::EPOCH, Moment(530), Moment::NEVER]);
-        assert_eq!(Moment::read_shifted(Moment(130), Moment(100), read)[1], Moment(470));
-        assert_eq!(read()[1], Moment(500));
+    fn an_offset_moves_real_moments_both_ways_and_leaves_the_two_ends() {
+        let behind = ClockOffset::new(Moment(130), Time(100));
+        assert_eq!([0, 500, u64::MAX].map(|time| behind.moment(Time(time))), [0, 530, u64::MAX].map(Moment));
+        assert_eq!([0, 500, u64::MAX].map(|moment| behind.time(Moment(moment))), [0, 470, u64::MAX].map(Time));
     }
 }

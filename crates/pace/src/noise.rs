@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
+use crate::ClockOffset;
 use crate::Moment;
 
 /// Exists only while a site is suspected of refusing at random. Refusals then pass as strays for as long as they are
 /// both rare and cheap; a real limit soon makes them one or the other no longer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Noise {
     /// A CUSUM of refusals against answers.
     refusals: f32,
@@ -39,13 +39,35 @@ impl Noise {
         let passed = now.since(self.last).as_secs_f32();
         self.refusals = (self.refusals - clean_before as f32 * RARE).max(0.0) + 1.0;
         self.held = (self.held - passed * CHEAP_SHARE).max(0.0) + hold.as_secs_f32();
-        self.regular = if clean_before.abs_diff(self.gap) <= self.gap / 4 { self.regular + 1 } else { 0 };
+        self.regular = if clean_before.abs_diff(self.gap) <= self.gap / 4 { self.regular.saturating_add(1) } else { 0 };
         (self.last, self.gap) = (now, clean_before);
         let stray = self.refusals < TRIP && self.regular < REGULAR && self.held <= cheap(window).as_secs_f32();
         if !stray {
             *self = Self::default();
         }
         stray
+    }
+}
+
+impl Noise {
+    pub fn save(&self, clock: ClockOffset) -> working::RandomRefusals {
+        working::RandomRefusals {
+            refusals: self.refusals,
+            held: self.held,
+            last: clock.time(self.last),
+            gap: self.gap,
+            regular: self.regular,
+        }
+    }
+
+    pub fn restore(stored: &working::RandomRefusals, clock: ClockOffset) -> Self {
+        Self {
+            refusals: stored.refusals,
+            held: stored.held,
+            last: clock.moment(stored.last),
+            gap: stored.gap,
+            regular: stored.regular,
+        }
     }
 }
 

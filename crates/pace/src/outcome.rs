@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::message;
 
 /// Everything that the controller learns from one attempt.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub outcome: Outcome,
     /// For the stage tables only: decisions rest on `outcome`.
@@ -23,8 +22,7 @@ pub struct Report {
     pub resource: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
     /// The site answered and did not push back. A 404 or a 500 is clean too.
     #[default]
@@ -44,8 +42,8 @@ pub enum Outcome {
 }
 
 /// The evidence behind an outcome. Its name is a log field and a metric label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Signal {
     /// 429, or another status that means the same.
     TooManyRequests,
@@ -66,21 +64,12 @@ pub enum Signal {
 
 impl Signal {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::TooManyRequests => "too-many-requests",
-            Self::RetryAfter => "retry-after",
-            Self::QuotaSpent => "quota-spent",
-            Self::BlockPage => "block-page",
-            Self::Challenge => "challenge",
-            Self::Forbidden => "forbidden",
-            Self::CreditSpent => "credit-spent",
-            Self::ServerError => "server-error",
-            Self::Timeout => "timeout",
-            Self::Reset => "reset",
-            Self::ConnectionRefused => "connection-refused",
-            Self::Latency => "latency",
-            Self::Feedback => "feedback",
-        }
+        self.into()
+    }
+
+    /// A signal that only a later release knows is taken for a plain refusal.
+    pub(crate) fn from_name(name: &str) -> Self {
+        name.parse().unwrap_or(Self::TooManyRequests)
     }
 
     /// What was seen, to follow "after" or "with" in a sentence.
@@ -108,9 +97,57 @@ impl Signal {
     }
 }
 
+impl Report {
+    pub fn save(&self) -> message::Report {
+        let name = |signal: Signal| signal.name().to_owned();
+        let outcome = match self.outcome {
+            Outcome::Clean => message::Outcome::Clean,
+            Outcome::Pushback(signal) => message::Outcome::Pushback(name(signal)),
+            Outcome::Failure(signal) => message::Outcome::Failure(name(signal)),
+            Outcome::Denial(signal) => message::Outcome::Denial(name(signal)),
+            Outcome::Unrelated(signal) => message::Outcome::Unrelated(name(signal)),
+            Outcome::SecondLook => message::Outcome::SecondLook,
+            Outcome::Unknown => message::Outcome::Unknown,
+        };
+        let quota = |&Quota { limit, remaining, reset, window }| message::Quota { limit, remaining, reset, window };
+        let Self { status, body_bytes, retry_after, latency, resource, .. } = *self;
+        message::Report {
+            outcome,
+            status,
+            body_bytes,
+            retry_after,
+            latency,
+            quotas: self.quotas.iter().map(quota).collect(),
+            resource,
+        }
+    }
+
+    pub fn restore(stored: &message::Report) -> Self {
+        let outcome = match &stored.outcome {
+            message::Outcome::Clean => Outcome::Clean,
+            message::Outcome::Pushback(name) => Outcome::Pushback(Signal::from_name(name)),
+            message::Outcome::Failure(name) => Outcome::Failure(Signal::from_name(name)),
+            message::Outcome::Denial(name) => Outcome::Denial(Signal::from_name(name)),
+            message::Outcome::Unrelated(name) => Outcome::Unrelated(Signal::from_name(name)),
+            message::Outcome::SecondLook => Outcome::SecondLook,
+            message::Outcome::Unknown => Outcome::Unknown,
+        };
+        let quota = |&message::Quota { limit, remaining, reset, window }| Quota { limit, remaining, reset, window };
+        let message::Report { status, body_bytes, retry_after, latency, resource, .. } = *stored;
+        Self {
+            outcome,
+            status,
+            body_bytes,
+            retry_after,
+            latency,
+            quotas: stored.quotas.iter().map(quota).collect(),
+            resource,
+        }
+    }
+}
+
 /// One announced limit. Dialects differ in which parts they give.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Quota {
     /// Requests per window.
     pub limit: Option<u64>,

@@ -1,9 +1,8 @@
 //! Notices a site that limits requests in flight and not their rate.
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Overlap {
     /// The most requests in flight at which several were accepted.
     accepted: u16,
@@ -36,8 +35,29 @@ impl Overlap {
         self.limited
     }
 
+    /// Takes a limit that was found earlier or elsewhere, unless it has a lower one.
+    pub fn limit_to(&mut self, in_flight: u16) {
+        self.accepted = if self.limited { self.accepted.min(in_flight) } else { in_flight };
+        self.limited = true;
+    }
+
     pub fn limit(&self) -> Option<u32> {
         self.limited.then_some(self.accepted.max(1).into())
+    }
+}
+
+impl Overlap {
+    pub fn save(&self) -> working::Concurrency {
+        working::Concurrency {
+            accepted: self.accepted,
+            beyond: self.beyond,
+            refused: self.refused,
+            limited: self.limited,
+        }
+    }
+
+    pub fn restore(stored: &working::Concurrency) -> Self {
+        Self { accepted: stored.accepted, beyond: stored.beyond, refused: stored.refused, limited: stored.limited }
     }
 }
 

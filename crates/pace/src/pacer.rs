@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::commitments;
 
+use crate::ClockOffset;
 use crate::dice::scale;
 use crate::{Moment, Rate};
 
 /// Remembers the last slot and not the next, so a change of rate applies to those already waiting.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Pacer {
     slot: Moment,
     /// Slots that a burst has taken ahead of their time. In slots, so that a change of rate forgives none.
     borrowed: f32,
     /// The same as `slot` for requests as they are written, which may be a connect later.
-    #[serde(skip)]
     written: Moment,
 }
 
@@ -55,6 +54,14 @@ impl Pacer {
         self.written = now.max(self.written + pace.written_interval());
     }
 
+    /// Takes the last slot of `other`, if that is the later one.
+    pub fn keep_slot_of(&mut self, other: &Self) {
+        if other.slot > self.slot {
+            self.slot = other.slot;
+            self.borrowed = self.borrowed.max(other.borrowed);
+        }
+    }
+
     /// Puts the next slot `part` of an interval away, so that copies which divide a pace do not send together.
     pub fn stagger(&mut self, now: Moment, pace: Pace, part: f64) {
         if pace.copies > 1 {
@@ -81,6 +88,16 @@ impl Pace {
     /// A little short, so that the delay behind one slow connect melts away.
     fn written_interval(self) -> Duration {
         self.interval - self.interval / 8
+    }
+}
+
+impl Pacer {
+    pub fn save(&self, clock: ClockOffset) -> commitments::Slot {
+        commitments::Slot { at: clock.time(self.slot), borrowed: self.borrowed }
+    }
+
+    pub fn restore(stored: &commitments::Slot, clock: ClockOffset) -> Self {
+        Self { slot: clock.moment(stored.at), borrowed: stored.borrowed, written: Moment::EPOCH }
     }
 }
 

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
+use schema::message;
 
 use crate::Rate;
 use crate::rate::lower;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub rate: RateMode,
     pub start_rate: Rate,
@@ -30,14 +29,12 @@ pub struct Policy {
     /// Learn and report, but never delay or probe.
     pub observe: bool,
     pub probe_every: Duration,
-    #[serde(skip)]
     pub probe_hours: Option<Hours>,
     /// A further limit for each of the origin's path rules, by position; `None` where a rule sets no rate.
     pub path_rates: Vec<Option<Rate>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RateMode {
     /// Find the knee and run at `margin` of it.
     Auto,
@@ -48,8 +45,8 @@ pub enum RateMode {
 }
 
 /// What the site counts requests by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Scope {
     Auto,
     Exit,
@@ -130,6 +127,57 @@ impl Default for Policy {
             probe_every: Duration::from_secs(30 * 24 * 3600),
             probe_hours: None,
             path_rates: Vec::new(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn save(&self) -> message::Policy {
+        let Self { margin, window, burst, concurrency, max_hold, observe, probe_every, .. } = *self;
+        message::Policy {
+            rate: match self.rate {
+                RateMode::Auto => message::RateMode::Auto,
+                RateMode::Fixed(rate) => message::RateMode::Fixed(rate.get()),
+                RateMode::Unlimited => message::RateMode::Unlimited,
+            },
+            start_rate: self.start_rate.get(),
+            min_rate: self.min_rate.get(),
+            max_rate: self.max_rate.get(),
+            max_total_rate: self.max_total_rate.map(Rate::get),
+            scope: <&str>::from(self.scope).to_owned(),
+            path_rates: self.path_rates.iter().map(|rate| rate.map(Rate::get)).collect(),
+            margin,
+            window,
+            burst,
+            concurrency,
+            max_hold,
+            observe,
+            probe_every,
+        }
+    }
+
+    pub fn restore(stored: &message::Policy) -> Self {
+        let message::Policy { margin, window, burst, concurrency, max_hold, observe, probe_every, .. } = *stored;
+        Self {
+            rate: match stored.rate {
+                message::RateMode::Auto => RateMode::Auto,
+                message::RateMode::Fixed(rate) => RateMode::Fixed(rate.into()),
+                message::RateMode::Unlimited => RateMode::Unlimited,
+            },
+            start_rate: stored.start_rate.into(),
+            min_rate: stored.min_rate.into(),
+            max_rate: stored.max_rate.into(),
+            max_total_rate: stored.max_total_rate.map(Rate::from),
+            scope: stored.scope.parse().unwrap_or(Scope::Auto),
+            path_rates: stored.path_rates.iter().map(|rate| rate.map(Rate::from)).collect(),
+            probe_hours: None,
+            margin,
+            window,
+            burst,
+            concurrency,
+            max_hold,
+            observe,
+            probe_every,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
+use schema::commitments;
 
 use crate::Policy;
 
@@ -14,6 +14,8 @@ use crate::Policy;
 pub struct Pool {
     exits: Vec<(PoolExit, AtomicBool)>,
     positions: HashMap<ExitId, usize>,
+    /// Every exit that was listed, sorted.
+    by_fingerprint: Vec<(Fingerprint, ExitId)>,
     up: AtomicUsize,
     revision: AtomicU32,
     stride: usize,
@@ -23,14 +25,30 @@ pub struct Pool {
 pub struct PoolExit {
     pub id: ExitId,
     pub name: Arc<str>,
-    /// A fingerprint of where the exit leads. A knee measured under another fingerprint is only a hint.
-    pub address: u64,
+    pub fingerprint: Fingerprint,
+}
+
+/// Where an exit leads, whatever it is named. A knee measured under another fingerprint is only a hint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint {
+    /// A hash of all but the password. [`Self::UNKNOWN_ACCOUNT`] in old documents, and for several exits in one.
+    pub account: u32,
+    /// A hash that covers the password too.
+    pub login: u16,
 }
 
 /// A stable hash of an exit's identity. An origin has at most one bucket for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExitId(pub u64);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Successor<'a> {
+    /// The same exit, perhaps with another name or password.
+    One(&'a PoolExit),
+    /// Several exits could be that one.
+    AnyOnAccount,
+    None,
+}
 
 /// Everything about an origin that comes from the configuration.
 #[derive(Clone, Debug)]
@@ -42,15 +60,27 @@ pub struct Rules {
 impl Pool {
     /// All exits start up. Of several with one id, the first stands for all.
     pub fn new(listed: Vec<PoolExit>) -> Self {
-        let (mut exits, mut positions) = (Vec::new(), HashMap::default());
+        let mut by_fingerprint: Vec<_> = listed.iter().map(|exit| (exit.fingerprint, exit.id)).collect();
+        by_fingerprint.sort_unstable();
+        let mut exits: Vec<(PoolExit, AtomicBool)> = Vec::new();
+        let mut positions = HashMap::<ExitId, usize>::default();
         for exit in listed {
-            positions.entry(exit.id).or_insert_with(|| {
+            if let Some(&first) = positions.get(&exit.id) {
+                exits[first].0.fingerprint.account = Fingerprint::UNKNOWN_ACCOUNT;
+            } else {
+                positions.insert(exit.id, exits.len());
                 exits.push((exit, AtomicBool::new(true)));
-                exits.len() - 1
-            });
+            }
         }
         let stride = golden_stride(exits.len());
-        Self { stride, up: AtomicUsize::new(exits.len()), exits, positions, revision: AtomicU32::new(0) }
+        Self {
+            stride,
+            up: AtomicUsize::new(exits.len()),
+            exits,
+            positions,
+            by_fingerprint,
+            revision: AtomicU32::new(0),
+        }
     }
 
     pub fn set_up(&self, id: ExitId, up: bool) {
@@ -68,6 +98,12 @@ impl Pool {
         self.up.load(Relaxed) > 0
     }
 
+    /// The first exit that is up, counting round the pool from any `position`.
+    pub fn any_up_from(&self, position: usize) -> Option<ExitId> {
+        let start = position.checked_rem(self.len())?;
+        (start..start + self.len()).find_map(|position| self.up_at(position)).map(|exit| exit.id)
+    }
+
     pub fn len(&self) -> usize {
         self.exits.len()
     }
@@ -78,6 +114,35 @@ impl Pool {
 
     pub fn get(&self, id: ExitId) -> Option<&PoolExit> {
         self.entry(id).map(|(exit, _)| exit)
+    }
+
+    /// What has become of an exit that once had this id and led this way. A site knows it by where it leads, so that
+    /// counts for more than its name.
+    pub(crate) fn successor(&self, id: ExitId, old: Fingerprint) -> Successor<'_> {
+        let namesake = self.get(id);
+        if let Some(exit) = namesake.filter(|exit| exit.fingerprint.may_be(old)) {
+            return Successor::One(exit);
+        }
+        let mut same_account = self.on_account(old.account);
+        let renamed = same_account.clone().find(|(fingerprint, _)| *fingerprint == old);
+        if let Some(exit) = renamed.and_then(|(_, id)| self.get(id)).or(namesake) {
+            return Successor::One(exit);
+        }
+        match (same_account.next(), same_account.next()) {
+            (None, _) => Successor::None,
+            (Some((_, id)), None) => self.get(id).map_or(Successor::None, Successor::One),
+            (Some(_), Some(_)) => Successor::AnyOnAccount,
+        }
+    }
+
+    /// The exits that differ at most in their passwords. If the account is unknown, any exit may be on it.
+    pub(crate) fn on_account(&self, account: u32) -> impl Iterator<Item = (Fingerprint, ExitId)> + Clone {
+        let mut exits = self.by_fingerprint.as_slice();
+        if account != Fingerprint::UNKNOWN_ACCOUNT {
+            exits = &exits[exits.partition_point(|(fingerprint, _)| fingerprint.account < account)..];
+            exits = &exits[..exits.partition_point(|(fingerprint, _)| fingerprint.account == account)];
+        }
+        exits.iter().copied()
     }
 
     /// Changes whenever an exit goes down or comes back.
@@ -105,6 +170,24 @@ impl Pool {
             [only] => (only.0.id == id).then_some(only),
             exits => exits.get(*self.positions.get(&id)?),
         }
+    }
+}
+
+impl Fingerprint {
+    pub const UNKNOWN_ACCOUNT: u32 = 0;
+
+    /// Whether the two agree in all that is known of both.
+    pub fn may_be(self, other: Self) -> bool {
+        let is_unknown = self.account == Self::UNKNOWN_ACCOUNT || other.account == Self::UNKNOWN_ACCOUNT;
+        self.login == other.login && (self.account == other.account || is_unknown)
+    }
+
+    pub fn save(self) -> commitments::Fingerprint {
+        commitments::Fingerprint { account: self.account, login: self.login }
+    }
+
+    pub fn restore(stored: commitments::Fingerprint) -> Self {
+        Self { account: stored.account, login: stored.login }
     }
 }
 

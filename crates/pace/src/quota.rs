@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::commitments;
 
+use crate::ClockOffset;
 use crate::dice::scale;
 use crate::event::Span;
 use crate::pacer::{Pace, Pacer};
@@ -11,8 +12,7 @@ use crate::terms::Terms;
 use crate::ticket::{Obstacle, Stop};
 use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Quotas {
     accounts: Vec<Account>,
     /// The resource that each route was last charged to, oldest first. `None` if it has never shown a quota.
@@ -20,8 +20,7 @@ pub(crate) struct Quotas {
 }
 
 /// The quotas of one credential for one resource.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 struct Account {
     credential: u64,
     resource: u64,
@@ -34,7 +33,7 @@ struct Account {
     as_of: Moment,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Window {
     limit: u64,
     /// Less the requests in flight. `None` if the site gives only its rate.
@@ -69,6 +68,7 @@ impl Quotas {
         }
         (account.charged, account.last_sent) = (account.charged.wrapping_add(1), ticket.sent);
         ticket.quota_serial = Some(account.charged);
+        ticket.note_interval(account.ready_at(terms.cost()).since(ticket.sent));
     }
 
     /// `in_flight` counts other requests that the answer may not reflect.
@@ -127,6 +127,11 @@ impl Quotas {
             let routes = other.routes.iter().filter(|route| route.1 == Some(theirs.resource));
             routes.for_each(|&(route, resource)| self.learn_route(route, resource));
         }
+    }
+
+    /// When the last of the spent quotas resets.
+    pub fn spent_until(&self) -> Option<Moment> {
+        self.accounts.iter().filter_map(Account::spent_until).max()
     }
 
     /// The most generous of the accounts' lasting rates. `None` if some of the site has no quota.
@@ -258,6 +263,46 @@ impl Window {
             }
             _ => Moment::EPOCH,
         }
+    }
+}
+
+impl Quotas {
+    pub fn save(&self, clock: ClockOffset) -> commitments::Quotas {
+        let window = |window: &Window| commitments::QuotaWindow {
+            limit: window.limit,
+            remaining: window.remaining,
+            resets_at: clock.time(window.resets_at),
+            length: window.length,
+        };
+        let account = |account: &Account| commitments::QuotaAccount {
+            credential: account.credential,
+            resource: account.resource,
+            windows: account.windows.iter().map(window).collect(),
+            slot: account.pacer.save(clock),
+            charged: account.charged,
+            last_sent: clock.time(account.last_sent),
+            as_of: clock.time(account.as_of),
+        };
+        commitments::Quotas { accounts: self.accounts.iter().map(account).collect(), routes: self.routes.clone() }
+    }
+
+    pub fn restore(stored: &commitments::Quotas, clock: ClockOffset) -> Self {
+        let window = |window: &commitments::QuotaWindow| Window {
+            limit: window.limit,
+            remaining: window.remaining,
+            resets_at: clock.moment(window.resets_at),
+            length: window.length,
+        };
+        let account = |account: &commitments::QuotaAccount| Account {
+            credential: account.credential,
+            resource: account.resource,
+            windows: account.windows.iter().map(window).collect(),
+            pacer: Pacer::restore(&account.slot, clock),
+            charged: account.charged,
+            last_sent: clock.moment(account.last_sent),
+            as_of: clock.moment(account.as_of),
+        };
+        Self { accounts: stored.accounts.iter().map(account).collect(), routes: stored.routes.clone() }
     }
 }
 

@@ -5,37 +5,31 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
-use serde::{Deserialize, Serialize};
 
-use crate::bucket::Bucket;
+use crate::bucket::{Bucket, Inherit};
 use crate::quota::Quotas;
 use crate::terms::Terms;
 use crate::ticket::Stop;
-use crate::{Cause, ExitId, Moment, Pool, PoolExit, Want};
+use crate::{Cause, ExitId, Fingerprint, Moment, Pool, PoolExit, Want};
 
 /// The first seat is the lead: the exit that probes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Roster {
     seats: Vec<Seat>,
     /// Where in a large pool this origin begins, so that a broad crawl does not send everything through one exit.
     offset: u32,
     /// Only once there is a choice to make.
-    #[serde(skip)]
     index: Option<Box<Index>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Seat {
     pub bucket: Bucket,
-    pub address: u64,
+    pub fingerprint: Fingerprint,
     /// Only where the site is said to count per exit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quotas: Option<Box<Quotas>>,
-    #[serde(skip)]
     pub in_flight: u32,
     /// Its key in [`Index::by_readiness`].
-    #[serde(skip)]
     key: Moment,
 }
 
@@ -51,8 +45,8 @@ struct Index {
 }
 
 impl Roster {
-    pub fn new(offset: u32) -> Self {
-        Self { offset, ..Self::default() }
+    pub fn new(offset: u32, seats: Vec<Seat>) -> Self {
+        Self { offset, seats, index: None }
     }
 
     pub fn seats(&self) -> &[Seat] {
@@ -101,7 +95,7 @@ impl Roster {
             self.seats.reserve_exact(more.max(1));
         }
         let bucket = Bucket::new(Some(exit.id));
-        self.seats.push(Seat { bucket, address: exit.address, quotas: None, in_flight: 0, key: terms.now });
+        self.seats.push(Seat { bucket, fingerprint: exit.fingerprint, quotas: None, in_flight: 0, key: terms.now });
         match &mut self.index {
             Some(index) => {
                 index.add(position, &self.seats);
@@ -119,9 +113,19 @@ impl Roster {
         self.reindex(pool, terms);
     }
 
-    pub fn retain(&mut self, keep: impl FnMut(&mut Seat) -> bool) {
-        self.seats.retain_mut(keep);
+    pub fn offset(&self) -> u32 {
+        self.offset
+    }
+
+    /// Empties it. Call [`Self::replace_seats`] next.
+    pub fn take_seats(&mut self) -> Vec<Seat> {
         self.index = None;
+        std::mem::take(&mut self.seats)
+    }
+
+    pub fn replace_seats(&mut self, seats: Vec<Seat>, pool: &Pool, terms: &Terms) {
+        self.seats = seats;
+        self.reindex(pool, terms);
     }
 
     /// The seat that comes free first, of those whose exit is up.
@@ -219,6 +223,23 @@ fn hash(exit: ExitId) -> u64 {
 }
 
 impl Seat {
+    pub fn new(bucket: Bucket, fingerprint: Fingerprint, quotas: Option<Quotas>) -> Self {
+        Self { bucket, fingerprint, quotas: quotas.map(Box::new), in_flight: 0, key: Moment::EPOCH }
+    }
+
+    /// Whether a hold, a spent quota or a cut is in force.
+    pub fn is_restricted(&self, now: Moment) -> bool {
+        let is_spent = self.quotas.as_ref().is_some_and(|quotas| quotas.spent_until() > Some(now));
+        self.bucket.hold().until() > now || self.bucket.is_cut() || is_spent
+    }
+
+    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &Terms) {
+        self.bucket.keep_commitments_of(&other.bucket, inherit, terms);
+        if let Some(theirs) = &other.quotas {
+            self.quotas.get_or_insert_default().keep_spent_of(theirs, terms.now);
+        }
+    }
+
     pub fn exit(&self) -> ExitId {
         self.bucket.exit().unwrap_or_default()
     }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::{Timestamp, ToSpan};
-use serde::{Deserialize, Serialize};
+use schema::learned;
 
+use crate::ClockOffset;
 use crate::dice::{Dice, scale};
 use crate::{Hours, Moment, Policy};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Schedule {
     last_probe: Option<Moment>,
     /// From 0 to 1. It keeps origins that were measured together from being measured together again.
@@ -30,6 +30,16 @@ impl Schedule {
     pub fn next(&self, now: Moment, policy: &Policy) -> Option<Moment> {
         let due = now.max(self.last_probe? + scale(policy.probe_every, 0.9 + 0.1 * f64::from(self.jitter)));
         Some(policy.probe_hours.as_ref().and_then(|hours| within(hours, due, self.jitter.into())).unwrap_or(due))
+    }
+}
+
+impl Schedule {
+    pub fn save(&self, clock: ClockOffset) -> learned::Schedule {
+        learned::Schedule { last_probe: self.last_probe.map(|at| clock.time(at)), jitter: self.jitter }
+    }
+
+    pub fn restore(stored: &learned::Schedule, clock: ClockOffset) -> Self {
+        Self { last_probe: stored.last_probe.map(|at| clock.moment(at)), jitter: stored.jitter }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
+use crate::ClockOffset;
 use crate::knee::Knee;
 use crate::stretch::Stretch;
 use crate::{ExitId, Moment, Rate};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Spread {
     /// What an exit without a knee of its own goes by.
     pub knee: Option<Knee>,
@@ -23,8 +23,7 @@ pub(crate) struct Spread {
 }
 
 /// Doubles the number of exits in use, each time that they have been busy for a stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Ramp {
     width: u32,
     since: Moment,
@@ -34,8 +33,7 @@ pub(crate) struct Ramp {
 }
 
 /// The evidence that the site has one limit for all exits.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Suspicion {
     /// The exits lately refused under their own knees, oldest first.
     refused: Vec<(ExitId, Moment)>,
@@ -45,7 +43,7 @@ pub(crate) struct Suspicion {
 }
 
 /// One exit runs alone. If it is refused only in company, the limit is shared.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Trial {
     pub exit: ExitId,
     progress: Stretch,
@@ -142,6 +140,40 @@ impl Suspicion {
     pub fn fail(&mut self) -> bool {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         self.failures_in_a_row >= OUTAGE_RUN
+    }
+}
+
+impl Spread {
+    /// The knee is stored apart, with what was learned.
+    pub fn save(&self, clock: ClockOffset) -> working::Pool {
+        let (Ramp { width, since, accepted, wanted }, suspicion) = (self.ramp, &self.suspicion);
+        working::Pool {
+            ramp: working::Ramp { width, since: clock.time(since), accepted, wanted },
+            suspicion: working::Suspicion {
+                refused: suspicion.refused.iter().map(|&(exit, at)| (exit.0, clock.time(at))).collect(),
+                sum: suspicion.sum,
+                failures_in_a_row: suspicion.failures_in_a_row,
+            },
+            trial: self.trial.map(|trial| working::Trial { exit: trial.exit.0, progress: trial.progress.answers() }),
+            prober: self.prober.map(|exit| exit.0),
+            examiner: self.examiner.map(|exit| exit.0),
+        }
+    }
+
+    pub fn restore(stored: &working::Pool, knee: Option<Knee>, clock: ClockOffset) -> Self {
+        let (working::Ramp { width, since, accepted, wanted }, suspicion) = (stored.ramp, &stored.suspicion);
+        Self {
+            knee,
+            ramp: Ramp { width: width.max(Ramp::default().width), since: clock.moment(since), accepted, wanted },
+            suspicion: Suspicion {
+                refused: suspicion.refused.iter().map(|&(exit, at)| (ExitId(exit), clock.moment(at))).collect(),
+                sum: suspicion.sum,
+                failures_in_a_row: suspicion.failures_in_a_row,
+            },
+            trial: stored.trial.map(|trial| Trial { exit: ExitId(trial.exit), progress: Stretch::of(trial.progress) }),
+            prober: stored.prober.map(ExitId),
+            examiner: stored.examiner.map(ExitId),
+        }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::{history, working};
 
+use crate::ClockOffset;
 use crate::{ExitId, Moment, Outcome, Rate, Report, Signal};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StaircaseView {
     /// `None` if it measured all exits together.
     pub exit: Option<ExitId>,
@@ -19,7 +20,7 @@ pub struct StaircaseView {
     pub stages: Vec<Stage>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stage {
     pub phase: Phase,
     pub rate: Rate,
@@ -33,8 +34,8 @@ pub struct Stage {
     pub verdict: Option<Verdict>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Phase {
     Climb,
     Rest,
@@ -43,8 +44,8 @@ pub enum Phase {
     Cruise,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     Ok,
     Fail,
@@ -52,8 +53,8 @@ pub enum Verdict {
 }
 
 /// Why a staircase started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Trigger {
     First,
     Schedule,
@@ -62,17 +63,14 @@ pub enum Trigger {
 }
 
 /// The answers of the stage under way. No decision rests on it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     requests: u32,
     soft_blocks: u32,
     statuses: Vec<(u16, u32)>,
     /// Microseconds and bytes of evenly spread answers; 0 where unknown.
-    #[serde(skip)]
     samples: Vec<(u32, u32)>,
     /// The samples have been thinned by half this many times.
-    #[serde(skip)]
     thinned: u8,
 }
 
@@ -126,34 +124,92 @@ fn percentile(values: impl Iterator<Item = u32>, percent: usize) -> Option<u64> 
 
 impl Phase {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Climb => "climb",
-            Self::Rest => "rest",
-            Self::Confirm => "confirm",
-            Self::Creep => "creep",
-            Self::Cruise => "cruise",
-        }
+        self.into()
     }
 }
 
 impl Verdict {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Fail => "fail",
-            Self::Skipped => "skipped",
-        }
+        self.into()
     }
 }
 
 impl Trigger {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::First => "first",
-            Self::Schedule => "schedule",
-            Self::Failures => "failures",
-            Self::Manual => "manual",
+        self.into()
+    }
+}
+
+impl Tally {
+    pub fn save(&self) -> working::Tally {
+        working::Tally { requests: self.requests, soft_blocks: self.soft_blocks, statuses: self.statuses.clone() }
+    }
+
+    pub fn restore(stored: &working::Tally) -> Self {
+        Self {
+            requests: stored.requests,
+            soft_blocks: stored.soft_blocks,
+            statuses: stored.statuses.clone(),
+            ..Self::default()
         }
+    }
+}
+
+impl Stage {
+    pub(crate) fn save(&self) -> history::Stage {
+        history::Stage {
+            phase: self.phase.name().to_owned(),
+            rate: self.rate.get(),
+            requests: self.requests,
+            statuses: self.statuses.clone(),
+            p50: self.p50,
+            p95: self.p95,
+            median_bytes: self.median_bytes,
+            soft_blocks: self.soft_blocks,
+            verdict: self.verdict.map(|verdict| verdict.name().to_owned()),
+        }
+    }
+
+    /// `None` if its phase is unknown to this release.
+    pub(crate) fn restore(stored: &history::Stage) -> Option<Self> {
+        Some(Self {
+            phase: stored.phase.parse().ok()?,
+            rate: stored.rate.into(),
+            requests: stored.requests,
+            statuses: stored.statuses.clone(),
+            p50: stored.p50,
+            p95: stored.p95,
+            median_bytes: stored.median_bytes,
+            soft_blocks: stored.soft_blocks,
+            verdict: stored.verdict.as_ref().map(|verdict| verdict.parse().unwrap_or(Verdict::Skipped)),
+        })
+    }
+}
+
+impl StaircaseView {
+    pub(crate) fn save(&self, clock: ClockOffset) -> history::Staircase {
+        history::Staircase {
+            exit: self.exit.map(|exit| exit.0),
+            trigger: self.trigger.name().to_owned(),
+            started_at: clock.time(self.started_at),
+            running: self.running,
+            knee: self.knee.map(Rate::get),
+            lower_bound: self.lower_bound,
+            stages: self.stages.iter().map(Stage::save).collect(),
+        }
+    }
+
+    /// `None` if its trigger is unknown to this release.
+    pub(crate) fn restore(stored: &history::Staircase, clock: ClockOffset) -> Option<Self> {
+        Some(Self {
+            exit: stored.exit.map(ExitId),
+            trigger: stored.trigger.parse().ok()?,
+            started_at: clock.moment(stored.started_at),
+            running: stored.running,
+            knee: stored.knee.map(Rate::from),
+            lower_bound: stored.lower_bound,
+            stages: stored.stages.iter().filter_map(Stage::restore).collect(),
+        })
     }
 }
 

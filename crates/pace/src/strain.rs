@@ -1,9 +1,8 @@
 //! Tells trouble from chance among answers that prove nothing alone: bare 5xx, timeouts and 403s.
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Strain {
     /// A CUSUM: each failure adds one, and each answer drains a little.
     sum: f32,
@@ -27,6 +26,20 @@ impl Strain {
     pub fn deny(&mut self) -> bool {
         self.denials_in_a_row = self.denials_in_a_row.saturating_add(1);
         self.denials_in_a_row >= DENIAL_RUN
+    }
+}
+
+impl Strain {
+    pub fn save(&self) -> working::Failures {
+        working::Failures {
+            sum: self.sum,
+            failures_in_a_row: self.failures_in_a_row,
+            denials_in_a_row: self.denials_in_a_row,
+        }
+    }
+
+    pub fn restore(stored: &working::Failures) -> Self {
+        Self { sum: stored.sum, failures_in_a_row: stored.failures_in_a_row, denials_in_a_row: stored.denials_in_a_row }
     }
 }
 

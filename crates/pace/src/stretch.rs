@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Rate;
 
 /// Counted in answers alone: at a filled rate they measure time too, and idle time proves nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Stretch(u32);
 
 impl Stretch {
+    pub fn of(answers: u32) -> Self {
+        Self(answers)
+    }
+
     /// The answers that take `span` at `rate`, and no fewer than `at_least`.
     pub fn length(rate: Rate, span: Duration, at_least: u32) -> u32 {
         at_least.max((rate.get() * span.as_secs_f64()).ceil() as u32)

@@ -3,8 +3,6 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::dice::Dice;
 use crate::knee::Knee;
 use crate::pacer::Pace;
@@ -28,16 +26,12 @@ pub(crate) struct Terms<'a> {
     pub copies: Option<NonZeroU32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Journal {
     pub dice: Dice,
-    #[serde(skip)]
     pub events: Vec<Event>,
     /// How many of the events have their totals filled in.
-    #[serde(skip)]
     pub totalled: u32,
-    #[serde(skip)]
     pub dirty: bool,
 }
 

@@ -1,12 +1,14 @@
 //! What a request asks for, and the two answers that it can get: a ticket or a wait.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
+use schema::message;
+
+use crate::{ClockOffset, Fingerprint};
 use crate::{ExitId, Moment, Rate};
 
 /// A request, as far as pacing goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Want {
     /// Set if only this exit will do: the client named it, or a refused request stays on it.
     pub exit: Option<ExitId>,
@@ -21,8 +23,8 @@ pub struct Want {
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     #[default]
     First,
@@ -34,10 +36,12 @@ pub enum Kind {
 }
 
 /// Proof of admission. It holds times and no references, so it stays valid against a stored copy of its origin.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 #[must_use = "a ticket holds a concurrency slot until it is released"]
 pub struct Ticket {
     pub(crate) exit: ExitId,
+    /// Where that exit led, by which it is found again if a reload renames it.
+    pub(crate) fingerprint: Option<Fingerprint>,
     pub(crate) want: Want,
     pub(crate) sent: Moment,
     /// The pace that it left at.
@@ -50,12 +54,12 @@ pub struct Ticket {
     pub(crate) scout: bool,
     /// Its number among the requests charged to its quota.
     pub(crate) quota_serial: Option<u32>,
+    pub(crate) starts_long_interval: bool,
     pub(crate) retry: Retry,
 }
 
 /// What the answer means for another attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Retry {
     /// The hold already keeps it from adding to the traffic.
     AfterHold,
@@ -122,9 +126,37 @@ impl Ticket {
         self.exit
     }
 
+    /// Whether the next request has to wait so long that a crash and a restart could come first. The origin should
+    /// then be on disk before this request is written.
+    pub fn starts_long_interval(&self) -> bool {
+        self.starts_long_interval
+    }
+
+    /// Whether a retry of this attempt is paid from the retry budget.
+    pub fn retry_is_charged(&self) -> bool {
+        matches!(self.retry, Retry::Charged { .. })
+    }
+
+    /// Notes the interval of one of the paces that it took a slot of.
+    pub(crate) fn note_interval(&mut self, interval: Duration) {
+        self.starts_long_interval |= interval >= LONG_INTERVAL;
+    }
+
     pub(crate) fn new(now: Moment, exit: ExitId, want: Want) -> Self {
         let retry = Retry::Charged { not_before: now };
-        Self { exit, want, sent: now, rate: None, missed: 0, overlap: 1, scout: false, quota_serial: None, retry }
+        Self {
+            exit,
+            fingerprint: None,
+            starts_long_interval: false,
+            want,
+            sent: now,
+            rate: None,
+            missed: 0,
+            overlap: 1,
+            scout: false,
+            quota_serial: None,
+            retry,
+        }
     }
 }
 
@@ -152,3 +184,61 @@ impl Stop {
         Self { obstacle: Some(obstacle), ..self }
     }
 }
+
+impl Want {
+    pub fn save(&self) -> message::Request {
+        let Self { path, credential, route, url, .. } = *self;
+        let kind = <&str>::from(self.kind).to_owned();
+        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, url, kind }
+    }
+
+    pub fn restore(stored: &message::Request) -> Self {
+        let message::Request { path, credential, route, url, .. } = *stored;
+        let kind = stored.kind.parse().unwrap_or_default();
+        Self { exit: stored.exit.map(ExitId), path, credential, route, url, kind }
+    }
+}
+
+impl Ticket {
+    pub fn save(&self, clock: ClockOffset) -> message::Ticket {
+        message::Ticket {
+            exit: self.exit.0,
+            fingerprint: self.fingerprint.map(Fingerprint::save),
+            request: self.want.save(),
+            sent: clock.time(self.sent),
+            rate: self.rate.map(Rate::get),
+            missed: self.missed,
+            in_flight: self.overlap,
+            is_first_after_hold: self.scout,
+            quota_serial: self.quota_serial,
+            retry: match self.retry {
+                Retry::AfterHold => message::Retry::AfterHold,
+                Retry::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
+                Retry::Pointless => message::Retry::Pointless,
+            },
+        }
+    }
+
+    pub fn restore(stored: &message::Ticket, clock: ClockOffset) -> Self {
+        Self {
+            exit: ExitId(stored.exit),
+            fingerprint: stored.fingerprint.map(Fingerprint::restore),
+            want: Want::restore(&stored.request),
+            sent: clock.moment(stored.sent),
+            rate: stored.rate.map(Rate::from),
+            missed: stored.missed,
+            overlap: stored.in_flight,
+            scout: stored.is_first_after_hold,
+            quota_serial: stored.quota_serial,
+            starts_long_interval: false,
+            retry: match stored.retry {
+                message::Retry::AfterHold => Retry::AfterHold,
+                message::Retry::Charged { not_before } => Retry::Charged { not_before: clock.moment(not_before) },
+                message::Retry::Pointless => Retry::Pointless,
+            },
+        }
+    }
+}
+
+/// Ten seconds, less room for rounding. Saving shorter ones would cost a write for every request.
+const LONG_INTERVAL: Duration = Duration::from_millis(9900);

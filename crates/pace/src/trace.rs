@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::{Time, working};
 
+use crate::ClockOffset;
 use crate::{Moment, Rate};
 
 /// The running count of accepted requests over time, as a line with few corners.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Trace(Vec<Corner>);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Corner(Moment, u32);
 
 /// The refused request that ended a stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Trip {
     pub sent: Moment,
     pub rate: Rate,
@@ -82,6 +82,34 @@ impl Trace {
             ([], _) => 0.0,
             ([.., last], []) => last.1.into(),
             ([.., before], [after, ..]) => count_at(*before, *after, moment),
+        }
+    }
+}
+
+impl Trace {
+    pub fn save(&self, clock: ClockOffset) -> Vec<(Time, u32)> {
+        self.0.iter().map(|&Corner(at, count)| (clock.time(at), count)).collect()
+    }
+
+    pub fn restore(stored: &[(Time, u32)], clock: ClockOffset) -> Self {
+        Self(stored.iter().map(|&(at, count)| Corner(clock.moment(at), count)).collect())
+    }
+}
+
+impl Trip {
+    pub fn save(&self, clock: ClockOffset) -> working::Refusal {
+        working::Refusal {
+            sent: clock.time(self.sent),
+            rate: self.rate.get(),
+            opens_at: self.opens_at.map(|at| clock.time(at)),
+        }
+    }
+
+    pub fn restore(stored: &working::Refusal, clock: ClockOffset) -> Self {
+        Self {
+            sent: clock.moment(stored.sent),
+            rate: stored.rate.into(),
+            opens_at: stored.opens_at.map(|at| clock.moment(at)),
         }
     }
 }

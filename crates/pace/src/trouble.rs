@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
+use crate::ClockOffset;
 use crate::cycle::{Cycle, Turn};
 use crate::noise::Noise;
 use crate::{Moment, Phase, Signal};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Trouble {
     /// Requests sent up to then belong to a wave that has been acted on.
     pub reacted_at: Moment,
@@ -28,7 +28,7 @@ pub(crate) struct Trouble {
 }
 
 /// The time from a refusal to the next clean answer.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Incident {
     /// Of the latest refusal.
     pub signal: Signal,
@@ -141,6 +141,50 @@ impl Trouble {
 
     pub fn expect_noise(&mut self, expected: bool) {
         (self.noise, self.doubt) = (expected.then(Noise::default), 0);
+    }
+}
+
+impl Trouble {
+    pub fn save(&self, clock: ClockOffset) -> working::Recovery {
+        let episode = self.incident.map(|incident| working::Episode {
+            signal: incident.signal.name().to_owned(),
+            since: clock.time(incident.since),
+            last_refusal: clock.time(incident.last_refusal),
+            backoff: incident.backoff,
+            doubt: incident.doubt,
+            began_cruising: incident.began_cruising,
+        });
+        working::Recovery {
+            started_at: clock.time(self.reacted_at),
+            episode,
+            random_refusals: self.noise.map(|noise| noise.save(clock)),
+            long_window: self.cycle.save(clock),
+            doubt: self.doubt,
+            known_shut: self.known_shut,
+            cut_at: self.cut_at.map(|at| clock.time(at)),
+            excused: self.excused,
+        }
+    }
+
+    pub fn restore(stored: &working::Recovery, clock: ClockOffset) -> Self {
+        let incident = stored.episode.as_ref().map(|episode| Incident {
+            signal: Signal::from_name(&episode.signal),
+            since: clock.moment(episode.since),
+            last_refusal: clock.moment(episode.last_refusal),
+            backoff: episode.backoff,
+            doubt: episode.doubt,
+            began_cruising: episode.began_cruising,
+        });
+        Self {
+            reacted_at: clock.moment(stored.started_at),
+            incident,
+            noise: stored.random_refusals.map(|noise| Noise::restore(&noise, clock)),
+            cycle: Cycle::restore(&stored.long_window, clock),
+            doubt: stored.doubt,
+            known_shut: stored.known_shut,
+            cut_at: stored.cut_at.map(|at| clock.moment(at)),
+            excused: stored.excused,
+        }
     }
 }
 

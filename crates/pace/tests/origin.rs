@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use curtsy_pace::*;
+use schema::Document;
 
 const DAY: f64 = 86_400.0;
 
@@ -13,10 +14,20 @@ fn at(seconds: f64) -> Moment {
     Moment::from_unix(Duration::from_secs(1_735_732_800) + Duration::from_secs_f64(seconds))
 }
 
-fn rules(policy: Policy, addresses: &[u64]) -> Rules {
-    let exits =
-        addresses.iter().zip(0..).map(|(&address, id)| PoolExit { id: ExitId(id), name: "exit".into(), address });
-    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new(exits.collect())) }
+/// Each exit is named by its position, and leads to the account given.
+fn rules(policy: Policy, accounts: &[u32]) -> Rules {
+    let exits = accounts.iter().zip(0..).map(|(&account, id)| (id, account + 1, 0));
+    rules_with(policy, &exits.collect::<Vec<_>>())
+}
+
+/// Each exit is an id, an account and a password.
+fn rules_with(policy: Policy, exits: &[(u64, u32, u16)]) -> Rules {
+    let exit = |&(id, account, login)| PoolExit {
+        id: ExitId(id),
+        name: "exit".into(),
+        fingerprint: Fingerprint { account, login },
+    };
+    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new(exits.iter().map(exit).collect())) }
 }
 
 fn fixed(per_second: f64) -> Rules {
@@ -44,8 +55,14 @@ fn crawled(rules: &Rules, seconds: f64) -> Origin {
     origin
 }
 
+fn to_json(origin: &Origin, now: Moment, rules: &Rules) -> String {
+    Document { pacing: origin.save(now, rules, ClockOffset::NONE), ..Document::default() }.to_json().unwrap()
+}
+
 fn reloaded(origin: &Origin, now: Moment, rules: &Rules) -> Origin {
-    let mut origin: Origin = serde_json::from_str(&serde_json::to_string(origin).unwrap()).unwrap();
+    let (document, lost) = Document::from_json(&to_json(origin, now, rules)).unwrap();
+    assert_eq!(lost, []);
+    let mut origin = Origin::restore(&document.pacing, now, rules, ClockOffset::NONE);
     origin.restarted(now, rules);
     origin
 }
@@ -135,7 +152,7 @@ fn an_origin_that_has_learned_nothing_is_small_and_need_not_be_saved() {
     let rules = rules(Policy::default(), &[0]);
     let mut origin = Origin::new(at(0.0), &rules, 0);
     (0..100).for_each(|n| exchange(&mut origin, &rules, at(f64::from(n) * 5.0), &Report::default()).unwrap());
-    assert!(!origin.take_dirty() && serde_json::to_string(&origin).unwrap().len() < 1000);
+    assert!(!origin.take_dirty() && to_json(&origin, at(495.0), &rules).len() < 1300);
     assert!(!origin.evictable(at(495.5), &rules) && origin.evictable(at(496.0), &rules));
 }
 
@@ -235,7 +252,7 @@ fn the_holds_and_spent_quotas_of_a_copy_are_kept_without_its_cut() {
             let rules = rules(Policy { scope, ..Policy::clone(&fixed(1.0).policy) }, &[0, 1]);
             let [mut ours, mut theirs] = [(); 2].map(|()| Origin::new(at(0.0), &rules, 0));
             exchange(&mut theirs, &rules, at(0.0), &report).unwrap();
-            ours.keep_holds_of(at(1.0), &rules, &theirs);
+            ours.keep_commitments_of(at(1.0), &rules, &theirs, Inherit::Waits);
             let want = Want { exit: Some(ExitId(0)), ..Want::default() };
             assert!(ours.admit(at(89.0), &rules, &want).is_err() && ours.admit(at(100.0), &rules, &want).is_ok());
             assert_eq!(ours.summary(at(110.0), &rules).rate, Some(Rate::per_second(1.0)));
@@ -269,4 +286,91 @@ fn a_quota_that_binds_shows_in_the_rate() {
     let quotas = vec![Quota { limit: Some(30), remaining: Some(5), reset: minute, window: minute }];
     exchange(&mut origin, &rules, at(0.0), &Report { quotas, ..Report::default() }).unwrap();
     assert_eq!(origin.summary(at(1.0), &rules).rate, Some(Rate::per_second(0.5)));
+}
+
+#[test]
+fn a_hold_keeps_its_length_on_a_clock_that_differs() {
+    let rules = fixed(1.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    exchange(&mut origin, &rules, at(0.0), &refusal(Some(60))).unwrap();
+    let stored = origin.save(at(1.0), &rules, ClockOffset::NONE);
+    let offset = ClockOffset::new(at(DAY), ClockOffset::NONE.time(at(1.0)));
+    let restored = Origin::restore(&stored, at(DAY), &rules, offset);
+    assert_eq!(restored.summary(at(DAY), &rules), origin.summary(at(1.0), &rules));
+    assert_eq!(restored.save(at(DAY), &rules, offset), stored);
+}
+
+#[test]
+fn without_its_search_or_its_knee_an_origin_resumes_no_faster() {
+    let rules = rules(Policy::default(), &[0]);
+    let mut origin = crawled(&rules, 5.0);
+    exchange(&mut origin, &rules, at(6.0), &refusal(Some(60))).unwrap();
+    let before = origin.summary(at(7.0), &rules);
+    assert!(before.rate < Some(Rate::per_second(0.5)), "{before:?}");
+    for keeps_learned in [true, false] {
+        let mut stored = origin.save(at(7.0), &rules, ClockOffset::NONE);
+        stored.working = None;
+        stored.learned.take_if(|_| !keeps_learned);
+        let mut restored = Origin::restore(&stored, at(7.0), &rules, ClockOffset::NONE);
+        assert_eq!(restored.summary(at(7.0), &rules).held_for, before.held_for);
+        exchange(&mut restored, &rules, at(80.0), &Report::default()).unwrap();
+        assert!(
+            restored.probing() && restored.summary(at(80.0), &rules).rate <= before.rate.map(|rate| rate.times(1.001))
+        );
+    }
+}
+
+/// Which of the exits in `after` are held and cut, once exit 0 of `before` has been refused.
+fn restricted_after(before: &[(u64, u32, u16)], after: &[(u64, u32, u16)], is_in_flight: bool) -> Vec<u64> {
+    let policy = Policy { scope: Scope::Exit, ..Policy::clone(&fixed(1.0).policy) };
+    let (old, new) = (rules_with(policy.clone(), before), rules_with(policy, after));
+    let on = |id| Want { exit: Some(ExitId(id)), ..Want::default() };
+    let mut origin = Origin::new(at(0.0), &old, 0);
+    let mut ticket = origin.admit(at(0.0), &old, &on(0)).unwrap();
+    origin.report(at(0.0), &old, &mut ticket, &Report::default());
+    origin.release(at(0.0), &old, ticket);
+    let mut ticket = origin.admit(at(1.0), &old, &on(0)).unwrap();
+    let rules = if is_in_flight { &new } else { &old };
+    origin.reconfigure(at(1.0), rules);
+    origin.report(at(1.0), rules, &mut ticket, &refusal(Some(600)));
+    origin.release(at(1.0), rules, ticket);
+
+    let mut origin = reloaded(&origin, at(2.0), &new);
+    let held: Vec<u64> = after
+        .iter()
+        .map(|exit| exit.0)
+        .filter(|&id| origin.admit(at(5.0 + id as f64), &new, &on(id)).is_err())
+        .collect();
+    for bucket in origin.snapshot(at(20.0), &new).buckets {
+        let is_held = held.contains(&bucket.exit.unwrap().0);
+        assert!(!is_held || bucket.rate == Some(Rate::per_second(0.5)), "{bucket:?}");
+    }
+    held
+}
+
+#[test]
+fn a_hold_and_a_cut_follow_the_way_out_and_not_its_name() {
+    let before = [(0, 10, 1), (1, 11, 1)];
+    for is_in_flight in [false, true] {
+        let held = |after: &[_]| restricted_after(&before, after, is_in_flight);
+        assert_eq!(held(&[(5, 10, 1), (1, 11, 1)]), [5], "renamed");
+        assert_eq!(held(&[(1, 10, 1), (0, 11, 1)]), [1], "names swapped");
+        assert_eq!(held(&[(0, 10, 2), (1, 11, 1)]), [0], "a new password");
+        assert_eq!(held(&[(5, 10, 2), (6, 11, 2)]), [5], "a new password, and so a new generated name");
+        assert_eq!(held(&[(5, 12, 1), (1, 11, 1)]), [0u64; 0], "another exit altogether");
+    }
+    let sessions_in_passwords =
+        restricted_after(&[(0, 10, 1), (1, 10, 2)], &[(5, 10, 3), (6, 10, 4), (7, 11, 1)], false);
+    assert_eq!(sessions_in_passwords, [5, 6]);
+}
+
+#[test]
+fn another_name_for_the_site_takes_over_its_hold_and_its_cut() {
+    let rules = fixed(1.0);
+    let mut theirs = crawled(&rules, 3.0);
+    exchange(&mut theirs, &rules, at(4.0), &refusal(Some(90))).unwrap();
+    let mut ours = Origin::new(at(5.0), &rules, 0);
+    ours.keep_commitments_of(at(5.0), &rules, &theirs, Inherit::WaitsAndCuts);
+    assert_eq!(ours.summary(at(5.0), &rules), theirs.summary(at(5.0), &rules));
+    assert_eq!(ours.summary(at(5.0), &rules).rate, Some(Rate::per_second(0.5)));
 }

@@ -16,6 +16,8 @@ enum Step {
     Wait(Duration),
     /// Until the queue's own alarm.
     Sleep,
+    /// A request that has its ticket has connected, and asks to be written.
+    Depart(usize),
     Answer(usize, Report),
     Drop(usize),
     Feedback(Option<u64>, Option<Duration>),
@@ -38,7 +40,12 @@ struct Bench {
     asked: usize,
     waiting: BTreeMap<usize, (Place, Want)>,
     finished: BTreeSet<usize>,
+    connecting: Vec<(Ticket, Want)>,
     in_flight: Vec<Ticket>,
+    /// The origin as it was when it last asked to be saved.
+    saved: schema::Pacing,
+    /// How many requests had been admitted at each crash.
+    crashes: Vec<usize>,
     sent: Vec<(Moment, ExitId, Want)>,
     /// What the site asked for. A quota's wait is only for its own requests, and is left out.
     held_until: BTreeMap<ExitId, Moment>,
@@ -47,12 +54,33 @@ struct Bench {
 
 impl Bench {
     fn new(policy: Policy, exits: u64) -> Self {
-        let exit = |n| PoolExit { id: ExitId(n), name: "exit".into(), address: n };
+        let exit = |n: u64| PoolExit {
+            id: ExitId(n),
+            name: "exit".into(),
+            fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
+        };
         let rules = Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits).map(exit).collect())) };
         let now = Moment::from_unix(Duration::from_secs(1_700_000_000));
         let (queue, alarm, asked, waiting, finished, in_flight, sent, held_until, paused) = Default::default();
+        let (connecting, saved, crashes) = Default::default();
         let origin = Origin::new(now, &rules, exits);
-        Self { now, rules, origin, queue, alarm, asked, waiting, finished, in_flight, sent, held_until, paused }
+        Self {
+            now,
+            rules,
+            origin,
+            queue,
+            alarm,
+            asked,
+            waiting,
+            finished,
+            connecting,
+            in_flight,
+            saved,
+            crashes,
+            sent,
+            held_until,
+            paused,
+        }
     }
 
     fn step(&mut self, step: Step) {
@@ -72,6 +100,7 @@ impl Bench {
             }
             Step::Wait(span) => self.now = now + span,
             Step::Sleep => self.now = self.alarm.unwrap_or(now),
+            Step::Depart(which) if !self.connecting.is_empty() => self.depart(which % self.connecting.len()),
             Step::Answer(which, report) if !self.in_flight.is_empty() => {
                 let mut ticket = self.in_flight.remove(which % self.in_flight.len());
                 self.origin.report(now, rules, &mut ticket, &report);
@@ -84,7 +113,7 @@ impl Bench {
             Step::Drop(which) if which < self.in_flight.len() => {
                 self.origin.release(now, rules, self.in_flight.remove(which))
             }
-            Step::Answer(..) | Step::Drop(_) => {}
+            Step::Depart(_) | Step::Answer(..) | Step::Drop(_) => {}
             Step::Feedback(exit, span) => {
                 let exit = exit.map(|exit| ExitId(exit % exits));
                 self.origin.feedback(now, rules, exit, span);
@@ -109,11 +138,38 @@ impl Bench {
             }
             Step::Crash => {
                 self.in_flight.clear();
-                self.origin = serde_json::from_str(&serde_json::to_string(&self.origin).unwrap()).unwrap();
+                self.connecting.clear();
+                self.crashes.push(self.sent.len());
+                self.origin = Origin::restore(&self.saved, now, rules, ClockOffset::NONE);
                 self.origin.restarted(now, rules);
             }
         }
         self.release();
+    }
+
+    fn depart(&mut self, which: usize) {
+        let (mut ticket, want) = self.connecting.remove(which);
+        match self.origin.depart(self.now, &self.rules, &mut ticket) {
+            Departure::Now => {
+                self.assert_may_send(ticket.exit());
+                self.in_flight.push(ticket);
+            }
+            Departure::At(moment) => {
+                assert!(moment > self.now, "a departure that is already due would spin");
+                self.connecting.push((ticket, want));
+                self.now = moment;
+            }
+            Departure::Requeue => {
+                self.origin.release(self.now, &self.rules, ticket);
+                self.asked += 1;
+                self.waiting.insert(self.asked, (self.queue.push(want, self.asked), want));
+            }
+        }
+    }
+
+    fn assert_may_send(&self, exit: ExitId) {
+        assert!(!self.paused, "sent during a pause");
+        assert!(self.held_until.get(&exit).is_none_or(|&until| until <= self.now), "sent inside a hold");
     }
 
     fn hold(&mut self, exit: ExitId, span: Option<Duration>) {
@@ -127,12 +183,16 @@ impl Bench {
         assert!(self.alarm.is_none_or(|alarm| alarm > self.now), "an alarm that is already due would spin");
         for (id, ticket) in left {
             let (exit, want) = (ticket.exit(), self.finish(id));
-            assert!(!self.paused && self.rules.pool.is_up(exit) && want.exit.is_none_or(|wanted| wanted == exit));
-            assert!(self.held_until.get(&exit).is_none_or(|&until| until <= self.now), "sent inside a hold");
-            self.in_flight.push(ticket);
-            let overlap = self.in_flight.iter().filter(|ticket| ticket.exit() == exit).count();
+            assert!(self.rules.pool.is_up(exit) && want.exit.is_none_or(|wanted| wanted == exit));
+            self.assert_may_send(exit);
+            self.connecting.push((ticket, want));
+            let tickets = self.in_flight.iter().chain(self.connecting.iter().map(|(ticket, _)| ticket));
+            let overlap = tickets.filter(|ticket| ticket.exit() == exit).count();
             assert!(overlap <= self.rules.policy.concurrency as usize);
             self.sent.push((self.now, exit, want));
+        }
+        if self.origin.take_dirty() {
+            self.saved = self.origin.save(self.now, &self.rules, ClockOffset::NONE);
         }
         assert_eq!(self.queue.len(), self.waiting.len());
         assert_eq!(self.origin.snapshot(self.now, &self.rules).paused, self.paused);
@@ -148,16 +208,31 @@ impl Bench {
     fn drain(&mut self) {
         self.step(Step::Pause(false));
         (0..self.rules.pool.len() as u64).for_each(|exit| self.step(Step::SetUp(exit, true)));
-        while !self.in_flight.is_empty() || self.alarm.is_some() {
-            self.step(if self.in_flight.is_empty() { Step::Sleep } else { Step::Answer(0, Report::default()) });
+        loop {
+            self.step(match self.alarm {
+                _ if !self.in_flight.is_empty() => Step::Answer(0, Report::default()),
+                _ if !self.connecting.is_empty() => Step::Depart(0),
+                Some(_) => Step::Sleep,
+                None => break,
+            });
         }
         assert_eq!((self.waiting.len(), self.finished.len()), (0, self.asked), "waiters were lost");
     }
 
-    /// A request may make up for a timer that was up to 50 ms late.
+    /// Only intervals of ten seconds and more are kept across a crash.
     fn assert_no_faster_than(&self, rate: Rate, burst: u32, counts: impl Fn(ExitId, &Want) -> bool) {
-        let counted = |&&(_, exit, want): &&(_, _, Want)| want.kind != Kind::Robots && counts(exit, &want);
-        let times: Vec<Moment> = self.sent.iter().filter(counted).map(|sent| sent.0).collect();
+        let crashes = if rate.interval() >= Duration::from_secs(10) { &[][..] } else { &self.crashes };
+        let mut start = 0;
+        for end in crashes.iter().copied().chain([self.sent.len()]) {
+            let counted = |&&(_, exit, want): &&(_, _, Want)| want.kind != Kind::Robots && counts(exit, &want);
+            let times: Vec<Moment> = self.sent[start..end].iter().filter(counted).map(|sent| sent.0).collect();
+            Self::assert_spaced(&times, rate, burst);
+            start = end;
+        }
+    }
+
+    /// A request may make up for a timer that was up to 50 ms late.
+    fn assert_spaced(times: &[Moment], rate: Rate, burst: u32) {
         for (first, &start) in times.iter().enumerate() {
             for (more, &end) in times[first..].iter().enumerate() {
                 let allowed = (end.since(start).as_secs_f64() + 0.05) * rate.get() + f64::from(burst);
@@ -208,13 +283,14 @@ fn scope() -> impl Strategy<Value = Scope> {
 
 fn step() -> impl Strategy<Value = Step> {
     let kind = prop::sample::select(&[Kind::First, Kind::First, Kind::First, Kind::Retry, Kind::Robots, Kind::Probe]);
-    let want = (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.2, 0..3usize), 0..2u64, 0..6u64, kind);
+    let want = (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.25, 0..4usize), 0..2u64, 0..6u64, kind);
     let rates = prop::collection::vec((1..40u32).prop_map(|n| Rate::per_second(n.into())), 0..3);
     prop_oneof![
         60 => want.prop_map(|(exit, path, credential, url, kind)| {
             Step::Ask(Want { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
+        70 => (0..8usize).prop_map(Step::Depart),
         50 => Just(Step::Sleep),
         10 => span().prop_map(Step::Wait),
         6 => prop_oneof![(0..8usize).prop_map(Step::HangUp), (0..4usize).prop_map(Step::Drop)],
@@ -237,7 +313,7 @@ fn policy() -> impl Strategy<Value = Policy> {
         max_rate: EACH,
         max_total_rate: Some(TOTAL),
         window: Duration::from_secs(1),
-        path_rates: vec![Some(PATH), None],
+        path_rates: vec![Some(PATH), None, Some(SLOW_PATH)],
         ..Policy::default()
     })
 }
@@ -245,6 +321,7 @@ fn policy() -> impl Strategy<Value = Policy> {
 const EACH: Rate = Rate::per_second(8.0);
 const TOTAL: Rate = Rate::per_second(12.0);
 const PATH: Rate = Rate::per_second(1.0);
+const SLOW_PATH: Rate = Rate::per_second(0.1);
 
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
@@ -253,13 +330,14 @@ proptest! {
     fn holds_and_ceilings_are_kept_and_every_waiter_leaves_once(
         policy in policy(),
         exits in prop::sample::select(&[1, 1, 2, 3, 20]),
-        steps in prop::collection::vec(step(), 0..500),
+        steps in prop::collection::vec(step(), 0..700),
     ) {
         let mut bench = Bench::new(policy.clone(), exits);
         steps.into_iter().for_each(|step| bench.step(step));
         bench.drain();
         bench.assert_no_faster_than(TOTAL, policy.burst, |_, _| true);
         bench.assert_no_faster_than(PATH, 1, |_, want| want.path == Some(0));
+        bench.assert_no_faster_than(SLOW_PATH, 1, |_, want| want.path == Some(2));
         for id in (0..exits).map(ExitId).filter(|_| policy.rate != RateMode::Unlimited) {
             bench.assert_no_faster_than(EACH, policy.burst, |exit, _| exit == id);
         }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use base64::Engine;
 use quick_cache::sync::Cache;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -16,8 +15,8 @@ use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{ServerConfig, crypto::aws_lc_rs::sign};
 use time::{Duration, OffsetDateTime};
 
-use crate::host::Host;
-use crate::{hash, tls};
+use crate::base::tls;
+use configuration::Host;
 
 pub struct Ca {
     pem: String,
@@ -39,6 +38,8 @@ pub enum CaError {
     Unusable(PathBuf, String),
     #[error("cannot make a certificate: {0}")]
     Signing(#[from] rcgen::Error),
+    #[error("cannot get random numbers: {0}")]
+    Random(#[from] getrandom::Error),
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
 }
@@ -47,9 +48,9 @@ const CA_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(30);
 /// For clients whose clocks run behind, and as the margin before a leaf expires.
 const SLACK: Duration = Duration::days(1);
-const MOST_LEAVES: usize = 4096;
+const MAX_LEAVES: usize = 4096;
 /// X.509's limit on a common name.
-const LONGEST_COMMON_NAME: usize = 64;
+const MAX_COMMON_NAME: usize = 64;
 
 impl Ca {
     /// The installation's own CA, made on first use.
@@ -63,7 +64,7 @@ impl Ca {
         // The certificate is written last, so a crash between the two leaves nothing that anyone trusts yet.
         if !certificate.exists() {
             let pair = new_key()?;
-            let pem = root_params().self_signed(&pair)?.pem();
+            let pem = root_params()?.self_signed(&pair)?.pem();
             for (path, text, mode) in [(&key, pair.serialize_pem(), 0o600), (&certificate, pem, 0o644)] {
                 store::write_atomically(path, text.as_bytes(), mode).map_err(|e| CaError::File(path.clone(), e))?;
             }
@@ -102,7 +103,7 @@ impl Ca {
             chain,
             leaf_key,
             leaf_signer,
-            leaves: Cache::new(MOST_LEAVES),
+            leaves: Cache::new(MAX_LEAVES),
             server,
         })
     }
@@ -131,7 +132,7 @@ impl Ca {
             return Ok(leaf);
         }
         let name = host.to_string().replace(['[', ']'], "");
-        let mut params = params(name.get(..LONGEST_COMMON_NAME).unwrap_or(&name), now, LEAF_LIFE);
+        let mut params = params(name.get(..MAX_COMMON_NAME).unwrap_or(&name), now, LEAF_LIFE)?;
         params.subject_alt_names = CertificateParams::new([name])?.subject_alt_names;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
@@ -150,22 +151,23 @@ fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-fn root_params() -> CertificateParams {
+fn root_params() -> Result<CertificateParams, CaError> {
     // Trust stores look a CA up by name, so two installations must not share one.
-    let mut params = params(&format!("curtsy CA {:08x}", hash::random() as u32), OffsetDateTime::now_utc(), CA_LIFE);
+    let mut params = params(&format!("curtsy CA {:08x}", getrandom::u32()?), OffsetDateTime::now_utc(), CA_LIFE)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    params
+    Ok(params)
 }
 
-fn params(common_name: &str, now: OffsetDateTime, life: Duration) -> CertificateParams {
+fn params(common_name: &str, now: OffsetDateTime, life: Duration) -> Result<CertificateParams, CaError> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    params.serial_number =
-        Some(SerialNumber::from_slice(&[hash::random(), hash::random()].map(u64::to_be_bytes).concat()));
+    let mut serial = [0; 16];
+    getrandom::fill(&mut serial)?;
+    params.serial_number = Some(SerialNumber::from_slice(&serial));
     (params.not_before, params.not_after) = (now - SLACK, now + life);
-    params
+    Ok(params)
 }
 
 /// Each of these would otherwise show only as clients that refuse every site.
@@ -187,9 +189,8 @@ fn without_bom(bytes: &[u8]) -> &[u8] {
 }
 
 fn to_pem(certificate: &CertificateDer<'_>) -> String {
-    // 48 bytes make the 64 columns that PEM readers expect.
-    let lines = certificate.chunks(48).map(|chunk| base64::engine::general_purpose::STANDARD.encode(chunk) + "\n");
-    format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
+    let format = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.to_vec()), format)
 }
 
 #[cfg(test)]

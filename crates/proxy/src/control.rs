@@ -3,11 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use fleet::Order;
 use pace::ExitId;
 use serde::{Deserialize, Serialize};
+use store::{Step, StepReply};
 
-use crate::proxy::Proxy;
-use crate::site::{Order, Site};
+use crate::egress::{ExitRecords, Supervisor};
+use crate::fleet_link::stored_texts;
+use crate::origin::{OriginHandle, OriginTable, Regrouper};
+use crate::services::Services;
+use crate::setup::Setup;
+
+pub struct Control {
+    pub(crate) setup: Arc<ArcSwap<Setup>>,
+    pub(crate) origins: Arc<OriginTable>,
+    pub(crate) regrouper: Arc<Regrouper>,
+    pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) exit_records: Arc<ExitRecords>,
+    pub(crate) services: Arc<Services>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -38,68 +53,111 @@ pub enum FeedbackOutcome {
     SoftBlock,
 }
 
-impl Proxy {
+impl Control {
     /// An origin can be paused before its first request. Each of these returns the name that it goes by.
     pub async fn pause(&self, origin: &str) -> Result<Arc<str>, ControlError> {
-        self.order(self.site_or_new(origin).await?, Order::Pause).await
+        self.order(self.origin_or_new(origin).await?, Order::Pause).await
     }
 
     pub async fn resume(&self, origin: &str) -> Result<Arc<str>, ControlError> {
-        self.order(self.known_site(origin).await?, Order::Resume).await
+        self.regrouper.resume_former_group(&origin.trim().to_lowercase());
+        self.order(self.known_origin(origin).await?, Order::Resume).await
     }
 
     pub async fn forget(&self, origin: &str, also_holds: bool) -> Result<Arc<str>, ControlError> {
-        self.order(self.known_site(origin).await?, Order::Forget { also_holds }).await
+        self.order(self.known_origin(origin).await?, Order::Forget { also_holds }).await
     }
 
     pub async fn feedback(&self, feedback: Feedback) -> Result<Arc<str>, ControlError> {
         let retry_after = feedback.retry_after.as_ref().map(seconds).transpose()?.filter(|wait| !wait.is_zero());
-        let site = self.site_or_new(&feedback.origin).await?;
-        let exit = exit_of(&site, feedback.exit.as_deref())?;
-        self.order(site, Order::Feedback { exit, retry_after }).await
+        let origin = self.origin_or_new(&feedback.origin).await?;
+        let exit = exit_of(&origin, feedback.exit.as_deref())?;
+        origin.order(Order::Feedback { exit, retry_after }).await?;
+        Ok(origin.name.clone())
     }
 
-    pub async fn set_exit_disabled(self: &Arc<Self>, name: &str, disabled: bool) -> Result<(), ControlError> {
-        let exit = self.setup.load().all_exits.named(name).cloned();
-        let exit = exit.ok_or_else(|| ControlError::NotFound(format!("there is no exit named {name:?}")))?;
-        exit.change_health(|health| *health = crate::exit::Health::disabled(disabled));
-        self.watch_exit(&exit);
-        let text = if disabled { "the exit is disabled" } else { "the exit is enabled" };
-        self.services.journal.tell(None, Some(name), text.to_owned());
-        self.save().await;
+    pub async fn set_exit_disabled(&self, name: &str, disabled: bool) -> Result<(), ControlError> {
+        let exits = self.setup.load().all_exits.clone();
+        let exit =
+            exits.named(name).ok_or_else(|| ControlError::NotFound(format!("there is no exit named {name:?}")))?;
+        self.supervisor.set_disabled(exit, disabled);
+        self.exit_records.save(&exits);
+        self.services.store.checkpoint().await;
         Ok(())
     }
 
-    /// An order is on disk before it is confirmed.
-    async fn order(&self, site: Arc<Site>, order: Order) -> Result<Arc<str>, ControlError> {
-        site.order(order).await.map_err(|refused| ControlError::Conflict(refused.to_string()))?;
-        self.services.keeper.flush().await;
-        Ok(site.name.clone())
+    /// Brings the origins that the fleet used last, or the one that is named, into this instance's reports.
+    pub async fn look_at_fleet(&self, origin: Option<&str>) {
+        let Some(fleet) = &self.services.fleet else { return };
+        let setup = self.setup.load_full();
+        let names = match origin {
+            Some(origin) => Vec::from_iter(setup.lookup_name(origin).map(|(name, _)| name.to_string())),
+            None => match fleet.ask(Step::Recent { count: MAX_LOOKED_UP }).await {
+                Some(StepReply::Names(names)) => names,
+                _ => return,
+            },
+        };
+        // All are asked for before any is awaited, so that they share a round trip.
+        let mut replies = Vec::new();
+        for name in names {
+            let is_current =
+                self.origins.resident(&name).is_some_and(|origin| origin.view(|view| view.replica.has_role()));
+            if !is_current {
+                replies.push((fleet.ask(Step::Load { origin: name.as_str().into() }), name));
+            }
+        }
+        for (reply, name) in replies {
+            if let Some(StepReply::Stored(stored)) = reply.await
+                && !stored.state.is_empty()
+                && let Some(rule) = setup.rule_named(&name)
+            {
+                let origin = self.origins.get(&name, rule).await;
+                origin.fleet_input(|replica, cx| replica.on_loaded(&stored_texts(stored), cx));
+            }
+        }
     }
 
-    pub(crate) async fn known_site(&self, origin: &str) -> Result<Arc<Site>, ControlError> {
+    pub(crate) async fn known_origin(&self, origin: &str) -> Result<Arc<OriginHandle>, ControlError> {
         self.look_at_fleet(Some(origin)).await;
         let setup = self.setup.load_full();
-        let (name, rule) = setup.place_named(origin).ok_or_else(|| not_an_origin(origin))?;
+        let (name, rule) = setup.lookup_name(origin).ok_or_else(|| not_an_origin(origin))?;
         let unknown =
             || ControlError::NotFound(format!("nothing is known about {name}; `curtsy status` lists the origins"));
-        self.sites.known(&name, rule).await.ok_or_else(unknown)
+        self.origins.known(&name, rule).await.ok_or_else(unknown)
     }
 
-    async fn site_or_new(&self, origin: &str) -> Result<Arc<Site>, ControlError> {
+    async fn origin_or_new(&self, origin: &str) -> Result<Arc<OriginHandle>, ControlError> {
         let setup = self.setup.load_full();
-        let (name, rule) = setup.place_named(origin).ok_or_else(|| not_an_origin(origin))?;
-        Ok(self.sites.get(&name, rule).await)
+        let (name, rule) = setup.lookup_name(origin).ok_or_else(|| not_an_origin(origin))?;
+        Ok(self.origins.get(&name, rule).await)
+    }
+
+    async fn order(&self, origin: Arc<OriginHandle>, order: Order) -> Result<Arc<str>, ControlError> {
+        origin.order(order).await?;
+        // A command that runs without a daemon ends next.
+        self.services.store.checkpoint().await;
+        Ok(origin.name.clone())
     }
 }
 
-pub(crate) fn exit_of(site: &Site, name: Option<&str>) -> Result<Option<ExitId>, ControlError> {
-    let id = |name| {
-        let unknown =
-            || ControlError::Invalid(format!("{} has no exit named {name:?}; `curtsy exits` lists them", site.name));
-        site.lock().rule.exits.named(name).map(|exit| exit.id).ok_or_else(unknown)
-    };
-    name.map(id).transpose()
+impl From<pace::ProbeRefused> for ControlError {
+    fn from(refused: pace::ProbeRefused) -> Self {
+        use pace::ProbeRefused::{Busy, NoExit, Paused};
+        match refused {
+            Paused | Busy | NoExit => Self::Conflict(refused.to_string()),
+            _ => Self::Invalid(refused.to_string()),
+        }
+    }
+}
+
+pub(crate) fn exit_of(origin: &OriginHandle, name: Option<&str>) -> Result<Option<ExitId>, ControlError> {
+    let Some(name) = name else { return Ok(None) };
+    match origin.view(|view| view.rule.exits.named(name).map(|exit| exit.id)) {
+        Some(id) => Ok(Some(id)),
+        None => {
+            Err(ControlError::Invalid(format!("{} has no exit named {name:?}; `curtsy exits` lists them", origin.name)))
+        }
+    }
 }
 
 fn not_an_origin(text: &str) -> ControlError {
@@ -114,3 +172,5 @@ fn seconds(value: &serde_json::Value) -> Result<Duration, ControlError> {
         ControlError::Invalid("retry_after must be a number of seconds, or a duration such as \"2m\"".into())
     })
 }
+
+const MAX_LOOKED_UP: usize = 1000;

@@ -1,70 +1,50 @@
-//! curtsy's sockets: the forward proxy around the pacing core.
+//! curtsy's sockets: the forward proxy around the pacing core. docs/architecture.md follows a request through it.
 //!
-//! ```text
-//! client -> server -> target -> guard -> gate -> exit -> site
-//!                                        ^  (waits; hands out a Permit)  |
-//!                                        +----- Outcome <- classify <----+--> client
-//! ```
-//!
-//! Start reading at `server::relay`, which hands each request to `exchange`.
+//! The modules are listed from the bottom up, and each imports only from those before it.
 
-// What the user chose.
-mod host;
-mod settings;
+mod base;
+mod ca;
+
+// What the process provides.
+mod fleet_link;
+mod metrics;
+mod persist;
+
+mod services;
+
+// What a request needs, from the way out to the origin.
+mod budget;
+
+mod egress;
+
 mod setup;
 
-// The way in.
-mod access;
-mod ca;
-mod fields;
-mod guard;
-mod server;
-mod target;
+mod origin;
 
-// The trip to a site and back.
-mod ending;
-mod exchange;
-mod failure;
-mod journey;
-mod receipt;
-mod refusal;
+mod request;
+
 mod robots;
 
-// The way out.
-mod exit;
-mod tls;
-mod upstream;
-
-// What is known, kept and told.
-mod budget;
-mod fleet;
-mod journal;
-mod keeper;
-mod metrics;
-pub mod report;
-mod site;
-
-// The process around all that.
-mod alarm;
-mod clock;
+// Reading and steering.
 mod control;
-mod hash;
-mod probe;
-mod proxy;
-mod services;
-mod stream;
 
-pub use access::same_secret;
+pub mod report;
+
+// Where requests and the fleet's messages come from.
+mod fleet_task;
+mod probe;
+mod server;
+
+mod proxy;
+
+pub use base::local_reply::spoken;
+pub use base::notices::{NOTICES, Notice};
 pub use ca::{Ca, CaError};
-pub use control::{ControlError, Feedback, FeedbackOutcome};
-pub use exit::Condition;
-pub use host::{Endpoint, Host, HostError, Pattern};
-pub use journal::{Notice, STORY};
-pub use keeper::{Keeper, OpenError};
-pub use probe::ProbeRequest;
+pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
+pub use egress::Condition;
+pub use persist::{OpenError, Store};
+pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy};
-pub use refusal::spoken;
-pub use server::{ACCESS, Speech, escape_target, recognise};
-pub use settings::*;
+pub use server::{ACCESS, TunnelProtocol, detect_protocol, escape_target, same_secret};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,43 +1,43 @@
-//! The proxy as a whole: starting, reloading, housekeeping and stopping.
+//! Wires the parts together, and starts, reloads and stops them.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use pace::Moment;
-use store::Kind;
+use configuration::{FleetSettings, Settings};
+use fleet::Membership;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 
 use crate::budget::Ledger;
-use crate::exchange::ReplayMemory;
-use crate::exit::{ExitRecords, Sessions};
-use crate::fleet::Fleet;
-use crate::keeper::Keeper;
+use crate::ca::Ca;
+use crate::control::Control;
+use crate::egress::{ConnectionPool, ExitRecords, Sessions, Supervisor};
+use crate::fleet_link::FleetLink;
+use crate::fleet_task::{self, FleetTask};
 use crate::metrics::Metrics;
-use crate::probe::Probes;
+use crate::origin::{OriginHandle, OriginTable, Regrouper};
+use crate::persist::Store;
+use crate::probe::{Probes, Scheduler};
+use crate::report::Reports;
+use crate::request::Forwarder;
 use crate::robots::RobotsFiles;
+use crate::server::{self, Server};
 use crate::services::Services;
-use crate::settings::{FleetSettings, Settings};
 use crate::setup::Setup;
-use crate::site::{Order, Site, Sites};
-use crate::upstream::Pool;
 
 pub struct Proxy {
-    pub(crate) setup: ArcSwap<Setup>,
-    pub(crate) services: Arc<Services>,
-    pub(crate) sites: Arc<Sites>,
-    pub(crate) ledger: Ledger,
-    pub(crate) exit_records: ExitRecords,
-    pub(crate) sessions: Sessions,
-    pub(crate) pool: Pool,
-    pub(crate) robots: RobotsFiles,
-    pub(crate) probes: Probes,
-    pub(crate) replay_memory: ReplayMemory,
-    /// Each connection holds a clone while it has work in hand.
-    pub(crate) working: Arc<()>,
-    pub(crate) most_clients: usize,
-    pub(crate) started_at: Moment,
+    pub control: Arc<Control>,
+    pub reports: Reports,
+    pub probes: Arc<Probes>,
+    forwarder: Arc<Forwarder>,
+    server: Arc<Server>,
+    scheduler: Arc<Scheduler>,
+    /// Taken by [`Self::start`].
+    unstarted: Mutex<Option<Tasks>>,
 }
 
 /// What the proxy needs to know of the process that it runs in.
@@ -49,132 +49,182 @@ pub struct Process {
     pub fleet: Option<FleetSettings>,
 }
 
-/// Descriptors for the database, the listeners, DNS and the admin port.
-const RESERVED_FILES: usize = 48;
-/// A client needs a second descriptor only while its request is in flight, and most are waiting for their turn.
-const RESERVED_FOR_SITES: usize = 4096;
-const MOST_IDLE_CONNECTIONS: usize = 1024;
-const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(20);
+struct Tasks {
+    fleet: Option<FleetTask>,
+    needs_prober: mpsc::UnboundedReceiver<Arc<OriginHandle>>,
+}
 
 impl Proxy {
     /// Loads what is stored. It sends nothing until it is told to serve, to probe or to [`Self::start`].
-    pub fn new(settings: Settings, keeper: Keeper, process: Process) -> prometheus::Result<Arc<Self>> {
-        let clock = keeper.clock();
-        let ledger = Ledger::default();
-        for (key, balance) in keeper.latest(Kind::Budget, u32::MAX) {
-            balance.into_iter().for_each(|balance| ledger.restore(&key, balance));
-        }
-        let exit_records = ExitRecords::load(&keeper);
-        let fleet = process.fleet.map(|fleet| Fleet::new(fleet, ledger.ration.clone(), clock.now()));
-        let services = Arc::new(Services::new(clock, keeper, Metrics::new(settings.max_origins)?, fleet));
-        let exits = exit_records.exits(&settings.exits, None, &ledger);
+    pub fn new(settings: Settings, store: Store, process: Process) -> prometheus::Result<Arc<Self>> {
+        let now = store.clock().now();
+        let membership = Membership::new(now);
+        let (link, commands) = FleetLink::new(&membership);
+        let fleet_link = process.fleet.is_some().then(|| link.clone());
+        let services = Arc::new(Services::new(store, Metrics::new(settings.max_origins)?, fleet_link));
+        let ledger = Arc::new(Ledger::load(services.clone()));
+        let exit_records = Arc::new(ExitRecords::load(services.clone(), ledger.clone()));
+        let exits = exit_records.exits(&settings.exits, None);
         let accounts = ledger.accounts("proxy", "", settings.budget);
-        let setup = Setup::new(settings, exits, accounts, process.listening, 0, clock.now());
-        let files = process.open_files.saturating_sub(RESERVED_FILES);
-        let most_idle = (files / 8).clamp(4, MOST_IDLE_CONNECTIONS);
-        let in_use = files.saturating_sub(most_idle);
-        Ok(Arc::new(Self {
-            sites: Arc::new(Sites::load(&setup, services.clone())),
-            setup: ArcSwap::from_pointee(setup),
-            services,
-            ledger,
-            exit_records,
+        let setup = Setup::new(settings, exits, accounts, process.listening, 0, now);
+        let origins = Arc::new(OriginTable::new(services.clone(), ledger.clone()));
+        let regrouper = Arc::new(Regrouper::start(&setup, origins.clone(), ledger.clone(), services.clone()));
+        let setup = Arc::new(ArcSwap::from_pointee(setup));
+        let supervisor = Arc::new(Supervisor::new(services.clone()));
+
+        let (max_clients, max_idle_connections) = divide_files(process.open_files);
+        let (prober_sender, needs_prober) = mpsc::unbounded_channel();
+        let forwarder = Arc::new(Forwarder {
+            setup: setup.clone(),
+            services: services.clone(),
+            origins: origins.clone(),
+            regrouper: regrouper.clone(),
+            ledger: ledger.clone(),
+            supervisor: supervisor.clone(),
             sessions: Sessions::new(),
-            pool: Pool::new(most_idle),
-            robots: RobotsFiles::new(),
-            probes: Probes::new(),
-            replay_memory: ReplayMemory::default(),
-            working: Arc::new(()),
-            most_clients: (in_use / 2).max(in_use.saturating_sub(RESERVED_FOR_SITES)).max(1),
-            started_at: clock.now(),
-        }))
+            connections: ConnectionPool::new(max_idle_connections),
+            needs_prober: prober_sender,
+        });
+        let robots = Arc::new(RobotsFiles::new(forwarder.clone()));
+        let probes = Arc::new(Probes::new(forwarder.clone(), robots.clone()));
+        let scheduler = Arc::new(Scheduler::new(forwarder.clone(), robots.clone(), probes.clone()));
+        let (replay_memory, working) = Default::default();
+        let server = Arc::new(Server { forwarder: forwarder.clone(), robots, replay_memory, working, max_clients });
+        let fleet = process.fleet.map(|settings| FleetTask {
+            settings,
+            membership,
+            link,
+            commands,
+            setup: setup.clone(),
+            origins: origins.clone(),
+            ledger: ledger.clone(),
+            services: services.clone(),
+            last_complaint: String::new(),
+        });
+        let control = Arc::new(Control { setup, origins, regrouper, supervisor, exit_records, services });
+        let reports = Reports::new(control.clone(), ledger);
+        let unstarted = Mutex::new(Some(Tasks { fleet, needs_prober }));
+        Ok(Arc::new(Self { control, reports, probes, forwarder, server, scheduler, unstarted }))
     }
 
     /// Starts the background work: housekeeping, the fleet, and probes that have a `probe.url`.
     pub async fn start(self: &Arc<Self>) {
-        tokio::spawn(keep_house(Arc::downgrade(self)));
-        tokio::spawn(self.clone().keep_with_fleet());
-        self.watch_spent_exits();
-        self.start_probers().await;
+        let Some(tasks) = self.unstarted.lock().take() else { return };
+        tokio::spawn(self.clone().keep_house());
+        tokio::spawn(self.scheduler.clone().run(tasks.needs_prober));
+        if let Some(fleet) = tasks.fleet {
+            tokio::spawn(fleet.run());
+        }
+        self.server.robots.prune();
+        self.supervise_exits();
+        self.scheduler.start_probers().await;
+    }
+
+    /// Serves until [`Self::shut_down`].
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, ca: Arc<Ca>) {
+        server::serve(self.server.clone(), listener, ca).await;
     }
 
     /// Keeps queues, holds and knees. Calls must not overlap.
-    pub async fn reload(self: &Arc<Self>, settings: Settings) {
-        let old = self.setup.load_full();
-        self.services.metrics.max_origins.store(settings.max_origins, Relaxed);
-        let exits = self.exit_records.exits(&settings.exits, Some(&old.all_exits), &self.ledger);
-        let accounts = self.ledger.accounts("proxy", "", settings.budget);
-        let (generation, now) = (old.defaults.generation + 1, self.services.clock.now());
-        let new = Arc::new(Setup::new(settings, exits, accounts, old.guard.own.clone(), generation, now));
-        self.setup.store(new.clone());
-        for site in self.sites.all() {
-            site.step(|state, now| site.follow(state, new.rule_of(&site.name), now));
-            self.pass_on_hold(&site, &new).await;
+    pub async fn reload(&self, settings: Settings) {
+        let Forwarder { setup, services, origins, regrouper, ledger, .. } = &*self.forwarder;
+        let old = setup.load_full();
+        services.metrics.max_origins.store(settings.max_origins, Relaxed);
+        let exits = self.control.exit_records.exits(&settings.exits, Some(&old.all_exits));
+        let accounts = ledger.accounts("proxy", "", settings.budget);
+        let (own, generation) = (old.network.guard.own.clone(), old.defaults.generation + 1);
+        let new = Arc::new(Setup::new(settings, exits, accounts, own, generation, services.clock.now()));
+
+        // An origin that is not in memory is read back from the database, which must be up to date by then.
+        services.store.flush_briefly().await;
+        let reloading = regrouper.reloading.lock().await;
+        let regroup = (regrouper.clone(), new.clone());
+        let left_behind = tokio::task::spawn_blocking(move || regroup.0.apply(&regroup.1)).await.unwrap_or_default();
+        setup.store(new.clone());
+        drop(reloading);
+
+        self.supervise_exits();
+        for origin in left_behind {
+            origin.dismiss_waiters();
+        }
+        for origin in origins.all() {
+            origin.set_rule(new.rule_of(&origin.name));
             tokio::task::consume_budget().await;
         }
-        self.watch_spent_exits();
-        self.start_probers().await;
-    }
-
-    /// A host that joins or leaves a group goes by another name from then on, and its hold or pause must go with it.
-    async fn pass_on_hold(&self, site: &Arc<Site>, setup: &Setup) {
-        let Some(target) = site.lock().last_target.clone() else { return };
-        let (name, rule) = setup.place_of(&target);
-        if *name == *site.name {
-            return;
-        }
-        let summary = site.step(|state, now| {
-            state.last_target = None;
-            state.origin.summary(now, &state.rule.pace)
-        });
-        let heir = self.sites.get(name, rule).await;
-        let hold = (!summary.held_for.is_zero())
-            .then_some(Order::Feedback { exit: None, retry_after: Some(summary.held_for) });
-        for order in hold.into_iter().chain(summary.paused.then_some(Order::Pause)) {
-            let _ = heir.order(order).await;
-        }
+        services.store.flush_briefly().await;
+        self.scheduler.start_probers().await;
     }
 
     /// Refuses what is queued, gives what is in flight up to `drain`, and saves.
     pub async fn shut_down(&self, drain: Duration) {
-        self.services.stop();
-        self.sites.all().iter().for_each(Site::close);
-        let drained = async {
-            while Arc::strong_count(&self.working) > 1 {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        if tokio::time::timeout(drain, drained).await.is_err() {
+        let Forwarder { services, origins, .. } = &*self.forwarder;
+        services.shutdown.cancel();
+        for origin in origins.all() {
+            origin.dismiss_waiters();
+        }
+        self.server.working.close();
+        if tokio::time::timeout(drain, self.server.working.wait()).await.is_err() {
             tracing::warn!("Cutting off what is still in flight; raise `drain` to give it longer.");
         }
-        tokio::join!(self.save(), self.leave_fleet());
+        if let Some(fleet) = &services.fleet {
+            fleet_task::leave(fleet, origins).await;
+        }
+        self.save().await;
     }
 
+    /// Saves all that a restart needs, the last slots included.
     pub async fn save(&self) {
-        self.save_exits();
-        self.services.keeper.flush().await;
+        let Forwarder { setup, services, origins, .. } = &*self.forwarder;
+        origins.save_those_not_at_rest();
+        self.control.exit_records.save(&setup.load().all_exits);
+        services.store.checkpoint().await;
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.services.is_stopping()
+        self.forwarder.services.shutdown.is_cancelled()
+    }
+
+    fn supervise_exits(&self) {
+        let setup = self.forwarder.setup.load();
+        self.forwarder.supervisor.supervise(setup.exit_tables.clone(), &setup.all_exits);
+    }
+
+    async fn keep_house(self: Arc<Self>) {
+        let shutdown = &self.forwarder.services.shutdown;
+        while shutdown.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING_EVERY)).await.is_some() {
+            let proxy = self.clone();
+            let _ = tokio::task::spawn_blocking(move || proxy.tidy()).await;
+        }
     }
 
     fn tidy(&self) {
-        let now = self.services.clock.now();
-        self.pool.trim(now);
-        let sites = self.sites.all();
-        self.services.metrics.favour_the_busiest(&sites);
-        self.services.metrics.sum_up_the_rest(&sites, now);
-        sites.iter().filter(|_| self.services.fleet.is_some()).for_each(|site| site.give_up_idle_role(now));
-        self.ledger.close_lapsed(now).into_iter().for_each(|key| self.services.keeper.delete(Kind::Budget, key));
-        self.save_exits();
+        let Forwarder { setup, services, origins, regrouper, ledger, connections, .. } = &*self.forwarder;
+        let now = services.clock.now();
+        connections.trim(now);
+        self.reports.reassign_labels();
+        if services.fleet.is_some() {
+            for origin in origins.all() {
+                origin.retire_if_idle();
+            }
+        }
+        ledger.close_lapsed(now);
+        regrouper.drop_lapsed();
+        self.server.robots.prune();
+        self.control.exit_records.save(&setup.load().all_exits);
     }
 }
 
-async fn keep_house(proxy: Weak<Proxy>) {
-    loop {
-        tokio::time::sleep(HOUSEKEEPING_EVERY).await;
-        let Some(proxy) = proxy.upgrade() else { return };
-        let _ = tokio::task::spawn_blocking(move || proxy.tidy()).await;
-    }
+/// The most clients, and the most idle connections to sites, that so many descriptors allow.
+fn divide_files(open_files: usize) -> (usize, usize) {
+    let files = open_files.saturating_sub(RESERVED_FILES);
+    let max_idle = (files / 8).clamp(4, MAX_IDLE_CONNECTIONS);
+    let in_use = files.saturating_sub(max_idle);
+    ((in_use / 2).max(in_use.saturating_sub(RESERVED_FOR_SITES)).max(1), max_idle)
 }
+
+/// Descriptors for the database, the listeners, DNS and the admin port.
+const RESERVED_FILES: usize = 48;
+/// A client needs a second descriptor only while its request is in flight, and most are waiting for their turn.
+const RESERVED_FOR_SITES: usize = 4096;
+const MAX_IDLE_CONNECTIONS: usize = 1024;
+const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(20);

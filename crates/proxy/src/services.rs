@@ -1,67 +1,54 @@
-//! What every site needs from the process around it.
+//! What the process provides to every origin and request.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use crate::clock::Clock;
-use crate::fleet::Fleet;
-use crate::journal::Journal;
-use crate::keeper::Keeper;
+use crate::base::clock::Clock;
+use crate::base::notices::Notices;
+use crate::fleet_link::FleetLink;
 use crate::metrics::Metrics;
+use crate::persist::Store;
 
 pub struct Services {
     pub clock: Clock,
-    pub fleet: Option<Fleet>,
-    pub journal: Journal,
-    pub keeper: Keeper,
+    pub fleet: Option<Arc<FleetLink>>,
+    pub notices: Notices,
+    pub store: Store,
     pub metrics: Metrics,
     pub runtime: Handle,
+    /// Cancelled when the proxy begins to stop.
+    pub shutdown: CancellationToken,
     pub exits_changed: Notify,
     queued: AtomicUsize,
-    stopping: AtomicBool,
-    stopped: Notify,
 }
 
 impl Services {
-    pub fn new(clock: Clock, keeper: Keeper, metrics: Metrics, fleet: Option<Fleet>) -> Self {
+    pub fn new(store: Store, metrics: Metrics, fleet: Option<Arc<FleetLink>>) -> Self {
         Self {
-            clock,
+            clock: store.clock(),
             fleet,
-            journal: Journal::default(),
-            keeper,
+            notices: Notices::default(),
+            store,
             metrics,
             runtime: Handle::current(),
+            shutdown: CancellationToken::new(),
             exits_changed: Notify::new(),
             queued: AtomicUsize::new(0),
-            stopping: AtomicBool::new(false),
-            stopped: Notify::new(),
         }
     }
 
-    /// Requests waiting, over all sites.
+    /// Requests waiting, over all origins.
     pub fn queued(&self) -> usize {
-        self.queued.load(Ordering::Relaxed)
+        self.queued.load(Relaxed)
     }
 
     pub fn count_queued(&self, before: usize, after: usize) {
-        self.queued.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
-    }
-
-    pub fn stop(&self) {
-        self.stopping.store(true, Ordering::SeqCst);
-        self.stopped.notify_waiters();
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::SeqCst)
-    }
-
-    pub async fn until_stopping(&self) {
-        let stopped = self.stopped.notified();
-        if !self.is_stopping() {
-            stopped.await;
+        if before != after {
+            self.queued.fetch_add(after.wrapping_sub(before), Relaxed);
         }
     }
 }

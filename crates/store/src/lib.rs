@@ -5,5 +5,7 @@ mod redis;
 mod sqlite;
 
 pub use folder::{ClientLock, Clients, Folder, FolderError, Owner, write_atomically};
-pub use redis::{Answer, Delivery, Inbox, InstanceId, Redis, RedisAddress, RedisError, Step, Stored};
+pub use redis::{
+    Delivery, Inbox, InstanceId, Redis, RedisAddress, RedisError, Replies, Step, StepReply, Stored, Timing,
+};
 pub use sqlite::{Change, Database, DatabaseError, Kind};

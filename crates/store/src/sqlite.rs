@@ -1,7 +1,7 @@
 //! The database in the state folder.
 
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
@@ -16,6 +16,8 @@ pub enum Kind {
     Exit,
     Budget,
     Clock,
+    Groups,
+    Robots,
 }
 
 pub struct Change {
@@ -36,16 +38,18 @@ pub enum DatabaseError {
 }
 
 const FILE: &str = "curtsy.db";
-/// Entry N takes format N to N + 1. A change to the documents' JSON that is more than a new optional field needs one.
-const MIGRATIONS: [&str; 1] = ["
-    CREATE TABLE documents (
+/// Entry N takes format N to N + 1.
+const MIGRATIONS: [&str; 2] = [
+    "CREATE TABLE documents (
         kind TEXT NOT NULL, name TEXT NOT NULL, saved_at INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (kind, name)
     );
-    CREATE INDEX documents_by_age ON documents (kind, saved_at);
-"];
+    CREATE INDEX documents_by_age ON documents (kind, saved_at)",
+    // Documents tell their own format, and each is converted when it is next saved. The number keeps older releases out.
+    "",
+];
 const VERSION: usize = MIGRATIONS.len();
 /// A check reads about 200 MB a second. Damage in a larger file is found when it is met.
-const LARGEST_CHECKED: u64 = 64 << 20;
+const MAX_CHECKED_BYTES: u64 = 64 << 20;
 
 impl Database {
     pub fn path(folder: &Path) -> PathBuf {
@@ -62,9 +66,7 @@ impl Database {
         // With a write-ahead log, a commit survives the death of the process without waiting for the disk.
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512")?;
         let transaction = connection.transaction()?;
-        for (from, migration) in MIGRATIONS.iter().enumerate().skip(version(&transaction)?) {
-            transaction.execute_batch(&format!("{migration}; PRAGMA user_version = {}", from + 1))?;
-        }
+        migrate(&transaction)?;
         transaction.commit()?;
         Ok(Self { connection })
     }
@@ -74,7 +76,21 @@ impl Database {
         if !Self::path(folder).exists() {
             return Ok(None);
         }
-        let connection = Connection::open_with_flags(Self::path(folder), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        Self::if_readable(Connection::open_with_flags(Self::path(folder), OpenFlags::SQLITE_OPEN_READ_ONLY)?)
+    }
+
+    /// Opens the database when no file can grow. `None` if nothing has been stored. Only the folder's owner may.
+    pub fn open_on_full_disk(folder: &Path) -> Result<Option<Self>, DatabaseError> {
+        if !Self::path(folder).exists() {
+            return Ok(None);
+        }
+        let connection = Connection::open(Self::path(folder))?;
+        // The index of the log is then kept in memory, and not in a file beside it.
+        connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        Self::if_readable(connection)
+    }
+
+    fn if_readable(connection: Connection) -> Result<Option<Self>, DatabaseError> {
         match version(&connection)? {
             0 => Ok(None),
             1..=VERSION => Ok(Some(Self { connection })),
@@ -97,8 +113,10 @@ impl Database {
 
     /// All or nothing.
     pub fn write(&mut self, changes: &[Change]) -> Result<(), DatabaseError> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+        let now = unix_seconds();
         let transaction = self.connection.transaction()?;
+        // One that was opened on a full disk has not been migrated yet.
+        migrate(&transaction)?;
         for Change { kind, name, body } in changes {
             match body {
                 Some(body) => transaction
@@ -114,6 +132,24 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    /// Moves everything from the write-ahead log into the database's own file.
+    pub fn checkpoint(&self) -> Result<(), DatabaseError> {
+        Ok(self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
+
+    /// Deletes the documents of one kind that are older than `age`, and all but the newest `count`.
+    pub fn prune(&self, kind: Kind, age: Duration, count: u32) -> Result<(), DatabaseError> {
+        let sql = "DELETE FROM documents WHERE kind = ?1 AND saved_at < max(?2, coalesce(
+            (SELECT saved_at FROM documents WHERE kind = ?1 ORDER BY saved_at DESC LIMIT 1 OFFSET ?3), 0))";
+        self.connection.execute(sql, params![kind.name(), unix_seconds() - age.as_secs() as i64, count])?;
+        Ok(())
+    }
+
+    pub fn names(&self, kind: Kind) -> Result<Vec<String>, DatabaseError> {
+        let mut query = self.connection.prepare("SELECT name FROM documents WHERE kind = ?1")?;
+        Ok(query.query_map([kind.name()], |row| text(row, 0))?.collect::<Result<_, _>>()?)
+    }
+
     pub fn get(&self, kind: Kind, name: &str) -> Result<Option<String>, DatabaseError> {
         let mut query = self.connection.prepare_cached("SELECT body FROM documents WHERE kind = ?1 AND name = ?2")?;
         Ok(query.query_row([kind.name(), name], |row| text(row, 0)).optional()?)
@@ -127,15 +163,16 @@ impl Database {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// Moves a document that cannot be understood to where no later save overwrites it.
+    /// Copies a document that cannot be understood to where no later save overwrites it.
     pub fn quarantine(&self, kind: Kind, name: &str) -> Result<(), DatabaseError> {
-        let sql = "UPDATE OR REPLACE documents SET kind = 'unreadable-' || kind WHERE kind = ?1 AND name = ?2";
+        let sql = "INSERT OR REPLACE INTO documents
+            SELECT 'unreadable-' || kind, name, saved_at, body FROM documents WHERE kind = ?1 AND name = ?2";
         self.connection.execute(sql, [kind.name(), name])?;
         Ok(())
     }
 
     fn check(&self, folder: &Path) -> Result<(), DatabaseError> {
-        if fs::metadata(Self::path(folder)).is_ok_and(|file| file.len() > LARGEST_CHECKED) {
+        if fs::metadata(Self::path(folder)).is_ok_and(|file| file.len() > MAX_CHECKED_BYTES) {
             return Ok(());
         }
         let verdict: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
@@ -150,6 +187,8 @@ impl Kind {
             Self::Exit => "exit",
             Self::Budget => "budget",
             Self::Clock => "clock",
+            Self::Groups => "groups",
+            Self::Robots => "robots",
         }
     }
 }
@@ -169,6 +208,17 @@ impl From<rusqlite::Error> for DatabaseError {
             _ => Self::Other(error),
         }
     }
+}
+
+fn migrate(connection: &Connection) -> rusqlite::Result<()> {
+    for (from, migration) in MIGRATIONS.iter().enumerate().skip(version(connection)?) {
+        connection.execute_batch(&format!("{migration}; PRAGMA user_version = {}", from + 1))?;
+    }
+    Ok(())
+}
+
+fn unix_seconds() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
 }
 
 fn version(connection: &Connection) -> rusqlite::Result<usize> {
@@ -198,6 +248,18 @@ mod tests {
         let database = Database::open(dir.path()).unwrap();
         assert_eq!(database.latest(Kind::Origin, 9).unwrap(), [(hostile.to_owned(), "3".to_owned())]);
         assert_eq!(database.get(Kind::Exit, hostile).unwrap(), None);
+    }
+
+    #[test]
+    fn pruning_keeps_what_is_fresh_and_other_kinds() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut database = Database::open(dir.path()).unwrap();
+        let robots = |name| Change { kind: Kind::Robots, ..put(name, Some("1")) };
+        database.write(&[robots("old"), put("old", Some("1"))]).unwrap();
+        database.connection.execute_batch("UPDATE documents SET saved_at = saved_at - 100").unwrap();
+        database.write(&[robots("new")]).unwrap();
+        database.prune(Kind::Robots, Duration::from_secs(50), 10).unwrap();
+        assert_eq!([Kind::Robots, Kind::Origin].map(|kind| database.names(kind).unwrap()), [["new"], ["old"]]);
     }
 
     #[test]

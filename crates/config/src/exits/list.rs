@@ -1,6 +1,6 @@
 //! Reads `exits_file`: one proxy a line, or else a table with a header row.
 
-use proxy::{ExitSettings, Via};
+use crate::{ExitSettings, Via};
 
 use super::sheet::{self, Header};
 use super::{MAX_EXITS, naming, too_many, via};

@@ -8,7 +8,7 @@ mod via;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use proxy::{ExitSettings, Via};
+use crate::{ExitSettings, Via};
 
 pub use naming::name;
 

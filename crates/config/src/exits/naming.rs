@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
+use crate::{Protocol, Via};
 use aws_lc_rs::digest::{SHA256, digest};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
-use proxy::{Protocol, Via};
 
 use super::via;
 

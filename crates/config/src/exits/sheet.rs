@@ -1,7 +1,7 @@
 //! A list of exits with a header row, as vendors export it and spreadsheets save it.
 
+use crate::{Budget, ExitSettings, Host, Via};
 use csv::{ReaderBuilder, StringRecord};
-use proxy::{Budget, ExitSettings, Host, Via};
 
 use super::list::Lines;
 use super::{MAX_EXITS, naming, too_many, via};
@@ -233,7 +233,7 @@ fn port(cell: &str) -> Result<u16, String> {
 }
 
 /// Vendors write `HTTP/HTTPS` or `HTTP(S)` for a plain HTTP proxy that can tunnel.
-fn protocol(cell: &str) -> Result<proxy::Protocol, &'static str> {
+fn protocol(cell: &str) -> Result<crate::Protocol, &'static str> {
     via::protocol(cell.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default())
 }
 

@@ -1,7 +1,7 @@
 //! One proxy's address, in the notations that vendors use.
 
+use crate::{Credentials, Endpoint, Protocol, Via};
 use percent_encoding::percent_decode_str;
-use proxy::{Credentials, Endpoint, Protocol, Via};
 
 /// One possible split of the text into an address and a login.
 struct Reading<'a> {

@@ -7,8 +7,8 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::{FleetSettings, Pattern, Settings};
 use aws_lc_rs::digest::{Context, SHA256};
-use proxy::{FleetSettings, Pattern, Settings};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 

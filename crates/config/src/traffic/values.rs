@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::{Budget, ExitSettings, FleetSettings, Pattern, ProbeUrl, Settings};
 use aws_lc_rs::digest::{SHA256, digest};
 use pace::{Allowance, Rate, RateMode};
-use proxy::{Budget, ExitSettings, FleetSettings, Pattern, ProbeUrl, Settings};
 use rustls::pki_types::CertificateDer;
 
 use crate::table::{Table, boolean, or_empty, verbatim};

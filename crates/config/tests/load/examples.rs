@@ -61,7 +61,7 @@ fn the_annotated_example_holds_the_defaults() {
         )
     });
     assert_eq!(example, empty);
-    assert_eq!(empty.5, format!("{:?}", proxy::Settings::default()));
+    assert_eq!(empty.5, format!("{:?}", curtsy_config::Settings::default()));
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use curtsy_config::{Credentials, ExitSettings, Protocol, Via};
 use pace::{Allowance, Period};
-use proxy::{Credentials, ExitSettings, Protocol, Via};
 
 use crate::{SECRET, Setup, utf16};
 

@@ -1,10 +1,10 @@
 //! Seeded properties of the parsers.
 
+use curtsy_config::Credentials;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use proxy::Credentials;
 
 use crate::{SECRET, Setup};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use curtsy_config::parse_duration;
+use curtsy_config::{ProbeUrl, SitePolicy};
 use jiff::civil::time;
 use pace::{Allowance, Period, Rate};
-use proxy::{ProbeUrl, SitePolicy};
 
 use crate::Setup;
 

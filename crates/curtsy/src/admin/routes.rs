@@ -26,7 +26,7 @@ impl Admin {
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
             .route("/ca.pem", get(certificate))
-            .route("/v1/status", get(async |State(admin): State<Self>| Json(admin.proxy.status())))
+            .route("/v1/status", get(async |State(admin): State<Self>| Json(admin.proxy.reports.status())))
             .route("/v1/events", get(events))
             .route("/v1/buckets", get(buckets))
             .route("/v1/origins", get(origins))
@@ -34,7 +34,7 @@ impl Admin {
             .route("/v1/origins/{origin}/pause", post(pause))
             .route("/v1/origins/{origin}/resume", post(resume))
             .route("/v1/origins/{origin}/forget", post(forget))
-            .route("/v1/exits", get(async |State(admin): State<Self>| Json(admin.proxy.exits())))
+            .route("/v1/exits", get(async |State(admin): State<Self>| Json(admin.proxy.reports.exits())))
             .route("/v1/exits/{exit}/disable", post(|admin, exit| set_disabled(admin, exit, true)))
             .route("/v1/exits/{exit}/enable", post(|admin, exit| set_disabled(admin, exit, false)))
             .route("/v1/probes", post(start_probe))
@@ -57,7 +57,7 @@ async fn ready(State(admin): State<Admin>) -> JsonResult<Value> {
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {
-    let text = on_blocking_thread(move || admin.proxy.metrics()).await?.map_err(internal)?;
+    let text = on_blocking_thread(move || admin.proxy.reports.metrics()).await?.map_err(internal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -73,7 +73,7 @@ struct EventQuery {
 }
 
 async fn events(State(admin): State<Admin>, Query(query): Query<EventQuery>) -> JsonResult<Value> {
-    Ok(Json(json!({ "events": admin.proxy.notices_after(query.after) })))
+    Ok(Json(json!({ "events": admin.proxy.reports.notices_after(query.after) })))
 }
 
 #[derive(Deserialize)]
@@ -86,16 +86,16 @@ struct BucketQuery {
 async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> JsonResult<Buckets> {
     let BucketQuery { origin, after, limit } = query;
     let [origin, after] = [&origin, &after].map(|text| text.as_deref().filter(|text| !text.is_empty()));
-    Ok(Json(admin.proxy.buckets(origin, after, limit).await?))
+    Ok(Json(admin.proxy.reports.buckets(origin, after, limit).await?))
 }
 
 async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> JsonResult<Origins> {
-    admin.proxy.look_at_fleet(None).await;
-    on_blocking_thread(move || Json(admin.proxy.origins(&query))).await
+    admin.proxy.control.look_at_fleet(None).await;
+    on_blocking_thread(move || Json(admin.proxy.reports.origins(&query))).await
 }
 
 async fn explain(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
-    Ok(Json(admin.proxy.explain(&origin).await?))
+    Ok(Json(admin.proxy.reports.explain(&origin).await?))
 }
 
 #[derive(Deserialize)]
@@ -106,40 +106,40 @@ struct Forget {
 }
 
 async fn pause(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
-    let name = admin.proxy.pause(&origin).await?;
-    Ok(Json(admin.proxy.explain(&name).await?))
+    let name = admin.proxy.control.pause(&origin).await?;
+    Ok(Json(admin.proxy.reports.explain(&name).await?))
 }
 
 async fn resume(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
-    let name = admin.proxy.resume(&origin).await?;
-    Ok(Json(admin.proxy.explain(&name).await?))
+    let name = admin.proxy.control.resume(&origin).await?;
+    Ok(Json(admin.proxy.reports.explain(&name).await?))
 }
 
 async fn forget(State(admin): State<Admin>, Path(origin): Path<String>, body: Bytes) -> JsonResult<Explanation> {
-    let name = admin.proxy.forget(&origin, parse::<Forget>(&body)?.hold).await?;
-    Ok(Json(admin.proxy.explain(&name).await?))
+    let name = admin.proxy.control.forget(&origin, parse::<Forget>(&body)?.hold).await?;
+    Ok(Json(admin.proxy.reports.explain(&name).await?))
 }
 
 async fn set_disabled(State(admin): State<Admin>, Path(exit): Path<String>, disabled: bool) -> JsonResult<Value> {
-    admin.proxy.set_exit_disabled(&exit, disabled).await?;
+    admin.proxy.control.set_exit_disabled(&exit, disabled).await?;
     Ok(Json(json!({ "exit": exit, "disabled": disabled })))
 }
 
 async fn start_probe(State(admin): State<Admin>, body: Bytes) -> Result<impl IntoResponse, Rejection> {
-    Ok((StatusCode::ACCEPTED, Json(admin.proxy.start_probe(parse(&body)?).await?)))
+    Ok((StatusCode::ACCEPTED, Json(admin.proxy.probes.start(parse(&body)?).await?)))
 }
 
 async fn probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<ProbeReport> {
-    Ok(Json(admin.proxy.probe(id)?))
+    Ok(Json(admin.proxy.probes.report(id)?))
 }
 
 async fn stop_probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<ProbeReport> {
-    admin.proxy.stop_probe(id)?;
-    Ok(Json(admin.proxy.probe(id)?))
+    admin.proxy.probes.stop(id)?;
+    Ok(Json(admin.proxy.probes.report(id)?))
 }
 
 async fn feedback(State(admin): State<Admin>, body: Bytes) -> JsonResult<Value> {
-    Ok(Json(json!({ "origin": admin.proxy.feedback(parse(&body)?).await? })))
+    Ok(Json(json!({ "origin": admin.proxy.control.feedback(parse(&body)?).await? })))
 }
 
 async fn reload(State(admin): State<Admin>) -> JsonResult<Value> {

@@ -1,11 +1,10 @@
 //! One pace and one hold, for one exit or for all together. The small controllers meet here and nowhere else.
 
 mod learn;
+mod stored;
 mod view;
 
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use crate::aimd::Aimd;
 use crate::cycle::Turn;
@@ -22,32 +21,34 @@ use crate::trouble::Trouble;
 use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, RateMode, StaircaseView, Ticket, Trigger};
 
 pub(crate) use learn::Lesson;
+pub(crate) use stored::StoredBucket;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// How much a bucket takes over from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inherit {
+    /// Holds, spent quotas and last slots. They lapse by themselves, so an old copy of them does no harm.
+    Waits,
+    /// Also a rate or a concurrency that pushback has lowered.
+    WaitsAndCuts,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Bucket {
     /// `None` for the gate.
     exit: Option<ExitId>,
     pacer: Pacer,
-    #[serde(skip_serializing_if = "is_default")]
     hold: Hold,
-    #[serde(skip_serializing_if = "is_default")]
     aimd: Aimd,
     /// The last measurement. It stands while a new staircase is under way.
-    #[serde(skip_serializing_if = "Option::is_none")]
     knee: Option<Box<Knee>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     staircase: Option<Box<Staircase>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     trouble: Option<Box<Trouble>>,
-    #[serde(skip_serializing_if = "is_default")]
     strain: Strain,
     latency: Latency,
     overlap: Overlap,
     /// Clean answers since the last pushback.
     clean_run: u32,
     answered: bool,
-    #[serde(skip)]
     filled: bool,
 }
 
@@ -110,6 +111,7 @@ impl Bucket {
         ticket.rate = self.rate(terms);
         if let Some(pace) = self.pace_of(ticket, terms) {
             ticket.missed = self.pacer.take(terms.now, pace, self.hold.open_since());
+            ticket.note_interval(pace.interval());
             self.filled = ticket.missed == 0;
         }
     }
@@ -222,6 +224,50 @@ impl Bucket {
         }
     }
 
+    pub fn rename(&mut self, exit: ExitId) {
+        self.exit = Some(exit);
+    }
+
+    /// Sends no sooner than `other` would, and with [`Inherit::WaitsAndCuts`] no faster than pushback has left it.
+    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &Terms) {
+        self.keep_hold_of(other);
+        self.pacer.keep_slot_of(&other.pacer);
+        if inherit == Inherit::Waits {
+            return;
+        }
+        if let Some(limit) = other.overlap.limit() {
+            self.overlap.limit_to(limit.try_into().unwrap_or(u16::MAX));
+        }
+        if other.has_met_pushback()
+            && let Some(rate) = other.rate(terms)
+        {
+            self.slow_to(rate, terms);
+        }
+    }
+
+    /// Lowers the rate in force to `rate`. A search climbs again from there.
+    pub fn slow_to(&mut self, rate: Rate, terms: &Terms) {
+        if self.rate(terms).is_none_or(|current| current <= rate.times(1.001)) {
+            return;
+        }
+        if let Some(staircase) = self.search(terms).filter(|staircase| !staircase.is_textbook()) {
+            staircase.resume(Some(rate), terms);
+        } else if let Some(ceiling) = self.ceiling(terms) {
+            self.aimd.cut_to(rate, ceiling);
+        }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.aimd.is_cut()
+    }
+
+    /// Whether its rate comes from the site's refusals, and not only from the configuration or an unfinished climb.
+    pub fn has_met_pushback(&self) -> bool {
+        self.aimd.is_cut()
+            || self.knee().is_some_and(|knee| !knee.is_lower_bound())
+            || self.staircase().is_some_and(Staircase::has_met_pushback)
+    }
+
     /// Takes over the hold of `other`, if it ends later.
     pub fn keep_hold_of(&mut self, other: &Self) {
         self.hold.outlast(&other.hold);
@@ -297,10 +343,6 @@ impl Bucket {
     fn pace_of(&self, ticket: &Ticket, terms: &Terms) -> Option<Pace> {
         self.pace(terms).filter(|pace| ticket.want.kind != Kind::Robots || pace.interval() <= LONGEST_ROBOTS_SLOT)
     }
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// The first request to a site waits for robots.txt, and must not wait a long interval on top of that.

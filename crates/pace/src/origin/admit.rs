@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::carry::follow_rename;
 use super::{Origin, lower};
 use crate::pacer::{Pace, Pacer};
 use crate::terms::Terms;
@@ -16,6 +17,7 @@ impl Origin {
 
     /// Call just before the request is written, and again for as long as it says to wait.
     pub fn depart(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket) -> Departure {
+        follow_rename(ticket, rules);
         let Some(position) = self.roster.position(ticket.exit) else { return Departure::Now };
         let (terms, bucket) = (self.terms(now, rules), &self.roster.seats()[position].bucket);
         if self.paused {
@@ -48,7 +50,8 @@ impl Origin {
     }
 
     /// Call when the body has ended or the attempt is dropped.
-    pub fn release(&mut self, now: Moment, rules: &Rules, ticket: Ticket) {
+    pub fn release(&mut self, now: Moment, rules: &Rules, mut ticket: Ticket) {
+        follow_rename(&mut ticket, rules);
         self.in_flight = self.in_flight.saturating_sub(1);
         self.recall_scout(&ticket);
         if let Some(position) = self.roster.position(ticket.exit) {
@@ -165,6 +168,7 @@ impl Origin {
         let now = terms.now;
         let seat = &mut self.roster.seats_mut()[position];
         let mut ticket = Ticket::new(now, seat.exit(), *want);
+        ticket.fingerprint = Some(seat.fingerprint);
         seat.in_flight += 1;
         self.in_flight += 1;
         if rules.policy.observe {
@@ -178,6 +182,7 @@ impl Origin {
             seat.quotas.as_deref_mut().or(origin_wide).into_iter().for_each(|quotas| quotas.charge(&mut ticket, terms));
             if let Some(pace) = self.gate_pace(terms, rules) {
                 self.gate.take(now, pace, Moment::EPOCH);
+                ticket.note_interval(pace.interval());
             }
         }
         self.roster.requeue(position, want, terms);
@@ -190,12 +195,12 @@ impl Origin {
             let paths = &mut self.extras().paths;
             paths.resize(paths.len().max(path + 1), Pacer::default());
             paths[path].take(now, pace, Moment::EPOCH);
+            ticket.note_interval(pace.interval());
         }
         if want.kind == Kind::First {
             self.retry_debt = (self.retry_debt - RETRIES_PER_REQUEST).max(0.0);
         }
-        // A restart must not skip a long interval that the site asked for.
-        self.journal.dirty |= self.robots().is_some_and(|limit| limit.interval() >= WORTH_SAVING);
+        self.journal.dirty |= ticket.starts_long_interval;
         ticket
     }
 
@@ -224,4 +229,3 @@ pub(super) fn path_pace(terms: &Terms, path: usize) -> Option<Pace> {
 
 /// In an outage, retries add at most a fifth to the traffic.
 const RETRIES_PER_REQUEST: f32 = 0.2;
-const WORTH_SAVING: Duration = Duration::from_secs(10);

@@ -28,29 +28,4 @@ impl Origin {
         }
         self.refresh(now, rules);
     }
-
-    /// Takes over each hold and spent quota of `other` that ends later than ours. Nothing is cut or learned.
-    pub fn keep_holds_of(&mut self, now: Moment, rules: &Rules, other: &Self) {
-        let terms = self.terms(now, rules);
-        for theirs in other.roster.seats() {
-            let spent = theirs.quotas.as_deref().filter(|quotas| !quotas.is_idle(now));
-            let held = theirs.bucket.hold().until() > now || spent.is_some();
-            let Some(exit) = rules.pool.get(theirs.exit()).filter(|_| held) else { continue };
-            let position = self.roster.seat(exit, &rules.pool, &terms);
-            let ours = &mut self.roster.seats_mut()[position];
-            ours.bucket.keep_hold_of(&theirs.bucket);
-            spent.into_iter().for_each(|spent| ours.quotas.get_or_insert_default().keep_spent_of(spent, now));
-            if self.shared.is_some() {
-                ours.bucket.step_aside(false);
-            }
-        }
-        if let Some(theirs) = other.shared().filter(|theirs| theirs.hold().until() > now) {
-            self.hold_all_like(now, rules, theirs);
-        }
-        if let Some(theirs) = other.quotas() {
-            self.extras().quotas.get_or_insert_default().keep_spent_of(theirs, now);
-        }
-        self.journal.dirty = true;
-        self.reconfigure(now, rules);
-    }
 }

@@ -56,15 +56,7 @@ impl Origin {
 
     /// Takes in a pool whose exits have changed.
     pub(super) fn follow_pool(&mut self, now: Moment, rules: &Rules) {
-        let moved = |exit, address| rules.pool.get(exit).is_none_or(|listed| listed.address != address);
-        let doubtful = self.roster.lead().filter(|lead| moved(lead.exit(), lead.address)).and_then(|l| l.bucket.knee());
-        self.roster.retain(|seat| {
-            if moved(seat.exit(), seat.address) {
-                seat.bucket.move_house();
-            }
-            let listed = rules.pool.get(seat.exit()).inspect(|listed| seat.address = listed.address);
-            listed.is_some() || seat.in_flight > 0 || seat.bucket.hold().until() > now
-        });
+        let doubtful = self.reassign_seats(now, rules);
         if let Some(knee) = doubtful.filter(|_| self.roster.seats().len() <= 1) {
             self.demote(knee.rate);
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Origin;
+use super::carry::follow_rename;
 use super::shared::Why;
 use crate::bucket::Bucket;
 use crate::grudge::Blame;
@@ -12,6 +13,7 @@ use crate::{EventKind, ExitId, Kind, Moment, Outcome, Report, Rules, Scope, Sign
 impl Origin {
     /// Call at most once for a ticket, when its answer has been classified.
     pub fn report(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) {
+        follow_rename(ticket, rules);
         self.cleared.add(ticket.exit);
         if rules.policy.observe {
             if let Outcome::Pushback(signal) = report.outcome {
@@ -46,6 +48,11 @@ impl Origin {
         };
         let want = Want { exit: Some(ticket.exit), kind: Kind::Retry, ..ticket.want };
         Some(self.forecast(now, rules, &want, |_| 0).until.unwrap_or(now).max(not_before).max(now))
+    }
+
+    /// Spends one retry that a copy of this origin has granted.
+    pub fn charge_retry(&mut self) {
+        self.retry_debt += 1.0;
     }
 
     /// The scraper saw a block that we could not. Without an `exit` it counts for all of them.

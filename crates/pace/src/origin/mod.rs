@@ -1,18 +1,17 @@
 //! All pacing state of one origin.
 
 mod admit;
+mod carry;
 mod copies;
 mod exits;
 mod learn;
 mod probe;
 mod shared;
+mod stored;
 mod view;
 
 use std::num::NonZeroU32;
 
-use serde::{Deserialize, Serialize};
-
-use crate::bucket::is_default;
 use crate::dice::Dice;
 use crate::grudge::Grudges;
 use crate::pacer::Pacer;
@@ -28,74 +27,54 @@ use shared::Shared;
 
 pub use probe::{Plan, ProbeRefused};
 
-/// Plain data: it holds neither its rules nor its waiters, and can be stored and read back at any point.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// It holds neither its rules nor its waiters, and can be saved and restored at any point.
+#[derive(Clone, Debug, Default)]
 pub struct Origin {
     roster: Roster,
     /// Paces all exits together.
-    #[serde(skip_serializing_if = "is_default")]
     gate: Pacer,
     /// Set while the site is known to count all exits together.
-    #[serde(skip_serializing_if = "Option::is_none")]
     shared: Option<Box<Shared>>,
     /// Set once a second exit may be used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     spread: Option<Box<Spread>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     extras: Option<Box<Extras>>,
-    #[serde(skip_serializing_if = "is_default")]
     schedule: Schedule,
-    #[serde(skip_serializing_if = "is_default")]
     paused: bool,
     /// Retries taken on credit. First attempts pay it off.
-    #[serde(skip_serializing_if = "is_default")]
     retry_debt: f32,
-    #[serde(rename = "dice")]
     journal: Journal,
     /// When to look at the schedule again.
-    #[serde(skip)]
     probe_due: Moment,
-    #[serde(skip)]
     in_flight: u32,
-    #[serde(skip)]
     cleared: Cleared,
     /// See [`Self::set_share`].
-    #[serde(skip)]
     copies: Option<NonZeroU32>,
 }
 
 /// What most origins never need.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 struct Extras {
-    #[serde(skip_serializing_if = "Option::is_none")]
     robots: Option<Rate>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     quotas: Option<Quotas>,
     /// By the position of their rules.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     paths: Vec<Pacer>,
     grudges: Grudges,
-    #[serde(skip_serializing_if = "Option::is_none")]
     last_staircase: Option<Box<StaircaseView>>,
     /// A knee that can no longer be relied on, until a new one is found.
-    #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<Rate>,
-    #[serde(skip_serializing_if = "is_default")]
     never_answered: bool,
 }
 
 impl Origin {
     pub fn new(now: Moment, rules: &Rules, seed: u64) -> Self {
         let mut dice = Dice(seed);
-        let roster = Roster::new((dice.roll() * f64::from(u32::MAX)) as u32);
+        let roster = Roster::new((dice.roll() * f64::from(u32::MAX)) as u32, Vec::new());
         let mut origin = Self { roster, journal: Journal { dice, ..Journal::default() }, ..Self::default() };
         origin.reconfigure(now, rules);
         origin
     }
 
-    /// Call after the rules change, and after reading an origin back. Knees, cuts and holds stay.
+    /// Call after the rules change. Knees, cuts and holds stay.
     pub fn reconfigure(&mut self, now: Moment, rules: &Rules) {
         self.follow_pool(now, rules);
         if rules.policy.rate != RateMode::Auto || rules.policy.observe {
@@ -105,7 +84,7 @@ impl Origin {
         self.refresh(now, rules);
     }
 
-    /// Call after reading an origin from disk.
+    /// Call on a restored origin whose last owner is gone, along with the requests that it had in flight.
     pub fn restarted(&mut self, now: Moment, rules: &Rules) {
         self.in_flight = 0;
         self.shared.iter_mut().for_each(|shared| shared.bucket.lose_scout());
@@ -127,6 +106,10 @@ impl Origin {
             self.journal.dirty = true;
             self.refresh(now, rules);
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
     }
 
     pub fn pause(&mut self, now: Moment) {

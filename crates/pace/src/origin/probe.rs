@@ -1,7 +1,5 @@
 //! When a staircase starts, on which exit, and what becomes of its knee.
 
-use serde::{Deserialize, Serialize};
-
 use super::Origin;
 use crate::bucket::Bucket;
 use crate::dice::scale;
@@ -13,8 +11,7 @@ use crate::terms::{Journal, Terms};
 use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
 
 /// A probe that someone asked for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub exit: Option<ExitId>,
     /// Empty for curtsy's own staircase. Otherwise the textbook method, at exactly these rates.
@@ -155,7 +152,7 @@ impl Origin {
         let hint = self.extras.as_ref().and_then(|extras| extras.hint);
         self.with_prober(now, rules, |bucket, terms, journal| {
             let from = match (trigger, hint) {
-                (Trigger::First, Some(hint)) => hint.times(terms.policy.margin / 2.0),
+                (Trigger::First, Some(hint)) if !bucket.is_cut() => hint.times(terms.policy.margin / 2.0),
                 _ => bucket.rate(terms).unwrap_or(terms.policy.start_rate),
             };
             bucket.forget_overlap();

@@ -1,7 +1,5 @@
 //! All exits as one, for a site that counts them together.
 
-use serde::{Deserialize, Serialize};
-
 use super::admit::total_limit;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
@@ -12,14 +10,13 @@ use crate::terms::Terms;
 use crate::{EventKind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Ticket, Trigger};
 
 /// One bucket that measures and holds for all exits. Their own only space their requests.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Shared {
     pub bucket: Bucket,
-    why: Why,
+    pub why: Why,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Why {
     Configured,
     /// By refusals, and the site has not answered since. It may yet turn out to be down.

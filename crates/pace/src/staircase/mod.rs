@@ -6,14 +6,15 @@ mod textbook;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use crate::ClockOffset;
 use crate::cycle::Turn;
 use crate::knee::{Basis, Knee};
 use crate::stage::Tally;
+use crate::stretch::Stretch;
 use crate::terms::Terms;
 use crate::trace::{Trace, Trip};
 use crate::{ExitId, Moment, Phase, Rate, Report, Stage, StaircaseView, Ticket, Trigger, Verdict};
+use schema::working;
 use search::Search;
 use step::{Current, Step};
 use textbook::Textbook;
@@ -21,7 +22,7 @@ use textbook::Textbook;
 pub use step::estimate;
 
 /// Runs the stages that a method chooses, and keeps their record.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Staircase {
     trigger: Trigger,
     started_at: Moment,
@@ -32,8 +33,7 @@ pub(crate) struct Staircase {
     done: Vec<Stage>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug)]
 enum Method {
     Search(Search),
     Textbook(Textbook),
@@ -97,6 +97,11 @@ impl Staircase {
     /// Whether it has climbed to a limit that the site announced, and so goes no further.
     pub fn is_parked(&self, announced: Option<Rate>) -> bool {
         !self.is_textbook() && announced.is_some_and(|limit| self.rate() >= limit)
+    }
+
+    /// Whether the site has refused one of its stages.
+    pub fn has_met_pushback(&self) -> bool {
+        self.trigger == Trigger::Failures || self.done.iter().any(|stage| stage.verdict == Some(Verdict::Fail))
     }
 
     pub fn tally(&mut self, report: &Report) {
@@ -214,6 +219,43 @@ impl Staircase {
                 Progress::NewStage
             }
         }
+    }
+}
+
+impl Staircase {
+    pub fn save(&self, clock: ClockOffset) -> working::Staircase {
+        let Current { step, since, progress } = self.stage;
+        working::Staircase {
+            trigger: self.trigger.name().to_owned(),
+            started_at: clock.time(self.started_at),
+            method: match &self.method {
+                Method::Search(search) => working::Method::Search(search.save(clock)),
+                Method::Textbook(textbook) => textbook.save(),
+            },
+            stage: working::CurrentStage { step: step.save(), since: clock.time(since), progress: progress.answers() },
+            tally: self.tally.save(),
+            trace: self.trace.save(clock),
+            done: self.done.iter().map(Stage::save).collect(),
+        }
+    }
+
+    /// `None` if its trigger is unknown to this release.
+    pub fn restore(stored: &working::Staircase, clock: ClockOffset) -> Option<Self> {
+        let working::CurrentStage { step, since, progress } = stored.stage;
+        Some(Self {
+            trigger: stored.trigger.parse().ok()?,
+            started_at: clock.moment(stored.started_at),
+            method: match &stored.method {
+                working::Method::Search(search) => Method::Search(Search::restore(search, clock)),
+                working::Method::Textbook { untried, clean, top } => {
+                    Method::Textbook(Textbook::restore(untried, clean, *top))
+                }
+            },
+            stage: Current { step: Step::restore(&step), since: clock.moment(since), progress: Stretch::of(progress) },
+            tally: Tally::restore(&stored.tally),
+            trace: Trace::restore(&stored.trace, clock),
+            done: stored.done.iter().filter_map(Stage::restore).collect(),
+        })
     }
 }
 

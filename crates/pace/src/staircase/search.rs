@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working::{self, SearchState};
 
 use super::{Current, Next, Step};
+use crate::ClockOffset;
 use crate::cycle::Turn;
 use crate::dice::scale;
 use crate::knee::{Basis, Knee};
@@ -12,7 +13,7 @@ use crate::terms::Terms;
 use crate::trace::{Trace, Trip};
 use crate::{Moment, Phase, Rate};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Search {
     state: State,
     /// The rate of the last clean stage, rests aside.
@@ -26,8 +27,7 @@ pub(super) struct Search {
     shut_for: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug)]
 enum State {
     Climb(Ascent),
     /// At the highest rate allowed, with no pushback so far.
@@ -40,14 +40,14 @@ enum State {
     Prove(Proof),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Ascent {
     from: Rate,
     /// The busy time of the stages done.
     took: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Rest {
     after: Trip,
     candidate: Rate,
@@ -55,7 +55,7 @@ struct Rest {
 }
 
 /// How to go on after the climb if the site turns out to count over a window, and not to refill steadily.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Windowed {
     candidate: Rate,
     allowance: u32,
@@ -63,7 +63,7 @@ struct Windowed {
     rest: Step,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Proof {
     after: Trip,
     /// The rate and the size of the token bucket that the proof has to rule out, if any.
@@ -284,6 +284,56 @@ impl Proof {
         let saved = f64::from(size).min(rate.get() * span.as_secs_f64());
         let excess = (1.0 - rate.get() / step.rate.get()).max(0.1);
         Step { length: step.length.max((1.5 * saved / excess) as u32), ..step }
+    }
+}
+
+impl Search {
+    pub fn save(&self, clock: ClockOffset) -> working::Search {
+        let state = match self.state {
+            State::Climb(Ascent { from, took }) => SearchState::Climb { from: from.get(), took },
+            State::Summit(Ascent { from, took }) => SearchState::AtMaxRate { from: from.get(), took },
+            State::Rest(rest) => SearchState::Rest {
+                after: rest.after.save(clock),
+                candidate: rest.candidate.get(),
+                if_windowed: rest.if_windowed.map(|windowed| working::Windowed {
+                    candidate: windowed.candidate.get(),
+                    allowance: windowed.allowance,
+                    rest: windowed.rest.save(),
+                }),
+            },
+            State::Confirm(after) => SearchState::Confirm(after.save(clock)),
+            State::Creep(after, stage) => SearchState::Creep(after.save(clock), stage),
+            State::Prove(proof) => SearchState::Prove {
+                after: proof.after.save(clock),
+                alternative: proof.rival.map(|(rate, size)| (rate.get(), size)),
+            },
+        };
+        let Self { allowance, began_spent, shut_for, .. } = *self;
+        working::Search { state, clean: self.clean.map(Rate::get), allowance, began_spent, shut_for }
+    }
+
+    pub fn restore(stored: &working::Search, clock: ClockOffset) -> Self {
+        let state = match stored.state {
+            SearchState::Climb { from, took } => State::Climb(Ascent { from: from.into(), took }),
+            SearchState::AtMaxRate { from, took } => State::Summit(Ascent { from: from.into(), took }),
+            SearchState::Rest { after, candidate, if_windowed } => State::Rest(Rest {
+                after: Trip::restore(&after, clock),
+                candidate: candidate.into(),
+                if_windowed: if_windowed.map(|windowed| Windowed {
+                    candidate: windowed.candidate.into(),
+                    allowance: windowed.allowance,
+                    rest: Step::restore(&windowed.rest),
+                }),
+            }),
+            SearchState::Confirm(after) => State::Confirm(Trip::restore(&after, clock)),
+            SearchState::Creep(after, stage) => State::Creep(Trip::restore(&after, clock), stage),
+            SearchState::Prove { after, alternative } => State::Prove(Proof {
+                after: Trip::restore(&after, clock),
+                rival: alternative.map(|(rate, size)| (rate.into(), size)),
+            }),
+        };
+        let working::Search { allowance, began_spent, shut_for, .. } = *stored;
+        Self { state, clean: stored.clean.map(Rate::from), allowance, began_spent, shut_for }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
 use super::search::{STAGE_ANSWERS, SUMMIT};
 use crate::dice::scale;
@@ -11,7 +11,7 @@ use crate::terms::Terms;
 use crate::trace::Trace;
 use crate::{Moment, Plan, Policy, Rate};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
     pub rate: Rate,
     /// In answers.
@@ -19,7 +19,7 @@ pub(super) struct Step {
 }
 
 /// The stage under way.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Current {
     pub step: Step,
     pub since: Moment,
@@ -60,6 +60,16 @@ impl Current {
         let filled = self.step.rate.interval().saturating_mul(self.progress.answers().saturating_add(1));
         let lasted = moment.since(self.since).min(terms.policy.window.saturating_mul(10));
         if trace.rate(moment, lasted) >= self.step.rate.times(0.4) { lasted.max(filled) } else { filled }
+    }
+}
+
+impl Step {
+    pub fn save(&self) -> working::Step {
+        working::Step { rate: self.rate.get(), length: self.length }
+    }
+
+    pub fn restore(stored: &working::Step) -> Self {
+        Self { rate: stored.rate.into(), length: stored.length }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use schema::working;
 
 use super::{Next, Step};
 use crate::knee::{Basis, Knee};
 use crate::trace::Trip;
 use crate::{Moment, Rate};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Textbook {
     /// Slowest first.
     untried: Vec<Rate>,
@@ -49,5 +49,17 @@ impl Textbook {
 
     fn next(&mut self, length: u32) -> Option<Step> {
         (*self.untried.first()? <= self.top).then(|| Step { rate: self.untried.remove(0), length })
+    }
+}
+
+impl Textbook {
+    pub fn save(&self) -> working::Method {
+        let save = |rates: &[Rate]| rates.iter().map(|rate| rate.get()).collect();
+        working::Method::Textbook { untried: save(&self.untried), clean: save(&self.clean), top: self.top.get() }
+    }
+
+    pub fn restore(untried: &[f64], clean: &[f64], top: f64) -> Self {
+        let restore = |rates: &[f64]| rates.iter().map(|&rate| rate.into()).collect();
+        Self { untried: restore(untried), clean: restore(clean), top: top.into() }
     }
 }

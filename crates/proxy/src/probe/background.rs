@@ -3,119 +3,143 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use configuration::ProbeUrl;
+use fleet::Order;
 use http::Uri;
 use pace::{Moment, RateMode};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, mpsc};
 
-use super::feed::Feed;
-use crate::proxy::Proxy;
-use crate::settings::ProbeUrl;
-use crate::site::Site;
-use crate::target::Target;
+use super::driver::ProbeDriver;
+use super::manual::Probes;
+use crate::base::target::Target;
+use crate::origin::{OriginHandle, OriginView};
+use crate::request::Forwarder;
+use crate::robots::RobotsFiles;
 
-/// Timers stand still while a laptop sleeps, so a month is waited in steps.
-const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
-const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
-/// A probe that found nothing, because its URL is broken or its cap too low, must not start over at once.
-const REST_AFTER_NO_KNEE: Duration = Duration::from_secs(3600);
+pub struct Scheduler {
+    forwarder: Arc<Forwarder>,
+    robots: Arc<RobotsFiles>,
+    manual: Arc<Probes>,
+    running: Semaphore,
+}
 
-impl Proxy {
-    pub(crate) async fn start_probers(self: &Arc<Self>) {
-        let setup = self.setup.load_full();
+impl Scheduler {
+    pub fn new(forwarder: Arc<Forwarder>, robots: Arc<RobotsFiles>, manual: Arc<Probes>) -> Self {
+        Self { forwarder, robots, manual, running: Semaphore::new(MAX_AT_ONCE) }
+    }
+
+    /// Starts a prober for each origin that a request finds without one.
+    pub async fn run(self: Arc<Self>, mut needs_prober: mpsc::UnboundedReceiver<Arc<OriginHandle>>) {
+        while let Some(origin) = needs_prober.recv().await {
+            self.start_prober(&origin);
+        }
+    }
+
+    /// Call at the start and after each reload.
+    pub async fn start_probers(self: &Arc<Self>) {
+        let (setup, origins) = (self.forwarder.setup.load_full(), &self.forwarder.origins);
         for rule in &setup.rules {
             if let Some(ProbeUrl::Full(url)) = &rule.policy.probe_url
                 && let Ok(target) = Target::of(url)
             {
-                let (name, rule) = setup.place_of(&target);
-                self.sites.get(name, rule).await;
+                let (name, rule) = setup.lookup(&target);
+                origins.get(name, rule).await;
             }
         }
-        self.sites.all().iter().for_each(|site| self.start_prober(site));
-    }
-
-    pub(crate) fn start_prober(self: &Arc<Self>, site: &Arc<Site>) {
-        let mut state = site.lock();
-        if state.rule.policy.probe_url.is_some() && state.prober.is_none() {
-            let wake = state.prober.insert(Arc::default()).clone();
-            tokio::spawn(self.clone().probe_when_due(site.name.clone(), wake));
+        for origin in origins.all() {
+            self.start_prober(&origin);
         }
     }
 
-    /// Holds the site only while it works, so that one without a full URL can still be evicted.
+    fn start_prober(self: &Arc<Self>, origin: &OriginHandle) {
+        if let Some(wake) = origin.claim_prober() {
+            tokio::spawn(self.clone().probe_when_due(origin.name.clone(), wake));
+        }
+    }
+
+    /// Holds the origin only while it works, so that one without a full URL can still be evicted.
     async fn probe_when_due(self: Arc<Self>, name: Arc<str>, wake: Arc<Notify>) {
-        let (clock, mut rest_until) = (self.services.clock, Moment::EPOCH);
-        let is_ours = |site: &Arc<Site>| site.lock().prober.as_ref().is_some_and(|prober| Arc::ptr_eq(prober, &wake));
-        while let Some(site) = self.sites.resident(&name).filter(is_ours) {
-            let Some(feed) = self.feed_for(&site) else {
-                site.lock().prober = None;
-                return;
-            };
-            let is_ours_to_probe = site.has_the_say().await && !self.probes.is_manual(&name);
-            if is_ours_to_probe && clock.now() >= rest_until && !self.probe_if_due(&feed).await {
-                rest_until = clock.now() + REST_AFTER_NO_KNEE;
+        let services = &self.forwarder.services;
+        let mut rest_until = Moment::EPOCH;
+        while let Some(origin) = self.forwarder.origins.resident(&name).filter(|origin| origin.has_prober(&wake)) {
+            let Some(driver) = self.driver_for(&origin) else { return origin.release_prober() };
+            let is_ours_to_probe = origin.until_role_is_known().await && !self.manual.is_probing(&name);
+            if is_ours_to_probe && services.clock.now() >= rest_until && !self.probe_if_due(&driver).await {
+                rest_until = services.clock.now() + REST_AFTER_NO_KNEE;
             }
-            let (due, keep) = {
-                let state = site.lock();
-                (
-                    state.origin.next_probe(&state.rule.pace),
-                    matches!(state.rule.policy.probe_url, Some(ProbeUrl::Full(_))),
-                )
-            };
-            drop(feed);
-            let _kept = keep.then_some(site);
-            let (now, due) = (clock.now(), due.unwrap_or(Moment::NEVER).max(rest_until));
+            drop(driver);
+            let due = origin.view(|view| view.next_probe()).unwrap_or(Moment::NEVER).max(rest_until);
+            let has_full_url = origin.view(|view| matches!(view.rule.policy.probe_url, Some(ProbeUrl::Full(_))));
+            let _kept = has_full_url.then_some(origin);
+            let now = services.clock.now();
             tokio::select! {
-                () = clock.sleep_until(due.clamp(now + SHORTEST_SLEEP, now + LONGEST_SLEEP)) => {}
+                () = services.clock.sleep_until(due.clamp(now + MIN_SLEEP, now + MAX_SLEEP)) => {}
                 () = wake.notified() => {}
-                () = self.services.until_stopping() => return,
+                () = services.shutdown.cancelled() => return,
             }
         }
     }
 
     /// `false` if a probe ran and left the origin without a fresh knee.
-    async fn probe_if_due(self: &Arc<Self>, feed: &Feed) -> bool {
-        let site = &feed.site;
-        let is_due = site.step(|state, now| {
-            let is_new = state.origin.summary(now, &state.rule.pace).knee.is_none();
-            let due = state.origin.next_probe(&state.rule.pace);
-            state.origin.probing() || due.map_or(is_new, |due| due <= now)
-        });
-        let Some(_place) = (if is_due { self.probes.background.acquire().await.ok() } else { None }) else {
+    async fn probe_if_due(&self, driver: &ProbeDriver) -> bool {
+        let (origin, services) = (&driver.origin, &self.forwarder.services);
+        if !origin.view(is_due) {
             return true;
+        }
+        let _place = self.running.acquire().await;
+        let probe = async {
+            driver.read_robots(&self.forwarder, &self.robots).await?;
+            origin.start_due_probe();
+            driver.run(&self.forwarder).await
         };
-        let fed = async {
-            feed.read_robots(self).await?;
-            site.step(|state, now| state.origin.tick(now, &state.rule.pace));
-            feed.run(self).await
-        };
-        if let Err(refusal) = fed.await {
-            if self.is_stopping() {
+        if let Err(reply) = probe.await {
+            if services.shutdown.is_cancelled() {
                 return true;
             }
-            self.services.journal.warn(Some(&site.name), None, format!("The probe stopped: {refusal}"));
+            services.notices.warn(Some(&origin.name), None, format!("The probe stopped: {reply}"));
         }
-        // A scraper that is waiting for turns can finish the staircase with its own requests.
-        site.step(|state, now| {
-            if state.origin.probing() && state.waiting() > 0 {
+        if driver.is_probing() {
+            // A scraper that is waiting for turns can finish the staircase with its own requests.
+            if origin.view(|view| view.replica.waiting() > 0) {
                 return false;
             }
-            if state.origin.probing() {
-                state.origin.stop_probe(now, &state.rule.pace);
-            }
-            state.origin.next_probe(&state.rule.pace).is_some_and(|due| due > now)
-        })
+            let _ = origin.order(Order::StopProbe).await;
+        }
+        origin.view(|view| view.next_probe().is_some_and(|due| due > view.now))
     }
 
-    fn feed_for(&self, site: &Arc<Site>) -> Option<Feed> {
-        let state = site.lock();
-        let policy = &state.rule.policy;
-        let url: Uri =
-            match policy.probe_url.as_ref().filter(|_| policy.pace.rate == RateMode::Auto && !policy.pace.observe)? {
-                ProbeUrl::Full(url) => url.clone(),
-                ProbeUrl::Path(path) => format!("{}{path}", state.last_target.as_ref()?).parse().ok()?,
-            };
+    fn driver_for(&self, origin: &Arc<OriginHandle>) -> Option<ProbeDriver> {
+        let (url, max_requests) = origin.view(|view| Some((probe_url(view)?, view.rule.policy.probe_max_requests)))?;
+        let target = Target::of(&url).ok()?;
         // Under a wildcard, a full URL measures only the host that it names.
-        let target = Target::of(&url).ok().filter(|target| *self.setup.load().place_of(target).0 == *site.name)?;
-        Some(Feed::new(site.clone(), url, Arc::new(target), policy.probe_max_requests))
+        let is_this_origin = *self.forwarder.setup.load().lookup(&target).0 == *origin.name;
+        is_this_origin.then(|| ProbeDriver::new(origin.clone(), url, Arc::new(target), max_requests))
     }
 }
+
+fn is_due(view: &OriginView<'_>) -> bool {
+    match view.next_probe() {
+        _ if view.is_probing() => true,
+        Some(due) => due <= view.now,
+        None => view.summary().knee.is_none(),
+    }
+}
+
+fn probe_url(view: &OriginView<'_>) -> Option<Uri> {
+    let policy = &view.rule.policy;
+    if policy.pace.rate != RateMode::Auto || policy.pace.observe {
+        return None;
+    }
+    match policy.probe_url.as_ref()? {
+        ProbeUrl::Full(url) => Some(url.clone()),
+        ProbeUrl::Path(path) => format!("{}{path}", view.last_target?).parse().ok(),
+    }
+}
+
+/// So that a restart with many origins to measure does not start them all together.
+const MAX_AT_ONCE: usize = 4;
+/// Timers stand still while a laptop sleeps, so a month is waited in steps.
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
+const MIN_SLEEP: Duration = Duration::from_secs(1);
+/// A probe that found nothing, because its URL is broken or its cap too low, must not start over at once.
+const REST_AFTER_NO_KNEE: Duration = Duration::from_secs(3600);

@@ -3,9 +3,123 @@
 //! Rates are requests per second, and spans are seconds unless their name says otherwise.
 
 mod explain;
+mod gauges;
+mod labels;
 mod lists;
+mod rows;
+mod sentences;
 mod shapes;
-mod story;
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use pace::Moment;
+
+use labels::Labels;
 pub use lists::{OriginQuery, Sort};
 pub use shapes::*;
+
+use crate::base::notices::Notice;
+use crate::budget::Ledger;
+use crate::control::{Control, ControlError};
+use crate::origin::OriginTable;
+use crate::services::Services;
+use crate::setup::Setup;
+
+pub struct Reports {
+    setup: Arc<ArcSwap<Setup>>,
+    origins: Arc<OriginTable>,
+    ledger: Arc<Ledger>,
+    /// For finding an origin by what someone has typed.
+    control: Arc<Control>,
+    services: Arc<Services>,
+    labels: Labels,
+    started_at: Moment,
+}
+
+impl Reports {
+    pub(crate) fn new(control: Arc<Control>, ledger: Arc<Ledger>) -> Self {
+        let (setup, origins, services) = (control.setup.clone(), control.origins.clone(), control.services.clone());
+        Self { setup, origins, ledger, control, labels: Labels::default(), started_at: services.clock.now(), services }
+    }
+
+    pub fn status(&self) -> Status {
+        let services = &self.services;
+        let (requests, pushbacks) = services.metrics.totals();
+        let fleet = services.fleet.as_ref().map(|fleet| FleetStatus {
+            mode: if fleet.is_shared() { "shared" } else { "apart" }.to_owned(),
+            instances: fleet.instances(),
+        });
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            listen: self.setup.load().network.guard.own.first().copied(),
+            started_at: services.clock.date(self.started_at),
+            queued: services.queued(),
+            requests,
+            pushbacks,
+            saving: services.store.is_saving(),
+            fleet,
+        }
+    }
+
+    pub fn notices_after(&self, id: u64) -> Vec<Notice> {
+        self.services.notices.after(id)
+    }
+
+    /// In the order of their origins' names. `after` is the `next` of an earlier page.
+    pub async fn buckets(
+        &self,
+        origin: Option<&str>,
+        after: Option<&str>,
+        limit: Option<usize>,
+    ) -> Result<Buckets, ControlError> {
+        let cursor = lists::Cursor::parse(after)?;
+        let origins = match origin {
+            None => {
+                self.control.look_at_fleet(None).await;
+                self.origins.all()
+            }
+            Some(origin) => match self.control.known_origin(origin).await {
+                Err(ControlError::NotFound(_)) => Vec::new(),
+                origin => vec![origin?],
+            },
+        };
+        Ok(lists::buckets(origins, cursor, limit, self.services.clock))
+    }
+
+    pub fn origins(&self, query: &OriginQuery) -> Origins {
+        lists::origins(self.origins.all(), query, self.services.clock)
+    }
+
+    pub fn exits(&self) -> Exits {
+        let now = self.services.clock.now();
+        Exits { exits: self.setup.load().all_exits.members.iter().map(|exit| rows::exit_row(exit, now)).collect() }
+    }
+
+    pub async fn explain(&self, origin: &str) -> Result<Explanation, ControlError> {
+        Ok(self.control.known_origin(origin).await?.view(|view| {
+            let accounts = self.ledger.accounts("origin", view.name, view.rule.policy.budget);
+            explain::explain(view, [&self.setup.load().accounts, &accounts], self.services.clock)
+        }))
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> prometheus::Result<String> {
+        if self.origins.count() <= MAX_SUMMED_LIVE {
+            self.labels.sum_up_the_rest(&self.origins.all());
+        }
+        gauges::render(&self.setup.load(), &self.origins, &self.ledger, self.labels.rest(), &self.services)
+    }
+
+    /// For housekeeping.
+    pub(crate) fn reassign_labels(&self) {
+        let origins = self.origins.all();
+        labels::favour_the_busiest(&origins, &self.services.metrics);
+        if origins.len() > MAX_SUMMED_LIVE {
+            self.labels.sum_up_the_rest(&origins);
+        }
+    }
+}
+
+/// Summing an origin takes about a microsecond. With more than this many, a scrape shows housekeeping's last sums.
+const MAX_SUMMED_LIVE: usize = 20_000;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::exit::Condition;
+use crate::egress::Condition;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {

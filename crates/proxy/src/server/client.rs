@@ -2,29 +2,43 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Uri, uri};
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
 
-use crate::fields::Directives;
-use crate::hash;
-use crate::proxy::Proxy;
-use crate::receipt::Receipt;
-use crate::refusal::Refusal;
-use crate::stream::Stream;
-use crate::target::Target;
+use crate::base::activity::Activity;
+use crate::base::hash;
+use crate::base::headers::Directives;
+use crate::base::local_reply::LocalReply;
+use crate::base::stream::Stream;
+use crate::base::target::Target;
+use crate::base::upload::ReplayMemory;
+use crate::request::{ByteMeter, Forwarder};
+use crate::robots::RobotsFiles;
+use crate::services::Services;
+use crate::setup::Setup;
+
+/// What all clients' connections share.
+pub struct Server {
+    pub forwarder: Arc<Forwarder>,
+    pub robots: Arc<RobotsFiles>,
+    pub replay_memory: ReplayMemory,
+    /// Each connection holds a token while it has work in hand, so that a shutdown can wait for it.
+    pub working: TaskTracker,
+    pub max_clients: usize,
+}
 
 pub struct Client {
-    pub proxy: Arc<Proxy>,
+    pub server: Arc<Server>,
     pub peer: SocketAddr,
     /// The CONNECT that these requests are inside.
     pub tunnel: Option<Tunnel>,
     /// What to do with the connection once the current reply has been written.
     pub handover: Mutex<Option<Handover>>,
-    begun: AtomicU32,
-    unfinished: AtomicU32,
+    pub activity: Arc<Activity>,
     /// Not 0 once the client has begun a login that belongs to a connection.
     owner: AtomicU64,
     /// Most requests go where the last one went.
@@ -45,42 +59,31 @@ pub struct Tunnel {
 
 pub enum Handover {
     Connect(Box<Tunnel>),
-    Splice(Box<(Stream, Receipt)>),
+    Upgrade(Box<(Stream, ByteMeter)>),
 }
 
-/// Marks a request as unfinished for as long as any part of it is held.
-pub struct Busy(pub(super) Arc<Client>);
+impl Server {
+    pub fn services(&self) -> &Services {
+        &self.forwarder.services
+    }
+
+    pub fn setup(&self) -> arc_swap::Guard<Arc<Setup>> {
+        self.forwarder.setup.load()
+    }
+
+    /// How long a connection may be silent.
+    pub fn idle_timeout(&self) -> std::time::Duration {
+        self.setup().defaults.policy.timeouts.idle
+    }
+}
 
 impl Client {
-    pub fn new(proxy: Arc<Proxy>, peer: SocketAddr, tunnel: Option<Tunnel>) -> Arc<Self> {
-        let (handover, last_target) = Default::default();
-        Arc::new(Self {
-            proxy,
-            peer,
-            tunnel,
-            handover,
-            begun: 0.into(),
-            unfinished: 0.into(),
-            owner: 0.into(),
-            last_target,
-        })
+    pub fn new(server: Arc<Server>, peer: SocketAddr, tunnel: Option<Tunnel>) -> Arc<Self> {
+        let (handover, activity, last_target) = Default::default();
+        Arc::new(Self { server, peer, tunnel, handover, activity, owner: 0.into(), last_target })
     }
 
-    pub fn begin_request(self: &Arc<Self>) -> Busy {
-        self.begun.fetch_add(1, Relaxed);
-        self.unfinished.fetch_add(1, Relaxed);
-        Busy(self.clone())
-    }
-
-    pub fn requests_begun(&self) -> u32 {
-        self.begun.load(Relaxed)
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.unfinished.load(Relaxed) > 0
-    }
-
-    pub fn target_of(&self, url: &Uri) -> Result<Arc<Target>, Refusal> {
+    pub fn target_of(&self, url: &Uri) -> Result<Arc<Target>, LocalReply> {
         let (Some(scheme), Some(authority)) = (url.scheme(), url.authority()) else {
             return Target::of(url).map(Arc::new);
         };
@@ -100,18 +103,5 @@ impl Client {
             let _ = self.owner.compare_exchange(0, hash::random() | 1, Relaxed, Relaxed);
         }
         self.owner.load(Relaxed)
-    }
-}
-
-impl Clone for Busy {
-    fn clone(&self) -> Self {
-        self.0.unfinished.fetch_add(1, Relaxed);
-        Self(self.0.clone())
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.unfinished.fetch_sub(1, Relaxed);
     }
 }

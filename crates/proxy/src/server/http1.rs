@@ -1,7 +1,6 @@
 //! HTTP/1.1 towards a client.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -16,22 +15,22 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
 use super::client::{Client, Handover};
+use super::hyper_io::{HyperIo, Phase};
 use super::relay::respond;
-use super::watched::{Phase, Watched};
-use crate::alarm::Alarm;
-use crate::exchange::ReplyBody;
-use crate::refusal::Refusal;
-use crate::stream::Stream;
+use crate::base::alarm::Alarm;
+use crate::base::local_reply::LocalReply;
+use crate::base::stream::Stream;
+use crate::request::ReplyBody;
 
-pub const LARGEST_HEAD: usize = 64 << 10;
+pub const MAX_HEAD: usize = 64 << 10;
 pub const HEAD_WITHIN: Duration = Duration::from_secs(30);
-const MOST_FIELDS: usize = 256;
+const MAX_FIELDS: usize = 256;
 /// A connection that is quiet for this long gives hyper's buffers back until it speaks again.
 const PARK_AFTER: Duration = Duration::from_millis(100);
 /// Closing with unread input sends a reset, which can overtake the reply. So that input is read for a moment.
 const LINGER: Duration = Duration::from_millis(500);
 
-enum Pause {
+enum Inactive {
     Quiet(Stream),
     Handover(Stream, Handover),
     Closed,
@@ -41,104 +40,104 @@ enum Pause {
 pub async fn serve(client: &Arc<Client>, mut stream: Stream) -> Option<(Stream, Handover)> {
     loop {
         stream = match Box::pin(serve_while_active(client, stream)).await {
-            Pause::Quiet(stream) => stream,
-            Pause::Handover(stream, handover) => return Some((stream, handover)),
-            Pause::Closed => return None,
+            Inactive::Quiet(stream) => stream,
+            Inactive::Handover(stream, handover) => return Some((stream, handover)),
+            Inactive::Closed => return None,
         };
-        let idle = client.proxy.setup.load().defaults.policy.timeouts.idle;
-        let patience = if client.requests_begun() == 0 { HEAD_WITHIN.min(idle) } else { idle };
-        if stream.unread().is_empty() && !timeout(patience, stream.look_ahead()).await.ok()?.ok()? {
+        let idle = client.server.idle_timeout();
+        let wait = if client.activity.requests_begun() == 0 { HEAD_WITHIN.min(idle) } else { idle };
+        if stream.unread().is_empty() && !timeout(wait, stream.look_ahead()).await.ok()?.ok()? {
             return None;
         }
     }
 }
 
-async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Pause {
-    let _working = client.proxy.working.clone();
-    let watched = Watched::new(client, stream);
-    let service = service_fn(|request| respond_unless_gone(client, &watched, request));
+async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Inactive {
+    let _working = client.server.working.token();
+    let io = HyperIo::new(client, stream);
+    let service = service_fn(|request| respond_unless_gone(client, &io, request));
     let mut connection = http1::Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
         .auto_date_header(false)
         .half_close(true)
-        .max_headers(MOST_FIELDS)
-        .max_header_size(LARGEST_HEAD)
+        .max_headers(MAX_FIELDS)
+        .max_header_size(MAX_HEAD)
         .header_read_timeout(None)
-        .serve_connection(TokioIo::new(&watched), service);
+        .serve_connection(TokioIo::new(&io), service);
 
     let (mut alarm, mut phase, mut deadline) = (Alarm::default(), Phase::Answering, Instant::now());
     let ended = poll_fn(|cx| {
         if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
             return Poll::Ready(Some(result));
         }
-        let is_new = std::mem::replace(&mut phase, watched.phase()) != phase;
+        let is_new = std::mem::replace(&mut phase, io.phase()) != phase;
         match phase {
-            Phase::Answering => return watched.poll_hang_up(cx).map(|()| None),
+            Phase::Answering => return io.poll_hang_up(cx).map(|()| None),
             _ if !is_new => {}
             Phase::Idle(_) => deadline = Instant::now() + PARK_AFTER,
             Phase::ReadingHead(_) => deadline = Instant::now() + HEAD_WITHIN,
-            Phase::Blocked(_) => deadline = Instant::now() + client.proxy.setup.load().defaults.policy.timeouts.idle,
+            Phase::Blocked(_) => deadline = Instant::now() + client.server.idle_timeout(),
         }
         alarm.poll_until(cx, deadline).map(|()| None)
     })
     .await;
 
     let unparsed = connection.into_parts().read_buf;
-    let (muted_a_reply, mut stream) = (watched.muted_a_reply(), watched.into_stream());
+    let (muted_a_reply, mut stream) = (io.muted_a_reply(), io.into_stream());
     stream.put_back(&unparsed);
     let handover = client.handover.lock().take();
-    let refusal = match (ended, handover, phase) {
-        (Some(Ok(())), Some(handover), _) => return Pause::Handover(stream, handover),
+    let reply = match (ended, handover, phase) {
+        (Some(Ok(())), Some(handover), _) => return Inactive::Handover(stream, handover),
         (Some(Ok(())), None, _) => {
             drop(_working);
             close(stream).await;
-            return Pause::Closed;
+            return Inactive::Closed;
         }
-        (None, _, Phase::Idle(_)) => return Pause::Quiet(stream),
+        (None, _, Phase::Idle(_)) => return Inactive::Quiet(stream),
         (None, _, Phase::ReadingHead(_)) => {
-            Refusal::bad_request("The request's head took over 30 s; send it all at once.")
+            LocalReply::bad_request("The request's head took over 30 s; send it all at once.")
                 .status(StatusCode::REQUEST_TIMEOUT)
         }
         (Some(Err(error)), ..) if muted_a_reply => malformed(&error),
-        _ => return Pause::Closed,
+        _ => return Inactive::Closed,
     };
-    client.proxy.services.metrics.other.count_request(refusal.ending, Duration::ZERO);
-    turn_away(stream, refusal).await;
-    Pause::Closed
+    client.server.services().metrics.other.count_request(reply.outcome, Duration::ZERO);
+    reject(stream, reply).await;
+    Inactive::Closed
 }
 
 /// Looks for a hang-up before each step, so that a request whose client left is never sent.
 fn respond_unless_gone<'a>(
     client: &Arc<Client>,
-    watched: &'a Watched<'a>,
+    io: &'a HyperIo<'a>,
     request: Request<Incoming>,
-) -> impl Future<Output = io::Result<Response<ReplyBody>>> + use<'a> {
+) -> impl Future<Output = std::io::Result<Response<ReplyBody>>> + use<'a> {
     // What goes through a tunnel may be sent at once, and followed by a close of the client's half.
-    let watched = (request.method() != Method::CONNECT).then_some(watched);
-    let mut reply = Box::pin(respond(client.begin_request(), request));
-    poll_fn(move |cx| match watched.map(|watched| watched.poll_hang_up(cx)) {
-        Some(Poll::Ready(())) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+    let io = (request.method() != Method::CONNECT).then_some(io);
+    let mut reply = Box::pin(respond(client.clone(), client.activity.begin_request(), request));
+    poll_fn(move |cx| match io.map(|io| io.poll_hang_up(cx)) {
+        Some(Poll::Ready(())) => Poll::Ready(Err(std::io::ErrorKind::ConnectionAborted.into())),
         _ => reply.as_mut().poll(cx).map(|Ok(response)| Ok(response)),
     })
 }
 
-fn malformed(error: &hyper::Error) -> Refusal {
+fn malformed(error: &hyper::Error) -> LocalReply {
     if error.is_parse_too_large() {
-        Refusal::bad_request("The request's head is over 64 KiB or 256 fields; send a smaller one.")
+        LocalReply::bad_request("The request's head is over 64 KiB or 256 fields; send a smaller one.")
             .status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
     } else if error.to_string().contains("URI") {
-        Refusal::bad_request("The URL has characters that no URL may have; percent-encode them.")
+        LocalReply::bad_request("The URL has characters that no URL may have; percent-encode them.")
     } else {
-        Refusal::bad_request(format!(
+        LocalReply::bad_request(format!(
             "That is not a valid request ({error}); speak HTTP/1.1 to curtsy, as an http:// proxy."
         ))
     }
 }
 
-/// Writes a refusal where there is no request to answer, and closes.
-pub async fn turn_away(mut stream: Stream, refusal: Refusal) {
-    let (head, body) = refusal.into_response().into_parts();
+/// Writes a reply where there is no request to answer, and closes.
+pub async fn reject(mut stream: Stream, reply: LocalReply) {
+    let (head, body) = reply.into_response().into_parts();
     let mut text = format!("HTTP/1.1 {}\r\nConnection: close\r\nContent-Length: {}\r\n", head.status, body.len());
     for (name, value) in &head.headers {
         text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
@@ -152,7 +151,7 @@ async fn close(mut stream: Stream) {
         let mut scrap = vec![0; 4096];
         stream.shutdown().await?;
         while stream.read(&mut scrap).await? > 0 {}
-        io::Result::Ok(())
+        std::io::Result::Ok(())
     };
     let _ = timeout(LINGER, linger).await;
 }

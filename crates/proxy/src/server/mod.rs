@@ -1,15 +1,16 @@
 //! The proxy's port: clients' connections, and the requests and tunnels on them.
 
+mod auth;
 mod client;
 mod connect;
+mod detect;
 mod escape;
 mod http1;
 mod http2;
+mod hyper_io;
 mod record;
 mod relay;
-mod speech;
 mod tunnel;
-mod watched;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,67 +18,58 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use client::Busy;
+pub use auth::same_secret;
+pub use client::Server;
 use client::{Client, Handover};
+pub use detect::{TunnelProtocol, detect_protocol};
 pub use escape::escape_target;
 pub use record::ACCESS;
-pub use speech::{Speech, recognise};
 
+use crate::base::local_reply::LocalReply;
+use crate::base::notices::Hint;
+use crate::base::outcome::RequestOutcome;
+use crate::base::stream::Stream;
 use crate::ca::Ca;
-use crate::ending::Ending;
-use crate::journal::Hint;
-use crate::proxy::Proxy;
-use crate::refusal::Refusal;
-use crate::stream::Stream;
 
-/// Connections that may be in the middle of being turned away. Past that they are just closed.
-const MOST_TURNED_AWAY: usize = 16;
-const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
-
-impl Proxy {
-    /// Serves until [`Self::shut_down`].
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, ca: Arc<Ca>) {
-        let room = Arc::new(Semaphore::new(self.most_clients));
-        let doorstep = Arc::new(Semaphore::new(MOST_TURNED_AWAY));
-        loop {
-            let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
-                () = self.services.until_stopping() => return,
-            };
-            let (socket, peer) = match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    // Out of descriptors, the same connection would fail again at once.
-                    tracing::debug!("Cannot accept a connection: {error}");
-                    tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
-                    continue;
-                }
-            };
-            let admitted = self.setup.load().access.admit_client(peer.ip());
-            match admitted.and_then(|()| room.clone().try_acquire_owned().map_err(|_| self.too_many_clients())) {
-                Ok(place) => {
-                    drop(tokio::spawn(serve_client(Client::new(self.clone(), peer, None), socket, ca.clone(), place)))
-                }
-                Err(refusal) => {
-                    self.services.metrics.other.count_request(refusal.ending, Duration::ZERO);
-                    if let Ok(place) = doorstep.clone().try_acquire_owned() {
-                        tokio::spawn(async move { (http1::turn_away(Stream::new(socket), refusal).await, place) });
-                    }
+/// Serves until the proxy shuts down.
+pub async fn serve(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>) {
+    let services = server.services();
+    let room = Arc::new(Semaphore::new(server.max_clients));
+    let being_rejected = Arc::new(Semaphore::new(MAX_BEING_REJECTED));
+    while let Some(accepted) = services.shutdown.run_until_cancelled(listener.accept()).await {
+        let (socket, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                // Out of descriptors, the same connection would fail again at once.
+                tracing::debug!("Cannot accept a connection: {error}");
+                tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
+                continue;
+            }
+        };
+        let allowed = auth::check_client(&server.setup().access, peer.ip());
+        match allowed.and_then(|()| room.clone().try_acquire_owned().map_err(|_| too_many_clients(&server))) {
+            Ok(place) => {
+                drop(tokio::spawn(serve_client(Client::new(server.clone(), peer, None), socket, ca.clone(), place)))
+            }
+            Err(reply) => {
+                services.metrics.other.count_request(reply.outcome, Duration::ZERO);
+                if let Ok(place) = being_rejected.clone().try_acquire_owned() {
+                    tokio::spawn(async move { (http1::reject(Stream::new(socket), reply).await, place) });
                 }
             }
         }
     }
+}
 
-    fn too_many_clients(&self) -> Refusal {
-        let sentence = format!(
-            "{} clients are connected, the most that the limit on open files allows; use fewer, or raise `ulimit -Hn`.",
-            self.most_clients
-        );
-        self.services.journal.hint(Hint::OutOfFiles, None, || sentence.clone());
-        Refusal::new(Ending::QueueFull, sentence)
-            .error_type("connection_limit_reached")
-            .retry_after(Duration::from_secs(1))
-    }
+fn too_many_clients(server: &Server) -> LocalReply {
+    let sentence = format!(
+        "{} clients are connected, the most that the limit on open files allows; use fewer, or raise `ulimit -Hn`.",
+        server.max_clients
+    );
+    server.services().notices.hint(Hint::OutOfFiles, None, || sentence.clone());
+    LocalReply::new(RequestOutcome::QueueFull, sentence)
+        .error_type("connection_limit_reached")
+        .retry_after(Duration::from_secs(1))
 }
 
 /// What is rare is boxed, since this future is all that an idle connection costs.
@@ -85,13 +77,18 @@ async fn serve_client(client: Arc<Client>, socket: TcpStream, ca: Arc<Ca>, _plac
     let _ = socket.set_nodelay(true);
     let mut next = Some((client, Stream::new(socket)));
     while let Some((client, stream)) = next.take() {
-        next = match http1::serve(&client, stream).await {
-            Some((stream, Handover::Connect(tunnel))) => Box::pin(connect::open(&client, stream, *tunnel, &ca)).await,
-            Some((stream, Handover::Splice(site))) => {
-                Box::pin(tunnel::splice(stream, site.0, site.1, None)).await;
-                None
+        match http1::serve(&client, stream).await {
+            Some((stream, Handover::Connect(connect))) => {
+                next = Box::pin(connect::open(&client, stream, *connect, &ca)).await
             }
-            None => None,
-        };
+            Some((stream, Handover::Upgrade(site))) => {
+                Box::pin(tunnel::splice(&client.server, stream, site.0, site.1, None)).await
+            }
+            None => {}
+        }
     }
 }
+
+/// Past this many, connections that are not let in are closed without a reply.
+const MAX_BEING_REJECTED: usize = 16;
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);

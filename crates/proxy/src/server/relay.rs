@@ -9,84 +9,99 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use pace::Kind;
 
-use super::client::{Busy, Client, Handover, Tunnel};
+use super::auth;
+use super::client::{Client, Handover, Tunnel};
 use super::record::Record;
-use crate::ending::Ending;
-use crate::exchange::{Answer, Call, ReplyBody, Upload, exchange};
-use crate::fields::Directives;
-use crate::journey::Journey;
-use crate::refusal::Refusal;
-use crate::robots;
+use crate::base::activity::ActiveRequest;
+use crate::base::headers::Directives;
+use crate::base::local_reply::LocalReply;
+use crate::base::outcome::RequestOutcome;
+use crate::base::target::Target;
+use crate::base::upload::Upload;
+use crate::request::{ReplyBody, RequestContext, SiteReply, UpstreamRequest, forward};
 use crate::setup::Setup;
-use crate::target::Target;
 
-pub async fn respond(busy: Busy, request: Request<Incoming>) -> Result<Response<ReplyBody>, Infallible> {
-    let (client, (head, body)) = (&busy.0, request.into_parts());
+pub async fn respond(
+    client: Arc<Client>,
+    active: ActiveRequest,
+    request: Request<Incoming>,
+) -> Result<Response<ReplyBody>, Infallible> {
+    let (client, (head, body)) = (&*client, request.into_parts());
     let is_http2 = head.version == Version::HTTP_2;
     let mut record = Record::new(client, &head.method, &head.uri);
     let result = if head.method == Method::CONNECT {
         accept_connect(client, &head).map(|()| None)
     } else {
-        relay(&busy, head, body, &mut record.journey).await.map(Some)
+        relay(client, &active, head, body, &mut record.context).await.map(Some)
     };
     let mut response = match result {
-        Ok(Some(answer)) => record.close(answer.ending, answer.into_response()),
+        Ok(Some(reply)) => record.close(reply.outcome, reply.into_response()),
         Ok(None) => record.skip(),
-        Err(refusal) => record.close(refusal.ending, refusal.into_response().map(Into::into)),
+        Err(reply) => record.close(reply.outcome, reply.into_response().map(Into::into)),
     };
     if is_http2 {
-        response.body_mut().detach();
+        response.body_mut().spawn_download();
     }
-    response.body_mut().busy = Some(busy);
+    response.body_mut().active = Some(active);
     Ok(response)
 }
 
-async fn relay(busy: &Busy, head: Parts, body: Incoming, journey: &mut Option<Journey>) -> Result<Answer, Refusal> {
-    let (client, proxy) = (&busy.0, &busy.0.proxy);
+async fn relay(
+    client: &Client,
+    active: &ActiveRequest,
+    head: Parts,
+    body: Incoming,
+    context: &mut Option<RequestContext>,
+) -> Result<SiteReply, LocalReply> {
+    let server = &client.server;
     let (target, directives) = match &client.tunnel {
         // Whatever the request names, it is the dialled host that is paced.
         Some(tunnel) => (tunnel.target.clone(), tunnel.directives.overlaid(&head.headers)?),
-        None => (client.target_of(&head.uri)?, admit_request(client, &proxy.setup.load(), &head)?),
+        None => (client.target_of(&head.uri)?, authorize_request(client, &client.server.setup(), &head)?),
     };
-    let journey = journey.insert(Journey::begin(proxy, target, directives, Kind::First).await?);
-    if let Some(tunnel) = client.tunnel.as_ref().filter(|tunnel| tunnel.generation != journey.rule.generation) {
-        admit(client, &journey.setup, tunnel.login.as_ref()).map_err(Refusal::closing)?;
+    let context = context.insert(RequestContext::begin(&server.forwarder, target, directives, Kind::First).await?);
+    if let Some(tunnel) = client.tunnel.as_ref().filter(|tunnel| tunnel.generation != context.rule.generation) {
+        authorize(client, &context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
     }
-    let upload = match body.is_end_stream() {
-        true => Upload::default(),
-        false => Box::pin(Upload::read_ahead(body, &proxy.replay_memory, busy)).await?,
+    let upload = if body.is_end_stream() {
+        Upload::default()
+    } else {
+        Box::pin(Upload::read_ahead(body, &server.replay_memory, active)).await?
     };
     let owner = client.connection_owner(&head.headers);
     if owner != 0 {
         // A connection that is logged in is of use only through the exit that it was made through.
-        journey.directives.session.get_or_insert_with(|| owner.to_string().into());
+        context.directives.session.get_or_insert_with(|| owner.to_string().into());
     }
-    let mut call = Call::from_client(head, upload, &journey.target);
-    call.owner = owner;
-    call.describe_to(journey);
-    robots::consult(journey, call.user_agent(), Some(call.path.as_str())).await?;
+    let mut request = UpstreamRequest::from_client(head, upload, &context.target);
+    request.owner = owner;
+    request.describe_to(context);
+    server.robots.consult(context, request.user_agent(), Some(request.path.as_str())).await?;
 
-    let mut answer = exchange(journey, call).await?;
-    if answer.head.status == StatusCode::SWITCHING_PROTOCOLS {
-        let site = Box::pin(answer.body.take_stream()).await.ok_or_else(|| {
-            Refusal::new(Ending::UpstreamError, "The site closed the connection as it switched protocols; ask again.")
+    let mut reply = forward(context, request).await?;
+    if reply.head.status == StatusCode::SWITCHING_PROTOCOLS {
+        let site = Box::pin(reply.body.take_stream()).await.ok_or_else(|| {
+            LocalReply::new(
+                RequestOutcome::UpstreamError,
+                "The site closed the connection as it switched protocols; ask again.",
+            )
         })?;
-        *client.handover.lock() = Some(Handover::Splice(Box::new(site)));
+        *client.handover.lock() = Some(Handover::Upgrade(Box::new(site)));
     }
-    Ok(answer)
+    Ok(reply)
 }
 
 /// A CONNECT is answered at once. It is the requests inside that wait.
-fn accept_connect(client: &Client, head: &Parts) -> Result<(), Refusal> {
+fn accept_connect(client: &Client, head: &Parts) -> Result<(), LocalReply> {
     if client.tunnel.is_some() {
-        return Err(Refusal::bad_request(
+        return Err(LocalReply::bad_request(
             "A CONNECT inside a tunnel would pass unpaced; list the other proxy under [[exits]] instead.",
         ));
     }
-    let setup = client.proxy.setup.load();
-    let directives = admit_request(client, &setup, head)?;
+    let setup = client.server.setup();
+    let directives = authorize_request(client, &setup, head)?;
     let target = Arc::new(Target::of_connect(&head.uri)?);
-    setup.guard.check_target(&target)?;
+    setup.network.guard.check_target(&target)?;
     // Copied, so that it does not keep the connection's whole read buffer alive.
     let login = head.headers.get(PROXY_AUTHORIZATION).and_then(|login| HeaderValue::from_bytes(login.as_bytes()).ok());
     let tunnel = Tunnel { target, directives, login, generation: setup.defaults.generation };
@@ -94,13 +109,13 @@ fn accept_connect(client: &Client, head: &Parts) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn admit_request(client: &Client, setup: &Setup, head: &Parts) -> Result<Directives, Refusal> {
-    let session = admit(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
+fn authorize_request(client: &Client, setup: &Setup, head: &Parts) -> Result<Directives, LocalReply> {
+    let session = authorize(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
     Directives { session, ..Directives::default() }.overlaid(&head.headers)
 }
 
 /// Asked again on a connection that is open, since a reload may have shut its client out. Returns the session.
-fn admit(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, Refusal> {
-    setup.access.admit_client(client.peer.ip())?;
-    setup.access.admit_user(login)
+fn authorize(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, LocalReply> {
+    auth::check_client(&setup.access, client.peer.ip())?;
+    auth::check_user(&setup.access, login)
 }

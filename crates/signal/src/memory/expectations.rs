@@ -1,26 +1,22 @@
 //! Whether a configured sentinel or selector has ever been seen on the origin.
 
-use serde::{Deserialize, Serialize};
+use schema::pages;
 
 use crate::prose;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expectations {
     /// The one in use longest ago comes first. Paths have their own, and a reload may bring new ones.
     each: Vec<Expectation>,
-    #[serde(skip)]
     pub dirty: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Expectation {
     id: u64,
     /// As in `the sentinel "x"`. Dropped once it has been seen.
     unseen: Option<String>,
     misses: u32,
-    #[serde(skip)]
     has_warned: bool,
 }
 
@@ -42,6 +38,20 @@ impl Expectations {
         }
         self.each.drain(..self.each.len().saturating_sub(KEPT - 1));
         self.each.push(entry);
+    }
+
+    pub fn save(&self) -> pages::Expectations {
+        let save = |entry: &Expectation| pages::Expectation {
+            id: entry.id,
+            unseen: entry.unseen.clone(),
+            misses: entry.misses,
+        };
+        pages::Expectations { each: self.each.iter().map(save).collect() }
+    }
+
+    pub fn restore(stored: pages::Expectations) -> Self {
+        let restore = |pages::Expectation { id, unseen, misses }| Expectation { id, unseen, misses, has_warned: false };
+        Self { each: stored.each.into_iter().map(restore).collect(), dirty: false }
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {

@@ -2,40 +2,32 @@
 
 use std::time::Duration;
 
-use pace::{Moment, Outcome};
-use serde::{Deserialize, Serialize};
+use pace::{ClockOffset, Moment, Outcome};
+use schema::pages;
 
 use super::Page;
 use super::sizes::{Sizes, kib};
 use super::words::{SAME, Words};
 use crate::{Label, Retry, Verdict, prose};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookalikes {
     families: Vec<Family>,
     /// URLs that are being fetched again.
-    #[serde(skip)]
     looks: Vec<Look>,
     /// For a new page that has come twice word for word, as block pages do.
-    #[serde(skip)]
     urgent: Allowance,
     /// For renewals and for pages that are merely alike, which so cannot use up the look that a block page needs.
-    #[serde(skip)]
     routine: Allowance,
     /// The family of the latest pages, and how many of them came with no other page between.
-    #[serde(skip)]
     run: (u32, u32),
-    #[serde(skip)]
     full_pages: u64,
     next_id: u32,
-    #[serde(skip)]
     pub dirty: bool,
 }
 
 /// Small pages that are alike.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Family {
     id: u32,
     words: Words,
@@ -51,12 +43,10 @@ struct Family {
     proofs: u8,
     doubts: u8,
     /// The URLs that last got it as a block page.
-    #[serde(skip)]
     refused: Vec<Refused>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Standing {
     #[default]
     Unjudged,
@@ -140,6 +130,15 @@ impl Lookalikes {
             let excerpt = family.excerpt.as_deref().map_or_else(|| "no text".to_owned(), prose::quoted);
             Some(format!("{what} ({}): {excerpt}", kib(family.weight)))
         })
+    }
+
+    pub fn save(&self) -> pages::Lookalikes {
+        pages::Lookalikes { families: self.families.iter().map(Family::save).collect(), next_id: self.next_id }
+    }
+
+    pub fn restore(stored: pages::Lookalikes) -> Self {
+        let families = stored.families.into_iter().map(Family::restore).collect();
+        Self { families, next_id: stored.next_id, ..Self::default() }
     }
 
     /// The reply is clean even when it confirms a block: the hold has been served, and the next block page is pushback.
@@ -287,6 +286,28 @@ impl Lookalikes {
 }
 
 impl Family {
+    fn save(&self) -> pages::Family {
+        let Self { id, bar, weight, first_url, proofs, doubts, .. } = *self;
+        let standing = match self.standing {
+            Standing::Unjudged => pages::Standing::Unjudged,
+            Standing::Real { until } => pages::Standing::Real { until: WALL_CLOCK.time(until) },
+            Standing::Block => pages::Standing::Block,
+        };
+        let (words, excerpt, seen) = (self.words.save(), self.excerpt.clone(), WALL_CLOCK.time(self.seen));
+        pages::Family { id, words, bar, weight, first_url, excerpt, seen, standing, proofs, doubts }
+    }
+
+    fn restore(stored: pages::Family) -> Self {
+        let pages::Family { id, words, bar, weight, first_url, excerpt, seen, standing, proofs, doubts } = stored;
+        let standing = match standing {
+            pages::Standing::Unjudged => Standing::Unjudged,
+            pages::Standing::Real { until } => Standing::Real { until: WALL_CLOCK.moment(until) },
+            pages::Standing::Block => Standing::Block,
+        };
+        let (words, seen) = (Words::restore(words), WALL_CLOCK.moment(seen));
+        Self { id, words, bar, weight, first_url, excerpt, seen, standing, proofs, doubts, refused: Vec::new() }
+    }
+
     fn is_real(&self, now: Moment) -> bool {
         matches!(self.standing, Standing::Real { until } if now < until)
     }
@@ -315,6 +336,9 @@ fn suspect(evidence: String) -> Verdict {
 fn real(run: u32) -> Verdict {
     if run < SUSPECT_RUN { Verdict::default() } else { suspect(format!("the same small page {run} times in a row")) }
 }
+
+/// Pages are judged and stored by the same clock.
+const WALL_CLOCK: ClockOffset = ClockOffset::NONE;
 
 /// The share of words, in percent, from which two pages are alike.
 const ALIKE: u8 = 70;

@@ -6,7 +6,7 @@ mod sizes;
 mod words;
 
 use pace::Moment;
-use serde::{Deserialize, Serialize};
+use schema::pages;
 
 use crate::Verdict;
 use expectations::Expectations;
@@ -15,15 +15,12 @@ pub use sizes::Sample;
 use sizes::Sizes;
 
 /// One pointer until the origin has served HTML, and a few KiB at most after that.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pages: Option<Box<Pages>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Pages {
     sizes: Sizes,
     lookalikes: Lookalikes,
@@ -78,6 +75,20 @@ impl Memory {
         self.pages.as_mut().is_some_and(|pages| {
             std::mem::take(&mut pages.lookalikes.dirty) | std::mem::take(&mut pages.expectations.dirty)
         })
+    }
+
+    pub fn save(&self) -> Option<pages::Pages> {
+        let Pages { sizes, lookalikes, expectations } = self.pages.as_deref()?;
+        Some(pages::Pages { sizes: sizes.save(), lookalikes: lookalikes.save(), expectations: expectations.save() })
+    }
+
+    pub fn restore(stored: Option<pages::Pages>) -> Self {
+        let restore = |stored: pages::Pages| Pages {
+            sizes: Sizes::restore(stored.sizes),
+            lookalikes: Lookalikes::restore(stored.lookalikes),
+            expectations: Expectations::restore(stored.expectations),
+        };
+        Self { pages: stored.map(restore).map(Box::new) }
     }
 
     /// Notes whether a page had the sentinel or the selector.

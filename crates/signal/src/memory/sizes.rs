@@ -1,12 +1,11 @@
 //! An origin's usual page size.
 
-use serde::{Deserialize, Serialize};
+use schema::pages;
 
 use super::{MAX_EXAMINED_BYTES, Page};
 
 /// The weights of the latest pages, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sizes {
     latest: Vec<u32>,
     /// 0 until there is a page.
@@ -50,6 +49,14 @@ impl Sizes {
     /// Whether the median rests on so few pages that it may only be the home page's size.
     pub fn is_tentative(&self) -> bool {
         self.latest.iter().filter(|&&weight| u64::from(weight) >= self.small_under()).nth(FEWEST - 1).is_none()
+    }
+
+    pub fn save(&self) -> pages::Sizes {
+        pages::Sizes { latest: self.latest.clone(), median: self.median }
+    }
+
+    pub fn restore(stored: pages::Sizes) -> Self {
+        Self { latest: stored.latest, median: stored.median }
     }
 
     pub fn usual(&self) -> String {

@@ -1,11 +1,10 @@
 //! A page's vocabulary, boiled down so that two pages can be compared without keeping either.
 
-use serde::{Deserialize, Serialize};
+use schema::pages;
 
 use crate::prose;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Words {
     /// The lowest word hashes, ascending: a fair sample, and the same one for pages with the same words.
     lowest: Vec<u16>,
@@ -29,6 +28,14 @@ impl Words {
         let mut lowest: Vec<u16> = hashes.iter().take(SAMPLE).map(|hash| (hash >> 48) as u16).collect();
         lowest.dedup();
         Self { lowest, digest: hashes.iter().fold(0, |digest, hash| digest ^ hash) }
+    }
+
+    pub fn save(&self) -> pages::Words {
+        pages::Words { lowest: self.lowest.clone(), digest: self.digest }
+    }
+
+    pub fn restore(stored: pages::Words) -> Self {
+        Self { lowest: stored.lowest, digest: stored.digest }
     }
 
     /// The percentage of the wordier page's words that both have. [`SAME`] only if they have just the same.

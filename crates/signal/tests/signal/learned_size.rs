@@ -124,7 +124,7 @@ fn block_pages_do_not_drag_the_usual_size_down() {
 fn a_confirmed_block_is_still_known_after_a_restart_among_small_pages() {
     let mut origin = after_full_pages();
     look(&mut origin, sorry, full);
-    origin.memory = serde_json::from_str(&serde_json::to_string(&origin.memory).unwrap()).unwrap();
+    origin.memory = Memory::restore(origin.memory.save());
     let labels: Vec<Label> = (0..40).map(|n| origin.judge(&unique(n)).label).collect();
     assert_eq!((labels[0], labels[39]), (Label::Suspect, Label::Ok), "the usual size follows the site");
     assert_blocked(&origin.judge(&sorry(77)));
@@ -280,7 +280,7 @@ fn many_kinds_of_small_page_cost_little_time_and_bounded_memory() {
         origin.wait(0.05);
     }
     assert!((1..=16).contains(&looks), "{looks} looks in ten minutes");
-    assert!(serde_json::to_string(&origin.memory).unwrap().len() < 16_000);
+    assert!(serde_json::to_string(&origin.memory.save()).unwrap().len() < 16_000);
 }
 
 #[test]
@@ -299,5 +299,5 @@ fn unused_memory_is_one_pointer_and_everything_crosses_threads() {
     send::<Inspection>();
     share::<(Checks, Robots, Memory)>();
     assert_eq!(size_of::<Memory>(), size_of::<usize>());
-    assert_eq!(serde_json::to_string(&Memory::default()).unwrap(), "{}");
+    assert_eq!(Memory::default().save(), None);
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use pace::{
-    Departure, Event, EventKind, ExitId, Kind, Moment, Origin, Outcome, Policy, Pool, PoolExit, Queue, Report, Rules,
-    Snapshot, Ticket, Want,
+    Departure, Event, EventKind, ExitId, Fingerprint, Kind, Moment, Origin, Outcome, Policy, Pool, PoolExit, Queue,
+    Report, Rules, Snapshot, Ticket, Want,
 };
 
 use super::{Attempt, RETRIES, Rule};
@@ -33,7 +33,11 @@ struct Page {
 
 impl Curtsy {
     pub fn new(policy: Policy, exits: usize, seed: u64) -> Self {
-        let exit = |n: u64| PoolExit { id: ExitId(n), name: format!("e{n}").into(), address: n };
+        let exit = |n: u64| PoolExit {
+            id: ExitId(n),
+            name: format!("e{n}").into(),
+            fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
+        };
         let rules =
             Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits as u64).map(exit).collect())) };
         let origin = Origin::new(Self::moment(0.0), &rules, seed);

@@ -164,8 +164,9 @@ fn a_stored_knee_is_not_measured_again() {
     let (mut run, mut site) = (nearby(short(), 1, 8, 0), thirty_a_second());
     await_knee(&mut run, &mut site, 60);
     let (before, refusals) = (knee(&run), run.log.refusals());
-    run.rule.origin = serde_json::from_str(&serde_json::to_string(&run.rule.origin).unwrap()).unwrap();
-    run.rule.origin.restarted(Curtsy::moment(run.now()), &run.rule.rules);
+    let (now, rules, clock) = (Curtsy::moment(run.now()), &run.rule.rules, pace::ClockOffset::NONE);
+    run.rule.origin = pace::Origin::restore(&run.rule.origin.save(now, rules, clock), now, rules, clock);
+    run.rule.origin.restarted(now, rules);
     run.run(60.0, &mut site);
     assert_eq!((knee(&run), run.log.refusals()), (before, refusals));
 }

@@ -1,6 +1,6 @@
 //! What a fleet keeps in Redis, and the messages that its instances send each other through it.
 //!
-//! Every key and channel starts with `{PREFIX}:FORMAT:`. The braces keep a fleet on one shard of a cluster.
+//! Every key and channel starts with `{PREFIX}:1:`. The braces keep a fleet on one shard of a cluster.
 
 mod address;
 mod connect;
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 pub use address::RedisAddress;
 use connect::Connector;
-pub use step::{Answer, Step, Stored};
+pub use step::{Step, StepReply, Stored};
 
 /// One instance's connection. Its id lasts only as long as the connection does.
 pub struct Redis {
@@ -25,8 +25,24 @@ pub struct Redis {
     commands: MultiplexedConnection,
     prefix: String,
     script: String,
-    replaced: u64,
+    timing: Timing,
     _driver: JoinSet<()>,
+}
+
+/// The spans of the fleet's protocol that Redis measures on its own clock.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// An instance whose last beat is this old is dead.
+    pub lapse: Duration,
+    /// For how long a beat that reports a break or slowness keeps instances apart.
+    pub quiet: Duration,
+}
+
+/// What came of one round trip.
+pub struct Replies {
+    pub each: Vec<StepReply>,
+    /// Some keys were of no use, and have been replaced.
+    pub replaced_keys: bool,
 }
 
 pub struct Inbox(mpsc::UnboundedReceiver<PushInfo>);
@@ -51,15 +67,12 @@ pub enum RedisError {
     UnknownService(String),
 }
 
-/// Documents and messages may gain optional fields within a format. Any other change needs a new one, and a migration.
-const FORMAT: u32 = 1;
-/// An instance whose last beat is this old is dead. It must give up on Redis well before.
-const LAPSE: Duration = Duration::from_millis(2500);
-/// After a break, those who return keep to their shares for this long, by which time all have returned.
-const QUIET: Duration = Duration::from_secs(2);
+/// Instances see each other only within one namespace, so it stays the same for as long as releases must run side by side.
+const NAMESPACE: u32 = 1;
+const SUBSCRIBE_WITHIN: Duration = Duration::from_millis(2500);
 const CLAIM_KEPT_FOR: Duration = Duration::from_secs(3600);
 const FETCH_WITHIN: Duration = Duration::from_secs(10);
-const MOST_LISTED: usize = 10_000;
+const MAX_LISTED: usize = 10_000;
 
 impl Redis {
     pub async fn connect(
@@ -67,8 +80,9 @@ impl Redis {
         prefix: &str,
         tls: Option<Arc<ClientConfig>>,
         id: InstanceId,
+        timing: Timing,
     ) -> Result<(Self, Inbox), RedisError> {
-        let prefix = format!("{{{prefix}}}:{FORMAT}:");
+        let prefix = format!("{{{prefix}}}:{NAMESPACE}:");
         let connect::Connection { mut commands, pushes, driver } =
             Connector { address, tls }.to_owner_of(&prefix).await?;
         let prepare = async {
@@ -77,32 +91,33 @@ impl Redis {
             }
             redis::cmd("SCRIPT").arg("LOAD").arg(include_str!("steps.lua")).query_async(&mut commands).await
         };
-        let script = tokio::time::timeout(LAPSE, prepare).await.map_err(|_| RedisError::Slow)??;
-        Ok((Self { id, commands, prefix, script, replaced: 0, _driver: driver }, Inbox(pushes)))
+        let script = tokio::time::timeout(SUBSCRIBE_WITHIN, prepare).await.map_err(|_| RedisError::Slow)??;
+        Ok((Self { id, commands, prefix, script, timing, _driver: driver }, Inbox(pushes)))
     }
 
-    /// Takes all the steps, in order, in one round trip.
-    pub async fn run(&mut self, steps: &[Step]) -> Result<Vec<Answer>, RedisError> {
+    /// Takes all the steps, in order, in one round trip. Several round trips can be under way at once.
+    pub fn run(&self, steps: Vec<Step>) -> impl Future<Output = Result<Replies, RedisError>> + use<> {
         let mut pipeline = redis::Pipeline::with_capacity(steps.len());
-        for step in steps {
+        for step in &steps {
             pipeline.add_command(self.command(step));
         }
-        let replies: Vec<Value> = pipeline.query_async(&mut self.commands).await?;
-        let answer = |(step, reply): (&Step, Value)| {
-            let (replaced, number, texts) = match reply {
-                Value::Int(number) => (0, number, Vec::new()),
-                Value::Okay => (0, 1, Vec::new()),
-                reply => redis::from_redis_value::<(u64, i64, Vec<Vec<u8>>)>(reply).map_err(redis::RedisError::from)?,
-            };
-            self.replaced += replaced;
-            Ok(step.answer(number, texts))
-        };
-        steps.iter().zip(replies).map(answer).collect()
-    }
-
-    /// How many keys were of no use and have been replaced, since this was last asked.
-    pub fn take_replaced(&mut self) -> u64 {
-        std::mem::take(&mut self.replaced)
+        let mut commands = self.commands.clone();
+        async move {
+            let values: Vec<Value> = pipeline.query_async(&mut commands).await?;
+            let mut replies = Replies { each: Vec::new(), replaced_keys: false };
+            for (step, value) in steps.iter().zip(values) {
+                let (replaced, number, texts) = match value {
+                    Value::Int(number) => (0, number, Vec::new()),
+                    Value::Okay => (0, 1, Vec::new()),
+                    value => {
+                        redis::from_redis_value::<(u64, i64, Vec<Vec<u8>>)>(value).map_err(redis::RedisError::from)?
+                    }
+                };
+                replies.replaced_keys |= replaced > 0;
+                replies.each.push(step.reply(number, texts));
+            }
+            Ok(replies)
+        }
     }
 
     fn command(&self, step: &Step) -> Cmd {
@@ -114,19 +129,19 @@ impl Redis {
             command.arg("EVALSHA").arg(&self.script).arg(keys.len()).arg(keys).arg(name).arg(self.id).take()
         };
         match step {
-            Step::Beat { joining, replaces, roster_version } => {
-                script("beat", &["members", "roster", "quiet"].map(key))
-                    .arg((millis(&LAPSE), roster_version, joining))
-                    .arg((replaces.map(|id| id.to_string()).unwrap_or_default(), millis(&QUIET)))
+            Step::Beat { joining, replaces, is_slow, roster_version } => {
+                script("beat", &["members", "roster", "quiet", "slow"].map(key))
+                    .arg((millis(&self.timing.lapse), roster_version, joining))
+                    .arg((replaces.map(|id| id.to_string()).unwrap_or_default(), millis(&self.timing.quiet), is_slow))
                     .take()
             }
             Step::Expel(member) => script("expel", &["members", "roster"].map(key)).arg(member).take(),
             Step::Claim { origin } => script("claim", &[key("members"), origin_key(origin)])
-                .arg((millis(&LAPSE), millis(&CLAIM_KEPT_FOR)))
+                .arg((millis(&self.timing.lapse), millis(&CLAIM_KEPT_FOR)))
                 .take(),
             Step::Resign { origin } => script("resign", &[origin_key(origin)]),
-            Step::Save { origin, state, story, keep_for } => script("save", &[origin_key(origin), key("recent")])
-                .arg((&**origin, state, story.as_deref().unwrap_or_default(), millis(keep_for), MOST_LISTED))
+            Step::Save { origin, stored, keep_for } => script("save", &[origin_key(origin), key("recent")])
+                .arg((&**origin, &stored.state, &stored.document, &stored.story, millis(keep_for), MAX_LISTED))
                 .take(),
             Step::Load { origin } => script("load", &[origin_key(origin)]),
             Step::Recent { count } => script("recent", &[key("recent")]).arg(count).take(),

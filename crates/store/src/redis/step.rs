@@ -10,6 +10,7 @@ pub enum Step {
     Beat {
         joining: bool,
         replaces: Option<InstanceId>,
+        is_slow: bool,
         roster_version: String,
     },
     Expel(InstanceId),
@@ -19,11 +20,10 @@ pub enum Step {
     Resign {
         origin: Arc<str>,
     },
-    /// Without a story, the stored one stays.
+    /// With an empty story, the stored one stays.
     Save {
         origin: Arc<str>,
-        state: String,
-        story: Option<String>,
+        stored: Stored,
         keep_for: Duration,
     },
     Load {
@@ -57,10 +57,11 @@ pub enum Step {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Answer {
+pub enum StepReply {
     /// `members` is there when the roster has changed.
     Alive {
         quiet_for: Duration,
+        slow_for: Duration,
         roster_version: String,
         members: Option<Vec<InstanceId>>,
     },
@@ -68,10 +69,9 @@ pub enum Answer {
     Forgotten,
     Leader {
         leader: InstanceId,
-        was_mine: bool,
-        stored: Option<Stored>,
+        stored: Stored,
     },
-    Stored(Option<Stored>),
+    Stored(Stored),
     Names(Vec<String>),
     Total(u64),
     File(Vec<u8>),
@@ -79,9 +79,11 @@ pub enum Answer {
     Done(bool),
 }
 
+/// An origin's texts. One that is not there is empty.
 #[derive(Debug, PartialEq)]
 pub struct Stored {
     pub state: String,
+    pub document: String,
     pub story: String,
     /// By Redis's clock.
     pub age: Duration,
@@ -89,30 +91,28 @@ pub struct Stored {
 
 impl Step {
     /// Reads the number and the texts that the step gave.
-    pub(super) fn answer(&self, number: i64, texts: Vec<Vec<u8>>) -> Answer {
+    pub(super) fn reply(&self, number: i64, texts: Vec<Vec<u8>>) -> StepReply {
         let text = |position: usize| {
             texts.get(position).map(|bytes| String::from_utf8_lossy(bytes).into_owned()).unwrap_or_default()
         };
-        let stored = || {
-            let age = Duration::from_millis(text(2).parse().unwrap_or(0));
-            Some(Stored { state: text(0), story: text(1), age }).filter(|stored| !stored.state.is_empty())
-        };
+        let millis = |position: usize| Duration::from_millis(text(position).parse().unwrap_or(0));
+        let stored = || Stored { state: text(0), story: text(1), age: millis(2), document: text(3) };
         match (self, u64::try_from(number)) {
-            (_, Err(_)) => Answer::Forgotten,
-            (Self::Beat { .. }, Ok(millis)) => Answer::Alive {
-                quiet_for: Duration::from_millis(millis),
+            (_, Err(_)) => StepReply::Forgotten,
+            (Self::Beat { .. }, Ok(quiet_for)) => StepReply::Alive {
+                quiet_for: Duration::from_millis(quiet_for),
                 roster_version: text(0),
-                members: (texts.len() > 1).then(|| (1..texts.len()).filter_map(|n| text(n).parse().ok()).collect()),
+                slow_for: millis(1),
+                members: (texts.len() > 2).then(|| (2..texts.len()).filter_map(|n| text(n).parse().ok()).collect()),
             },
-            (Self::Claim { .. }, _) => text(3).parse().map_or(Answer::Forgotten, |leader| Answer::Leader {
-                leader,
-                was_mine: number == 1,
-                stored: stored(),
-            }),
-            (Self::Load { .. }, _) => Answer::Stored(stored()),
-            (Self::Recent { .. }, _) => Answer::Names((0..texts.len()).map(text).collect()),
-            (Self::Spend { .. }, Ok(total)) => Answer::Total(total),
-            _ => texts.into_iter().next().map_or(Answer::Done(number > 0), Answer::File),
+            (Self::Claim { .. }, _) => match text(4).parse() {
+                Ok(leader) => StepReply::Leader { leader, stored: stored() },
+                Err(_) => StepReply::Forgotten,
+            },
+            (Self::Load { .. }, _) => StepReply::Stored(stored()),
+            (Self::Recent { .. }, _) => StepReply::Names((0..texts.len()).map(text).collect()),
+            (Self::Spend { .. }, Ok(total)) => StepReply::Total(total),
+            _ => texts.into_iter().next().map_or(StepReply::Done(number > 0), StepReply::File),
         }
     }
 }

@@ -19,18 +19,22 @@ local function whole(number)
   return string.format("%.0f", number)
 end
 
--- An origin's document, its story, and how long ago they were saved.
+-- An origin's state in format 1, its story, how long ago they were saved, and its document in format 2.
 local function stored(origin)
-  local fields = redis.call("HMGET", origin, "state", "story", "saved_at")
-  return { fields[1] or "", fields[2] or "", whole(math.max(0, now - (tonumber(fields[3]) or now))) }
+  local fields = redis.call("HMGET", origin, "state", "story", "saved_at", "document")
+  return { fields[1] or "", fields[2] or "", whole(math.max(0, now - (tonumber(fields[3]) or now))), fields[4] or "" }
+end
+
+local function time_left(flag, at_most)
+  return math.min(math.max(0, redis.call("PTTL", flag)), tonumber(at_most))
 end
 
 local steps = {}
 
--- Gives the time left in which a newcomer keeps to its share (-1 if this instance was taken for dead), the
--- roster's version, and the members if that version is new to the caller.
-function steps.beat(lapse, known_version, joining, previous, quiet_for)
-  local members, version, quiet = key(1, "zset"), key(2, "string"), key(3, "string")
+-- Gives the time left in which a newcomer stays apart (-1 if this instance was taken for dead), the roster's
+-- version, the time left in which everyone stays apart, and the members if that version is new to the caller.
+function steps.beat(lapse, known_version, joining, previous, quiet_for, is_slow)
+  local members, version, quiet, slow = key(1, "zset"), key(2, "string"), key(3, "string"), key(4, "string")
   local changes = redis.call("ZREMRANGEBYSCORE", members, "-inf", now - lapse)
   if joining == "0" and not redis.call("ZSCORE", members, me) then
     return -1, {}
@@ -40,12 +44,16 @@ function steps.beat(lapse, known_version, joining, previous, quiet_for)
     redis.call("ZREM", members, previous)
     redis.call("SET", quiet, "", "NX", "PX", quiet_for)
   end
+  if is_slow == "1" then
+    redis.call("SET", slow, "", "PX", quiet_for)
+  end
   local current = changes == 0 and redis.call("GET", version) or me .. "@" .. clock[1] .. "." .. clock[2]
   redis.call("SET", version, current, "PX", lapse * 10)
   redis.call("PEXPIRE", members, lapse * 10)
   local texts = current == known_version and {} or redis.call("ZRANGE", members, 0, -1)
   table.insert(texts, 1, current)
-  return math.min(math.max(0, redis.call("PTTL", quiet)), tonumber(quiet_for)), texts
+  table.insert(texts, 2, whole(time_left(slow, quiet_for)))
+  return time_left(quiet, quiet_for), texts
 end
 
 function steps.expel(member)
@@ -55,11 +63,10 @@ function steps.expel(member)
   return 0, {}
 end
 
--- Makes the caller the origin's leader unless a living one is. Gives 1 if it was the leader already.
+-- Makes the caller the origin's leader unless a living one is.
 function steps.claim(lapse, keep_for)
   local members, origin = key(1, "zset"), key(2, "hash")
   local leader = redis.call("HGET", origin, "leader")
-  local was_mine = leader == me
   local last_beat = leader and string.match(leader, "^%d+$") and tonumber(redis.call("ZSCORE", members, leader))
   if not last_beat or last_beat <= now - lapse then
     leader = me
@@ -70,7 +77,7 @@ function steps.claim(lapse, keep_for)
   end
   local texts = stored(origin)
   table.insert(texts, leader)
-  return was_mine and 1 or 0, texts
+  return 0, texts
 end
 
 function steps.resign()
@@ -82,18 +89,18 @@ function steps.resign()
 end
 
 -- Only the leader may. Gives 0 to anyone else.
-function steps.save(name, state, story, keep_for, most_listed)
+function steps.save(name, state, document, story, keep_for, max_listed)
   local origin, recent = key(1, "hash"), key(2, "zset")
   if redis.call("HGET", origin, "leader") ~= me then
     return 0, {}
   end
-  redis.call("HSET", origin, "state", state, "saved_at", whole(now))
+  redis.call("HSET", origin, "state", state, "document", document, "saved_at", whole(now))
   if story ~= "" then
     redis.call("HSET", origin, "story", story)
   end
   redis.call("PEXPIRE", origin, keep_for)
   redis.call("ZADD", recent, now, name)
-  redis.call("ZREMRANGEBYRANK", recent, 0, -most_listed - 1)
+  redis.call("ZREMRANGEBYRANK", recent, 0, -max_listed - 1)
   if redis.call("PTTL", recent) < tonumber(keep_for) then
     redis.call("PEXPIRE", recent, keep_for)
   end

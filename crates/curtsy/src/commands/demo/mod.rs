@@ -77,7 +77,7 @@ async fn show(daemon: &Daemon) -> Result<()> {
             Some(ended) = tasks.join_next() => ended?.context("a part of the demo failed")?,
             () = tokio::time::sleep(POLL_INTERVAL) => {}
         }
-        let Ok(state) = daemon.proxy.explain(&race.paced.address.to_string()).await else { continue };
+        let Ok(state) = daemon.proxy.reports.explain(&race.paced.address.to_string()).await else { continue };
         race.record(&state.now);
         let (screen, doing) = (screen(), doing(&state));
         if screen.is_live {

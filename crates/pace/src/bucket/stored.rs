@@ -1,0 +1,70 @@
+//! A bucket to and from the three sections of a document that it is stored in.
+
+use schema::{commitments, learned, working};
+
+use super::Bucket;
+use crate::aimd::Aimd;
+use crate::hold::Hold;
+use crate::knee::Knee;
+use crate::latency::Latency;
+use crate::overlap::Overlap;
+use crate::pacer::Pacer;
+use crate::staircase::Staircase;
+use crate::strain::Strain;
+use crate::terms::Terms;
+use crate::trouble::Trouble;
+use crate::{ClockOffset, ExitId, Rate, RateMode};
+
+pub(crate) struct StoredBucket {
+    pub committed: commitments::Bucket,
+    pub learned: learned::Bucket,
+    pub working: working::Bucket,
+}
+
+impl Bucket {
+    pub fn save(&self, terms: &Terms, clock: ClockOffset) -> StoredBucket {
+        let (cut_to, increase_progress) = self.aimd.save();
+        let concurrency = self.overlap.save();
+        let committed = commitments::Bucket {
+            slot: self.pacer.save(clock),
+            hold: (self.hold != Hold::default()).then(|| self.hold.save(clock)),
+            cut_to,
+            rate: if terms.mode == RateMode::Auto { self.rate(terms).map(Rate::get) } else { None },
+            max_in_flight: concurrency.limited.then_some(concurrency.accepted),
+        };
+        let working = working::Bucket {
+            staircase: self.staircase().map(|staircase| Box::new(staircase.save(clock))),
+            recovery: self.trouble.as_ref().map(|trouble| Box::new(trouble.save(clock))),
+            increase_progress,
+            failures: self.strain.save(),
+            latency: self.latency.save(),
+            concurrency,
+            clean_run: self.clean_run,
+        };
+        let learned = learned::Bucket { knee: self.knee().map(|knee| knee.save(clock)), answered: self.answered };
+        StoredBucket { committed, learned, working }
+    }
+
+    pub fn restore(exit: Option<ExitId>, stored: &StoredBucket, clock: ClockOffset) -> Self {
+        let StoredBucket { committed, learned, working } = stored;
+        let mut overlap = Overlap::restore(&working.concurrency);
+        if let Some(limit) = committed.max_in_flight {
+            overlap.limit_to(limit);
+        }
+        Self {
+            exit,
+            pacer: Pacer::restore(&committed.slot, clock),
+            hold: committed.hold.map(|hold| Hold::restore(&hold, clock)).unwrap_or_default(),
+            aimd: Aimd::restore(committed.cut_to, working.increase_progress),
+            knee: learned.knee.map(|knee| Box::new(Knee::restore(&knee, clock))),
+            staircase: working.staircase.as_ref().and_then(|stored| Staircase::restore(stored, clock)).map(Box::new),
+            trouble: working.recovery.as_ref().map(|recovery| Box::new(Trouble::restore(recovery, clock))),
+            strain: Strain::restore(&working.failures),
+            latency: Latency::restore(&working.latency),
+            overlap,
+            clean_run: working.clean_run,
+            answered: learned.answered,
+            filled: false,
+        }
+    }
+}

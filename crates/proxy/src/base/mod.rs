@@ -1,0 +1,15 @@
+//! What the other modules are built from. Nothing here knows of origins, exits or the fleet.
+
+pub mod activity;
+pub mod alarm;
+pub mod clock;
+pub mod guard;
+pub mod hash;
+pub mod headers;
+pub mod local_reply;
+pub mod notices;
+pub mod outcome;
+pub mod stream;
+pub mod target;
+pub mod tls;
+pub mod upload;

@@ -1,0 +1,142 @@
+//! Opening a byte stream to a site through an exit.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_rustls::TlsConnector;
+
+use super::meter::Metered;
+use super::{Exit, via};
+use crate::base::guard::Guard;
+use crate::base::stream::Stream;
+use crate::base::target::Target;
+use crate::base::tls::{self, Trust};
+use crate::egress::Failure;
+use configuration::Host;
+use configuration::{Protocol, Via};
+
+/// What the configuration says about reaching anything.
+pub struct Network {
+    pub guard: Guard,
+    pub trust: Trust,
+    /// Addresses to use in place of DNS.
+    pub resolve: HashMap<Host, Vec<IpAddr>>,
+}
+
+/// One attempt to connect. Every step shares its deadline, and names who is at fault if that passes.
+pub struct Dialer<'a> {
+    pub network: &'a Network,
+    pub exit: &'a Exit,
+    pub target: &'a Target,
+    pub deadline: Instant,
+}
+
+/// RFC 8305's delay before the next address is tried beside the last.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+impl Dialer<'_> {
+    /// A stream that carries bytes to the site as they are.
+    pub async fn tunnel(&self) -> Result<Stream, Failure> {
+        let Some(via) = &self.exit.settings.via else {
+            let addresses = self.site_addresses().await?;
+            return self.within(self.connect(addresses)).await.map_err(|error| match error.kind() {
+                io::ErrorKind::AddrNotAvailable if self.exit.can_fail() => {
+                    Failure::exit_down("its `bind` address", &error)
+                }
+                _ => Failure::Connect(error),
+            });
+        };
+        let host = match via.protocol {
+            Protocol::Socks5 => {
+                let addresses = self.site_addresses().await?;
+                let best = addresses.iter().min_by_key(|address| address.is_ipv6());
+                best.map_or_else(|| self.target.host.clone(), |address| Host::Address(address.ip()))
+            }
+            _ => self.target.host.clone(),
+        };
+        let tunnel = via::open_tunnel(self.exit_itself(via).await?, via, &host, self.target.port);
+        let late = || Failure::ExitRefused { why: "it did not connect in time".into(), site_may_be_down: true };
+        timeout_at(self.deadline, tunnel).await.map_err(|_| late())?
+    }
+
+    /// A stream to the exit's own proxy.
+    pub async fn exit_itself(&self, via: &Via) -> Result<Stream, Failure> {
+        let connect = async {
+            let addresses = self.resolve(&via.host, via.port).await?;
+            if addresses.iter().any(|&address| self.network.guard.is_own(address)) {
+                return Err(io::Error::other("it is one of curtsy's own ports, which would make a loop"));
+            }
+            let stream = self.connect(addresses).await?;
+            match via.protocol {
+                Protocol::Https => Ok(self.handshake(stream, &via.host, true, &[]).await?.0),
+                _ => Ok(stream),
+            }
+        };
+        self.within(connect).await.map_err(|error| Failure::exit_down("connecting to it", &error))
+    }
+
+    /// Also says whether the site chose HTTP/2.
+    pub async fn tls(&self, verify: bool, protocols: &[&[u8]]) -> Result<(Stream, bool), Failure> {
+        let handshake = self.handshake(self.tunnel().await?, self.target.certified_host(), verify, protocols);
+        self.within(handshake).await.map_err(Failure::Tls)
+    }
+
+    async fn handshake(&self, stream: Stream, host: &Host, verify: bool, alpn: &[&[u8]]) -> io::Result<(Stream, bool)> {
+        let connector =
+            TlsConnector::from(self.exit.tls_config(&self.network.trust, verify).map_err(io::Error::other)?);
+        let connector = connector.with_alpn(alpn.iter().map(|protocol| protocol.to_vec()).collect());
+        let stream = connector.connect(tls::server_name(host).map_err(io::Error::other)?, stream).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::H2);
+        Ok((Stream::new(stream), is_http2))
+    }
+
+    /// Resolves once and checks every answer, so that the address that was checked is the one that is dialled.
+    async fn site_addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
+        let addresses = self.within(self.resolve(&self.target.host, self.target.port)).await.map_err(Failure::Dns)?;
+        addresses.iter().try_for_each(|&address| self.network.guard.check(address)).map_err(Failure::Local)?;
+        Ok(addresses)
+    }
+
+    async fn resolve(&self, host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
+        match (self.network.resolve.get(host), host) {
+            (Some(addresses), _) => Ok(addresses.iter().map(|&address| (address, port).into()).collect()),
+            (None, Host::Address(address)) => Ok(vec![(*address, port).into()]),
+            (None, Host::Name(name)) => Ok(tokio::net::lookup_host((&**name, port)).await?.collect()),
+        }
+    }
+
+    async fn connect(&self, addresses: Vec<SocketAddr>) -> io::Result<Stream> {
+        let bind = self.exit.settings.bind;
+        let mut untried = addresses.into_iter().filter(|to| bind.is_none_or(|from| from.is_ipv4() == to.is_ipv4()));
+        let mut racing = FuturesUnordered::new();
+        let mut error = io::Error::other("it has no address in the family of the exit's `bind`");
+        loop {
+            racing.extend(untried.next().map(|address| connect_from(bind, address)));
+            match timeout(HEAD_START, racing.next()).await {
+                Ok(Some(Ok(socket))) => return Ok(Stream::new(Metered { socket, usage: self.exit.usage.clone() })),
+                // A refusal comes from the site, and so says more than a family that this machine lacks.
+                Ok(Some(Err(next))) if error.kind() != io::ErrorKind::ConnectionRefused => error = next,
+                Ok(None) => return Err(error),
+                Ok(Some(Err(_))) | Err(_) => {}
+            }
+        }
+    }
+
+    async fn within<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        timeout_at(self.deadline, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+async fn connect_from(bind: Option<IpAddr>, address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if let Some(source) = bind {
+        socket.bind((source, 0).into())?;
+    }
+    socket.set_nodelay(true)?;
+    socket.connect(address).await
+}

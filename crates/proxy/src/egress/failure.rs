@@ -1,0 +1,123 @@
+//! The ways in which an attempt gets no answer, and whose fault each is.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use http::StatusCode;
+use pace::{Outcome, Signal};
+use rustls::AlertDescription;
+
+use crate::base::local_reply::LocalReply;
+use crate::base::outcome::RequestOutcome;
+use crate::base::target::Target;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// curtsy itself stopped the attempt.
+    Local(LocalReply),
+    /// The exit cannot be used for any site.
+    ExitDown(String),
+    /// The exit answered, but did not reach this site.
+    ExitRefused {
+        why: String,
+        site_may_be_down: bool,
+    },
+    Dns(io::Error),
+    Connect(io::Error),
+    Tls(io::Error),
+    /// The request was written, and no head came in time.
+    Timeout,
+    /// The connection broke, or what came was not HTTP.
+    Broken(hyper::Error),
+}
+
+impl Failure {
+    pub fn exit_down(step: &str, error: &dyn Error) -> Self {
+        Self::ExitDown(format!("{step} failed: {}", root_cause(error)))
+    }
+
+    /// What the failure says about the site's limit. Any but `Unknown` is worth a retry.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Connect(error) | Self::Tls(error) => match error.kind() {
+                ErrorKind::ConnectionRefused => Outcome::Denial(Signal::ConnectionRefused),
+                ErrorKind::TimedOut => Outcome::Failure(Signal::Timeout),
+                ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe => {
+                    Outcome::Failure(Signal::Reset)
+                }
+                _ => Outcome::Unknown,
+            },
+            Self::Timeout => Outcome::Failure(Signal::Timeout),
+            Self::Broken(error) if !error.is_parse() && !error.is_user() => Outcome::Failure(Signal::Reset),
+            _ => Outcome::Unknown,
+        }
+    }
+
+    /// Whether the site would not speak any of the protocols that the handshake offered.
+    pub fn wants_another_protocol(&self) -> bool {
+        matches!(self.tls_error(), Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)))
+    }
+
+    fn tls_error(&self) -> Option<&rustls::Error> {
+        let Self::Tls(error) = self else { return None };
+        error.get_ref()?.downcast_ref()
+    }
+
+    pub fn reply(&self, target: &Target, exit: &str) -> LocalReply {
+        let site = target.origin();
+        let upstream =
+            |kind, sentence: String| LocalReply::new(RequestOutcome::UpstreamError, sentence).error_type(kind);
+        let late = |kind, sentence| upstream(kind, sentence).status(StatusCode::GATEWAY_TIMEOUT);
+        if let Some(rustls::Error::InvalidCertificate(why)) = self.tls_error() {
+            let fix = "add its CA to `tls.extra_roots`, or set `verify_tls = false` or `intercept = false` for it";
+            return upstream(
+                "tls_certificate_error",
+                format!("The certificate of {site} cannot be verified ({why}); {fix}."),
+            );
+        }
+        match self {
+            Self::Local(reply) => reply.clone(),
+            Self::ExitDown(why) | Self::ExitRefused { why, .. } => LocalReply::new(
+                RequestOutcome::ExitError,
+                format!("The exit {exit} did not reach {site} ({why}); `curtsy exits` shows each exit's health."),
+            ),
+            Self::Dns(error) => {
+                upstream("dns_error", format!("{} has no address ({error}); check its spelling.", target.host))
+            }
+            Self::Connect(error) | Self::Tls(error) if error.kind() == ErrorKind::TimedOut => late(
+                "connection_timeout",
+                format!("Connecting to {site} took too long; check that it is up, or raise `timeout.connect`."),
+            ),
+            Self::Connect(error) => upstream(
+                if error.kind() == ErrorKind::ConnectionRefused {
+                    "connection_refused"
+                } else {
+                    "destination_unavailable"
+                },
+                format!("Connecting to {site} failed ({error}); check the address, and that the site is up."),
+            ),
+            Self::Tls(error) => upstream(
+                "tls_protocol_error",
+                format!(
+                    "The TLS handshake with {site} failed ({error}); if it works without curtsy, set `intercept = false` for it."
+                ),
+            ),
+            Self::Timeout => late(
+                "http_response_timeout",
+                format!("{site} did not answer in time; ask again later, or raise `timeout.header`."),
+            ),
+            Self::Broken(error) if error.is_user() => LocalReply::bad_request(format!(
+                "The request could not be passed on ({}); send it again.",
+                root_cause(error)
+            )),
+            Self::Broken(error) => upstream(
+                if error.is_parse() { "http_protocol_error" } else { "connection_terminated" },
+                format!("{site} sent no whole answer ({}); ask again later.", root_cause(error)),
+            ),
+        }
+    }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,24 @@
+//! The ways out: exits and their health, DNS, dialling, TLS, and the connections that are kept.
+
+mod connection;
+mod dial;
+mod exit;
+mod failure;
+mod health;
+mod meter;
+mod pool;
+mod records;
+mod supervisor;
+mod table;
+mod via;
+
+pub use connection::{Connection, PoolKey, SendError, Unprocessed, unprocessed};
+pub use dial::{Dialer, Network};
+pub use exit::Exit;
+pub use failure::Failure;
+pub use health::Condition;
+pub use pool::ConnectionPool;
+pub use records::ExitRecords;
+pub use supervisor::Supervisor;
+pub use table::{ExitTable, Sessions};
+pub use via::{authorization, failure_by_status};

@@ -1,0 +1,169 @@
+//! Prometheus counters, with a bounded set of origins as labels.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use pace::{Signal, Trigger};
+use parking_lot::Mutex;
+use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
+
+use crate::base::outcome::RequestOutcome;
+
+pub struct Metrics {
+    registry: Registry,
+    families: Arc<Families>,
+    pub other: Arc<Series>,
+    pub max_origins: AtomicUsize,
+    /// The origins that have series of their own.
+    labelled: Mutex<BTreeSet<Arc<str>>>,
+}
+
+struct Families {
+    requests: IntCounterVec,
+    pushbacks: IntCounterVec,
+    probes: IntCounterVec,
+    wait: HistogramVec,
+    latency: HistogramVec,
+}
+
+/// One origin's series, looked up once so that a request takes no lock to be counted.
+pub struct Series {
+    label: Arc<str>,
+    families: Arc<Families>,
+    requests: [OnceLock<IntCounter>; RequestOutcome::COUNT],
+    wait: Histogram,
+    latency: Histogram,
+}
+
+pub const OTHER: &str = "other";
+const WAIT_BOUNDS: [f64; 11] = [0.005, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+const LATENCY_BOUNDS: [f64; 11] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+
+impl Metrics {
+    pub fn new(max_origins: usize) -> prometheus::Result<Self> {
+        let counter = |name, help, label| IntCounterVec::new(Opts::new(name, help), &["origin", label]);
+        let histogram = |name, help, bounds: &[f64]| {
+            HistogramVec::new(HistogramOpts::new(name, help).buckets(bounds.to_vec()), &["origin"])
+        };
+        let families = Arc::new(Families {
+            requests: counter("curtsy_requests_total", "Clients' requests, by how they ended.", "outcome")?,
+            pushbacks: counter("curtsy_pushbacks_total", "Times that a site said to slow down.", "signal")?,
+            probes: counter("curtsy_probes_total", "Probes started.", "trigger")?,
+            wait: histogram("curtsy_wait_seconds", "Time that a client's request spent queued.", &WAIT_BOUNDS)?,
+            latency: histogram("curtsy_upstream_latency_seconds", "Time to a site's first byte.", &LATENCY_BOUNDS)?,
+        });
+        let registry = Registry::new();
+        for counters in [&families.requests, &families.pushbacks, &families.probes] {
+            registry.register(Box::new(counters.clone()))?;
+        }
+        for histograms in [&families.wait, &families.latency] {
+            registry.register(Box::new(histograms.clone()))?;
+        }
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let other = Series::new(OTHER.into(), &families);
+        Ok(Self { registry, families, other, max_origins: max_origins.into(), labelled: Mutex::default() })
+    }
+
+    pub fn series_for(&self, origin: &Arc<str>) -> Arc<Series> {
+        let mut labelled = self.labelled.lock();
+        if &**origin != OTHER && labelled.len() < self.max_origins.load(Relaxed) {
+            labelled.insert(origin.clone());
+            Series::new(origin.clone(), &self.families)
+        } else {
+            self.other.clone()
+        }
+    }
+
+    /// The origins that have series of their own.
+    pub fn labelled(&self) -> BTreeSet<Arc<str>> {
+        self.labelled.lock().clone()
+    }
+
+    pub fn gather(&self) -> Vec<prometheus::proto::MetricFamily> {
+        self.registry.gather()
+    }
+
+    /// Clients' requests by outcome, and pushbacks in all.
+    pub fn totals(&self) -> (BTreeMap<String, u64>, u64) {
+        let mut requests = BTreeMap::new();
+        for (outcome, count) in by_label(&self.families.requests, "outcome").filter(|(_, count)| *count > 0) {
+            *requests.entry(outcome).or_default() += count;
+        }
+        (requests, by_label(&self.families.pushbacks, "signal").map(|(_, count)| count).sum())
+    }
+
+    /// Drops an origin's own series, which frees its label.
+    pub fn remove(&self, origin: &str) {
+        self.labelled.lock().remove(origin);
+        let Families { requests, pushbacks, probes, wait, latency } = &*self.families;
+        for counters in [requests, pushbacks, probes] {
+            remove_origin(counters, origin);
+        }
+        for histograms in [wait, latency] {
+            remove_origin(histograms, origin);
+        }
+    }
+}
+
+impl Series {
+    fn new(label: Arc<str>, families: &Arc<Families>) -> Arc<Self> {
+        let (wait, latency) =
+            (families.wait.with_label_values(&[&label]), families.latency.with_label_values(&[&label]));
+        // Prometheus sees no increase in a counter that is born at 1, so the usual ones start at 0.
+        for outcome in
+            [RequestOutcome::Ok, RequestOutcome::Throttled, RequestOutcome::SoftBlock, RequestOutcome::Challenge]
+        {
+            families.requests.with_label_values(&[&*label, outcome.name()]);
+        }
+        for signal in [Signal::TooManyRequests, Signal::BlockPage, Signal::ServerError] {
+            families.pushbacks.with_label_values(&[&*label, signal.name()]);
+        }
+        for trigger in [Trigger::First, Trigger::Schedule, Trigger::Failures, Trigger::Manual] {
+            families.probes.with_label_values(&[&*label, trigger.name()]);
+        }
+        Arc::new(Self { label, families: families.clone(), requests: Default::default(), wait, latency })
+    }
+
+    pub fn is_own(&self) -> bool {
+        &*self.label != OTHER
+    }
+
+    pub fn count_request(&self, outcome: RequestOutcome, waited: Duration) {
+        let counter = || self.families.requests.with_label_values(&[&*self.label, outcome.name()]);
+        self.requests[outcome as usize].get_or_init(counter).inc();
+        self.wait.observe(waited.as_secs_f64());
+    }
+
+    pub fn count_latency(&self, latency: Duration) {
+        self.latency.observe(latency.as_secs_f64());
+    }
+
+    pub fn count_pushback(&self, signal: Signal) {
+        self.families.pushbacks.with_label_values(&[&*self.label, signal.name()]).inc();
+    }
+
+    pub fn count_probe(&self, trigger: Trigger) {
+        self.families.probes.with_label_values(&[&*self.label, trigger.name()]).inc();
+    }
+}
+
+fn by_label(family: &IntCounterVec, name: &'static str) -> impl Iterator<Item = (String, u64)> {
+    family.collect().into_iter().flat_map(|mut family| family.take_metric()).filter_map(move |metric| {
+        let label = metric.get_label().iter().find(|label| label.name() == name)?;
+        Some((label.value().to_owned(), metric.get_counter().get_value() as u64))
+    })
+}
+
+fn remove_origin<T: MetricVecBuilder>(family: &MetricVec<T>, origin: &str) {
+    for metric in family.collect().iter().flat_map(|family| family.get_metric()) {
+        let labels: std::collections::HashMap<_, _> =
+            metric.get_label().iter().map(|l| (l.name(), l.value())).collect();
+        if labels.get("origin") == Some(&origin) {
+            let _ = family.remove(&labels);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! What operators, reloads, probes and the fleet tell an origin.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleet::{InstanceId, Order, Publication};
+use pace::{Moment, ProbeRefused};
+use schema::Pacing;
+use tokio::sync::Notify;
+
+use super::{FleetContext, FleetReplica, OriginHandle, OriginView};
+use crate::base::local_reply::spoken;
+use crate::origin::history::Entry;
+use crate::setup::Rule;
+
+impl OriginHandle {
+    /// Returns once the order is on disk and, if Redis is there, in Redis. Only the start of a probe can be refused.
+    pub async fn order(self: &Arc<Self>, order: Order) -> Result<(), ProbeRefused> {
+        // The order must apply to the fleet's latest state, so that what it is answered with is true.
+        self.until_role_is_known().await;
+        let sequence = self.step(|replica, _, cx| replica.order(&order, cx).map(|()| replica.last_pending()))?;
+        self.changed.notify_waiters();
+        let is_apart = || self.services.fleet.as_ref().is_none_or(|fleet| !fleet.is_shared());
+        let confirmed = self.until(|view| view.replica.is_confirmed(sequence) || is_apart());
+        // An order that is not confirmed in time stays pending.
+        let _ = tokio::time::timeout(CONFIRMED_WITHIN, confirmed).await;
+        self.save();
+        self.services.store.flush().await;
+        Ok(())
+    }
+
+    /// Waits for a role in the fleet. Returns whether this instance decides when the origin is probed.
+    pub async fn until_role_is_known(self: &Arc<Self>) -> bool {
+        loop {
+            let changed = self.changed.notified();
+            let is_in_charge = self.step(|replica, _, _| {
+                replica.want_role();
+                replica.has_role().then(|| replica.is_in_charge())
+            });
+            match is_in_charge {
+                Some(is_in_charge) => return is_in_charge,
+                None => changed.await,
+            }
+        }
+    }
+
+    /// Moves to a rule from a later reload.
+    pub fn set_rule(self: &Arc<Self>, rule: &Arc<Rule>) {
+        self.step(|replica, details, cx| {
+            if rule.generation > details.rule.generation {
+                details.rule = rule.clone();
+                details.wake_prober();
+                replica.set_rules(rule.pace.clone(), cx);
+            }
+        });
+    }
+
+    /// Sends every waiting request back to look up its origin again.
+    pub fn dismiss_waiters(self: &Arc<Self>) {
+        self.step(|replica, _, cx| replica.cancel_all(cx));
+    }
+
+    /// Takes over the holds and cuts that the same site has under the name `from`, and sets the pause if one is given.
+    pub(in crate::origin) fn inherit(self: &Arc<Self>, from: &str, donor: Option<&Pacing>, is_paused: Option<bool>) {
+        self.step(|replica, details, cx| {
+            let mut carried = Vec::new();
+            if let Some(stored) = donor {
+                let donor = pace::Origin::restore(stored, cx.now, replica.rules(), self.services.store.folder_clock());
+                let wait = donor.waits_until().since(cx.now);
+                if !wait.is_zero() {
+                    carried.push(format!("a wait of up to {}", spoken(wait)));
+                }
+                if donor.has_met_pushback() {
+                    carried.push("a rate that pushback had lowered".to_owned());
+                }
+                replica.inherit(&donor, cx);
+            }
+            match is_paused {
+                Some(true) => {
+                    carried.push("a pause".to_owned());
+                    let _ = replica.order(&Order::Pause, cx);
+                }
+                Some(false) if replica.pacing().is_paused() => drop(replica.order(&Order::Resume, cx)),
+                Some(false) | None => {}
+            }
+            if !carried.is_empty() {
+                let text = format!("the groups have changed; carried over from {from}: {}", carried.join(", and "));
+                let entry = Entry::carried_over(cx.now, text, &replica.pacing().summary(cx.now, replica.rules()));
+                details.add_entry(entry, &self.name, &self.services);
+            }
+        });
+        self.changed.notify_waiters();
+    }
+
+    /// Notes that the change of groups at `moment` has been taken in. `false` if it already had.
+    pub(in crate::origin) fn mark_regrouped(&self, moment: Moment) -> bool {
+        self.with_details(|details| {
+            let is_new = moment > details.regrouped_at;
+            details.regrouped_at = details.regrouped_at.max(moment);
+            is_new
+        })
+    }
+
+    /// Makes the caller the origin's prober, if it should have one and has none. The result says when to look again.
+    pub fn claim_prober(&self) -> Option<Arc<Notify>> {
+        self.with_details(|details| {
+            let is_wanted = details.rule.policy.probe_url.is_some() && details.prober.is_none();
+            is_wanted.then(|| details.prober.insert(Arc::default()).clone())
+        })
+    }
+
+    pub fn has_prober(&self, wake: &Arc<Notify>) -> bool {
+        self.with_details(|details| details.prober.as_ref().is_some_and(|prober| Arc::ptr_eq(prober, wake)))
+    }
+
+    pub fn release_prober(&self) {
+        self.with_details(|details| details.prober = None);
+    }
+
+    pub fn start_due_probe(self: &Arc<Self>) {
+        self.step(|replica, _, cx| replica.start_due_probe(cx));
+    }
+
+    /// Gives the replica an input from Redis or from another instance.
+    pub fn fleet_input<T>(self: &Arc<Self>, input: impl FnOnce(&mut FleetReplica, &mut FleetContext) -> T) -> T {
+        self.step(|replica, _, cx| input(replica, cx))
+    }
+
+    /// `None` unless this instance leads the origin.
+    pub fn publication(self: &Arc<Self>, me: InstanceId) -> Option<Publication> {
+        self.step(|replica, details, cx| replica.publication(me, || details.history.story(), cx))
+    }
+
+    /// Gives up a role that has gone unused, so that the lead moves to where the traffic is.
+    pub fn retire_if_idle(self: &Arc<Self>) {
+        let now = self.services.clock.now();
+        if self.with_details(|details| details.prober.is_none() && now.since(details.last_used) > IDLE_ROLE_LASTS) {
+            self.step(|replica, _, cx| replica.retire_if_unused(cx));
+        }
+    }
+
+    /// Waits until the origin is as `is_so` asks, looking again whenever there is progress in the fleet.
+    pub async fn until(&self, is_so: impl Fn(&OriginView<'_>) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if self.view(&is_so) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+/// Long enough for a dead leader to be replaced.
+const CONFIRMED_WITHIN: Duration = Duration::from_secs(4);
+const IDLE_ROLE_LASTS: Duration = Duration::from_secs(60);

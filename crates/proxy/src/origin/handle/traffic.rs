@@ -1,0 +1,120 @@
+//! What requests and their replies tell an origin, other than through a permit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pace::{Kind, Moment, Outcome, Rate, Signal};
+use signal::{Memory, Sample, Usual, Verdict};
+
+use super::OriginHandle;
+use crate::base::outcome::RequestOutcome;
+use crate::base::target::Target;
+use crate::metrics::Series;
+use crate::origin::history::BlockPage;
+use crate::origin::state::Details;
+use crate::setup::Rule;
+
+impl OriginHandle {
+    /// Returns the time, and whether the origin should have a prober and has none.
+    pub fn begin_request(self: &Arc<Self>, rule: &Arc<Rule>, target: &Arc<Target>, kind: Kind) -> (Moment, bool) {
+        let (now, is_outdated, needs_prober) = self.with_details(|details| {
+            details.last_used = self.services.clock.now();
+            if kind == Kind::First {
+                details.recent_requests = details.recent_requests.saturating_add(1);
+                details.last_target = Some(target.clone());
+            }
+            let needs_prober = rule.policy.probe_url.is_some() && details.prober.is_none();
+            (details.last_used, rule.generation > details.rule.generation, needs_prober)
+        });
+        if is_outdated {
+            self.set_rule(rule);
+        }
+        (now, needs_prober)
+    }
+
+    pub fn limit_by_robots(self: &Arc<Self>, limit: Option<Rate>) {
+        self.step(|replica, details, cx| replica.limit_by_robots(limit.filter(|_| details.rule.policy.robots), cx));
+    }
+
+    /// Counts a reply's latency, and returns what its inspection needs to know of the usual pages.
+    pub fn begin_inspection(&self, latency: Option<Duration>) -> Usual {
+        self.with_details(|details| {
+            if let Some(latency) = latency {
+                details.series(&self.name, &self.services).count_latency(latency);
+            }
+            details.pages.usual()
+        })
+    }
+
+    /// Judges a reply by the origin's other pages, and lets it count among them.
+    pub fn finish_inspection(&self, judge: impl FnOnce(&mut Memory) -> Verdict) -> Verdict {
+        self.with_details(|details| {
+            let verdict = judge(&mut details.pages);
+            if let Some(warning) = details.pages.take_warning() {
+                self.services.notices.warn(Some(&self.name), None, warning);
+            }
+            details.history.has_answered |= verdict.report.outcome == Outcome::Clean;
+            verdict
+        })
+    }
+
+    /// For a page that was still arriving when it was judged.
+    pub fn note_page_size(&self, sample: Sample, bytes: u64) {
+        self.with_details(|details| details.pages.saw_size(sample, bytes));
+    }
+
+    pub fn note_block_page(&self, page: BlockPage) {
+        self.with_details(|details| details.history.last_block_page = Some(Box::new(page)));
+    }
+
+    /// Keeps the evidence for `explain`. `may_be_our_handshake` marks refusals that a TLS fingerprint would explain.
+    pub fn note_signal(&self, signal: Signal, evidence: Option<String>, may_be_our_handshake: bool) {
+        self.with_details(|Details { history, .. }| {
+            history.add_sighting(signal, self.services.clock.now(), evidence);
+            if history.has_answered || !may_be_our_handshake {
+                return;
+            }
+            history.refused_from_the_start = history.refused_from_the_start.saturating_add(1);
+            if history.refused_from_the_start == REFUSALS_BEFORE_ADVICE {
+                let advice = "The site has refused every intercepted connection. If it answers without curtsy, it may \
+                              dislike our TLS handshake: set `intercept = false` for it.";
+                self.services.notices.warn(Some(&self.name), None, advice.to_owned());
+            }
+        });
+    }
+
+    /// Some of its traffic passes in a tunnel, where no status can be seen.
+    pub fn note_tunnel(&self) {
+        self.with_details(|details| details.history.unseen = true);
+    }
+
+    pub fn count_request(&self, outcome: RequestOutcome, waited: Duration) {
+        self.with_details(|details| details.series(&self.name, &self.services).count_request(outcome, waited));
+    }
+
+    /// Takes a metric label if it has never had one and there is room. Returns whether it has its own.
+    pub fn has_own_series(&self) -> bool {
+        self.with_details(|details| details.series(&self.name, &self.services).is_own())
+    }
+
+    /// Clients' requests lately, and whether it has its own label. Each call halves the count.
+    pub fn take_recent_requests(&self) -> (u32, bool) {
+        self.with_details(|details| {
+            let requests = details.recent_requests;
+            details.recent_requests /= 2;
+            (requests, details.series.as_ref().is_some_and(|series| series.is_own()))
+        })
+    }
+
+    pub fn set_series(&self, series: Arc<Series>) {
+        self.with_details(|details| details.series = Some(series));
+    }
+
+    /// For what has no bearing on the pace.
+    pub(super) fn with_details<T>(&self, change: impl FnOnce(&mut Details) -> T) -> T {
+        change(&mut self.state.lock().details)
+    }
+}
+
+/// So many refusals before any good answer suggest that the handshake is what the site dislikes.
+const REFUSALS_BEFORE_ADVICE: u8 = 3;

@@ -1,0 +1,17 @@
+//! The origins that the proxy knows. Each one's state is private, and changes only through its [`OriginHandle`].
+
+mod admission;
+mod former_groups;
+mod handle;
+mod history;
+mod permit;
+mod regroup;
+mod state;
+mod table;
+
+pub use admission::{Deadline, NotAdmitted, admit, check_outlook, until_unheld};
+pub use handle::{OriginHandle, OriginView};
+pub use history::{BlockPage, History};
+pub use permit::Permit;
+pub use regroup::Regrouper;
+pub use table::OriginTable;

@@ -1,0 +1,196 @@
+//! The origins in memory. The rest are in the database, or have taught us nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use schema::Document;
+
+use super::former_groups::FormerGroups;
+use super::handle::OriginHandle;
+use crate::budget::Ledger;
+use crate::services::Services;
+use crate::setup::{Rule, Setup};
+
+pub struct OriginTable {
+    resident: DashMap<Arc<str>, Arc<OriginHandle>, foldhash::fast::RandomState>,
+    count: AtomicUsize,
+    /// The count at which to look for origins to evict.
+    evict_at: AtomicUsize,
+    /// Whether the database may hold origins that are not in memory.
+    has_spilled: AtomicBool,
+    pub(super) former_groups: FormerGroups,
+    services: Arc<Services>,
+}
+
+impl OriginTable {
+    pub fn new(services: Arc<Services>, ledger: Arc<Ledger>) -> Self {
+        Self {
+            resident: DashMap::default(),
+            count: AtomicUsize::new(0),
+            evict_at: AtomicUsize::new(MAX_RESIDENT),
+            has_spilled: AtomicBool::new(false),
+            former_groups: FormerGroups::new(services.clone(), ledger),
+            services,
+        }
+    }
+
+    pub async fn get(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Arc<OriginHandle> {
+        match self.known(name, rule).await {
+            Some(origin) => origin,
+            None => self.insert(name, rule, None),
+        }
+    }
+
+    /// An origin that is in memory or stored, or that was in a group.
+    pub async fn known(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Option<Arc<OriginHandle>> {
+        if let Some(origin) = self.resident(name) {
+            return Some(origin);
+        }
+        if self.has_spilled.load(Relaxed) {
+            let (table, name, rule) = (self.clone(), name.to_owned(), rule.clone());
+            if let Ok(Some(origin)) = tokio::task::spawn_blocking(move || table.load(&name, &rule)).await {
+                return Some(origin);
+            }
+        }
+        let was_in_a_group = !self.former_groups.of_origin(name).is_empty();
+        was_in_a_group.then(|| self.insert(name, rule, None))
+    }
+
+    pub fn resident(&self, name: &str) -> Option<Arc<OriginHandle>> {
+        self.resident.get(name).map(|origin| origin.clone())
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    pub fn all(&self) -> Vec<Arc<OriginHandle>> {
+        self.resident.iter().map(|origin| origin.clone()).collect()
+    }
+
+    /// Saves each origin that a restart could otherwise send to too early. Short intervals are not saved as they pass.
+    pub fn save_those_not_at_rest(&self) {
+        for origin in self.all() {
+            if !origin.view(|view| view.replica.pacing().evictable(view.now, view.replica.rules())) {
+                origin.save();
+            }
+        }
+    }
+
+    pub(super) fn read_latest(&self) -> Vec<(String, Option<Document>)> {
+        self.services.store.latest_origins(PRELOADED)
+    }
+
+    pub(super) fn preload(self: &Arc<Self>, setup: &Setup, latest: Vec<(String, Option<Document>)>) {
+        self.has_spilled.store(latest.len() >= PRELOADED as usize, Relaxed);
+        for (name, document) in latest {
+            let is_current = setup.groups.has(&name) || !self.former_groups.is_only_a_name(&name);
+            match setup.rule_named(&name) {
+                Some(rule) if is_current && document.is_some() => drop(self.insert(&name, rule, document)),
+                // A group has taken the origin in. It is still there if a reload lets it out.
+                _ => self.has_spilled.store(true, Relaxed),
+            }
+        }
+    }
+
+    /// An origin that is in memory or stored. It may wait for the disk.
+    pub(super) fn load(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Option<Arc<OriginHandle>> {
+        self.resident(name).or_else(|| Some(self.insert(name, rule, Some(self.services.store.origin(name)?))))
+    }
+
+    /// Of those in memory and those stored.
+    pub(super) fn all_names(&self) -> BTreeSet<String> {
+        let resident = self.resident.iter().map(|origin| origin.name.to_string());
+        self.services.store.origin_names().into_iter().chain(resident).collect()
+    }
+
+    /// For a name that no traffic goes by any more.
+    pub(super) fn unload(&self, name: &str) {
+        self.has_spilled.store(true, Relaxed);
+        if self.resident.remove(name).is_some() {
+            self.count.fetch_sub(1, Relaxed);
+            self.services.metrics.remove(name);
+        }
+    }
+
+    pub(super) fn insert(
+        self: &Arc<Self>,
+        name: &str,
+        rule: &Arc<Rule>,
+        stored: Option<Document>,
+    ) -> Arc<OriginHandle> {
+        let name: Arc<str> = name.into();
+        let new = || {
+            self.count.fetch_add(1, Relaxed);
+            let origin = Arc::new(OriginHandle::new(name.clone(), rule.clone(), stored, self.services.clone()));
+            // Before any request can see it.
+            self.former_groups.pass_on_to_host(&origin);
+            origin
+        };
+        let origin = self.resident.entry(name.clone()).or_insert_with(new).clone();
+        if self.count() > self.evict_at.load(Relaxed) && self.evict_at.swap(usize::MAX, Relaxed) != usize::MAX {
+            let table = self.clone();
+            self.services.runtime.spawn_blocking(move || table.evict(EVICTED_AT_ONCE));
+        }
+        origin
+    }
+
+    /// Drops the least recently used of the origins that nothing depends on.
+    fn evict(&self, at_most: usize) {
+        // A request, a queue's task and the store each hold the origin, so one that is unsaved is never idle.
+        let idle_since = |origin: &Arc<OriginHandle>| {
+            if Arc::strong_count(origin) == 1 { origin.evictable_since() } else { None }
+        };
+        let mut idle: Vec<_> =
+            self.resident.iter().filter_map(|origin| Some((idle_since(&origin)?, origin.name.clone()))).collect();
+        idle.sort_unstable_by_key(|(since, _)| *since);
+        self.has_spilled.store(true, Relaxed);
+        for (_, name) in idle.into_iter().take(at_most) {
+            if self.resident.remove_if(&name, |_, origin| idle_since(origin).is_some()).is_some() {
+                self.count.fetch_sub(1, Relaxed);
+            }
+        }
+        // If few could go, looking again for every new origin would cost more than it frees.
+        self.evict_at.store(MAX_RESIDENT.max(self.count() + EVICTED_AT_ONCE / 2), Relaxed);
+    }
+}
+
+const MAX_RESIDENT: usize = 105_000;
+const EVICTED_AT_ONCE: usize = MAX_RESIDENT / 10;
+/// So many load in a fraction of a second. The others are read when they are first asked for.
+const PRELOADED: u32 = 10_000;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use configuration::Settings;
+    use fleet::Order;
+
+    use super::*;
+    use crate::metrics::Metrics;
+    use crate::persist::Store;
+
+    #[tokio::test]
+    async fn an_eviction_loses_no_hold_and_no_pause() {
+        let folder = tempfile::tempdir().unwrap();
+        let services = Arc::new(Services::new(Store::open(folder.path()).unwrap(), Metrics::new(0).unwrap(), None));
+        let ledger = Arc::new(Ledger::load(services.clone()));
+        let settings = Settings::default();
+        let exits = crate::egress::ExitRecords::load(services.clone(), ledger.clone()).exits(&settings.exits, None);
+        let rule = Setup::new(settings, exits, Default::default(), Vec::new(), 0, services.clock.now()).defaults;
+        let table = Arc::new(OriginTable::new(services, ledger));
+        let hold = Order::Feedback { exit: None, retry_after: Some(Duration::from_secs(600)) };
+        table.get("held.test", &rule).await.order(hold).await.unwrap();
+        table.get("paused.test", &rule).await.order(Order::Pause).await.unwrap();
+        table.get("idle.test", &rule).await;
+        let _in_use = table.get("busy.test", &rule).await;
+
+        table.evict(usize::MAX);
+        assert_eq!(Vec::from_iter(table.all().iter().map(|origin| &*origin.name)), ["busy.test"]);
+        assert!(table.get("held.test", &rule).await.view(|view| view.summary().held_for) > Duration::from_secs(500));
+        assert!(table.get("paused.test", &rule).await.view(|view| view.summary().paused));
+    }
+}

@@ -1,0 +1,185 @@
+//! What is known about one request while it is on its way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use pace::{Kind, Moment, Want};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::retry::Limits;
+use crate::base::headers::Directives;
+use crate::base::local_reply::LocalReply;
+use crate::base::target::Target;
+use crate::budget::{Accounts, Ledger, Payers};
+use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
+use crate::origin::{Deadline, OriginHandle, OriginTable, Regrouper};
+use crate::services::Services;
+use crate::setup::{Rule, Setup};
+
+/// The parts that a request uses on its way.
+pub struct Forwarder {
+    pub setup: Arc<ArcSwap<Setup>>,
+    pub services: Arc<Services>,
+    pub origins: Arc<OriginTable>,
+    pub regrouper: Arc<Regrouper>,
+    pub ledger: Arc<Ledger>,
+    pub supervisor: Arc<Supervisor>,
+    pub sessions: Sessions,
+    pub connections: ConnectionPool,
+    /// Origins that have a `probe.url` and no task that probes it.
+    pub needs_prober: mpsc::UnboundedSender<Arc<OriginHandle>>,
+}
+
+pub struct RequestContext {
+    pub forwarder: Arc<Forwarder>,
+    pub setup: Arc<Setup>,
+    pub rule: Arc<Rule>,
+    pub origin: Arc<OriginHandle>,
+    pub target: Arc<Target>,
+    pub directives: Directives,
+    /// What the origin needs to know to pace it.
+    pub info: Want,
+    pub deadline: Deadline,
+    /// The origin's budgets.
+    pub accounts: Accounts,
+    /// Attempts that reached the site.
+    pub attempts: u32,
+    /// Requests written, answered or not.
+    pub departures: u32,
+    /// The exit of the last attempt.
+    pub exit: Option<Arc<Exit>>,
+    /// A request that the site refused stays on its exit.
+    pub(super) pinned_exit: Option<Arc<Exit>>,
+    pub(super) exit_failures: Option<Box<ExitFailures>>,
+    waited: Duration,
+    waiting_since: Option<Moment>,
+}
+
+/// What has gone wrong with exits since the site was last reached.
+pub(super) struct ExitFailures {
+    pub since: Moment,
+    /// Exits that answered but did not reach the site. Whose fault that was shows when another is tried.
+    pub fell_short: Vec<Arc<Exit>>,
+    pub tries: u32,
+    pub last_cause: String,
+    pub last_reply: Option<LocalReply>,
+}
+
+impl RequestContext {
+    pub async fn begin(
+        forwarder: &Arc<Forwarder>,
+        target: Arc<Target>,
+        directives: Directives,
+        kind: Kind,
+    ) -> Result<Self, LocalReply> {
+        let setup = forwarder.setup.load_full();
+        setup.network.guard.check_target(&target)?;
+        let (name, rule) = setup.lookup(&target);
+        let (origin, rule) = (forwarder.origins.get(name, rule).await, rule.clone());
+        let (now, needs_prober) = origin.begin_request(&rule, &target, kind);
+        if needs_prober {
+            let _ = forwarder.needs_prober.send(origin.clone());
+        }
+        let max_wait = directives.max_wait.unwrap_or(Duration::MAX).min(rule.policy.max_wait);
+        Ok(Self {
+            info: Want { kind, ..Want::default() },
+            deadline: Deadline { at: now + max_wait, is_strict: directives.max_wait.is_some() },
+            accounts: forwarder.ledger.accounts("origin", &origin.name, rule.policy.budget),
+            forwarder: forwarder.clone(),
+            setup,
+            rule,
+            origin,
+            target,
+            directives,
+            attempts: 0,
+            departures: 0,
+            exit: None,
+            pinned_exit: None,
+            exit_failures: None,
+            waited: Duration::ZERO,
+            waiting_since: None,
+        })
+    }
+
+    pub fn services(&self) -> &Services {
+        &self.forwarder.services
+    }
+
+    pub fn now(&self) -> Moment {
+        self.services().clock.now()
+    }
+
+    pub fn is_observing(&self) -> bool {
+        self.rule.policy.pace.observe
+    }
+
+    pub fn is_for_a_client(&self) -> bool {
+        matches!(self.info.kind, Kind::First | Kind::Retry)
+    }
+
+    pub fn waited(&self) -> Duration {
+        self.waited + self.waiting_since.map_or(Duration::ZERO, |since| self.now().since(since))
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.waiting_since.is_some()
+    }
+
+    pub fn start_waiting(&mut self) {
+        if self.waiting_since.is_none() {
+            self.waiting_since = Some(self.now());
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self) {
+        self.waited = self.waited();
+        self.waiting_since = None;
+    }
+
+    pub(super) fn payers<'a>(&'a self, exit: &'a Exit) -> Payers<'a> {
+        [&self.setup.accounts, &self.accounts, &exit.accounts]
+    }
+
+    pub(super) fn dialer<'a>(&'a self, exit: &'a Exit) -> Dialer<'a> {
+        let deadline = Instant::now() + self.rule.policy.timeouts.connect;
+        Dialer { network: &self.setup.network, exit, target: &self.target, deadline }
+    }
+
+    pub(super) fn retry_limits(&self) -> Limits {
+        let retries = (self.is_for_a_client() && !self.is_observing()).then_some(self.rule.policy.retries);
+        Limits { retries, now: self.now(), deadline: self.deadline.at }
+    }
+
+    /// Moves to the current setup. Returns the origin that it has left, if a reload has given its site another name.
+    pub(super) async fn follow_reloads(&mut self) -> Option<Arc<OriginHandle>> {
+        if Arc::ptr_eq(&self.forwarder.setup.load(), &self.setup) {
+            return None;
+        }
+        let setup = self.forwarder.setup.load_full();
+        let (name, rule) = setup.lookup(&self.target);
+        let origin = Box::pin(self.forwarder.origins.get(name, rule)).await;
+        origin.set_rule(rule);
+        self.accounts = self.forwarder.ledger.accounts("origin", &origin.name, rule.policy.budget);
+        self.rule = rule.clone();
+        self.setup = setup;
+        let before = std::mem::replace(&mut self.origin, origin);
+        (before.name != self.origin.name).then_some(before)
+    }
+
+    /// Call after reporting a reply that may have begun a hold, and before the client hears of it.
+    pub(super) async fn secure_hold(&mut self) {
+        // A reload that is under way may have looked at the origin before the report.
+        drop(self.forwarder.regrouper.reloading.lock().await);
+        if let Some(before) = self.follow_reloads().await {
+            self.forwarder.regrouper.pass_on(&before, &self.origin);
+        }
+        if self.origin.view(|view| view.replica.pacing().waits_until().since(view.now)) >= HOLD_WORTH_SAVING {
+            self.services().store.flush_briefly().await;
+        }
+    }
+}
+
+/// A shorter hold is mostly over before a crash and a restart are.
+const HOLD_WORTH_SAVING: Duration = Duration::from_secs(5);

@@ -1,0 +1,142 @@
+//! The loop over a request's attempts: wait, send, judge, and go again if that is safe and worth it.
+
+use std::time::Duration;
+
+use pace::{Kind, Outcome, Report, Signal};
+use signal::Retry;
+
+use super::context::RequestContext;
+use super::failover;
+use super::retry::{self, Next, Replay, Setback, Used};
+use super::wait::{Attempt, next_attempt};
+use crate::base::local_reply::LocalReply;
+use crate::egress::Failure;
+use crate::origin::Permit;
+
+/// What is sent to a site: an HTTP request, or the opening of a tunnel.
+pub trait Outbound {
+    type Reply;
+
+    /// Makes one attempt, and reports a reply to the origin.
+    async fn send(&mut self, context: &mut RequestContext, attempt: &mut Attempt) -> Sent<Self::Reply>;
+
+    fn replay(&self, context: &RequestContext) -> Replay;
+
+    /// Whether a site's failure to answer is worth a retry.
+    fn retries_failures(&self) -> bool;
+
+    /// Makes a reply cheap to keep while its retry waits. `None` if it cannot be kept.
+    async fn buffer(reply: Self::Reply) -> Option<Self::Reply>;
+
+    /// Gives the final reply its permit, to hold for as long as it counts as in flight.
+    fn finish(reply: Self::Reply, permit: Permit) -> Self::Reply;
+}
+
+pub enum Sent<R> {
+    Answered(R, Retry),
+    /// A hold, a pause or a spent budget came before the write.
+    Deferred,
+    /// The failure is what this counts as if there is no second connection.
+    ConnectionLost(Failure),
+    Failed(Failure),
+}
+
+pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O) -> Result<O::Reply, LocalReply> {
+    let mut used = Used::default();
+    // The site's last word, in case no later attempt reaches it.
+    let mut earlier: Option<Box<Result<O::Reply, LocalReply>>> = None;
+    let mut redial = None;
+    loop {
+        used.redial = redial.is_some();
+        let mut attempt = match redial.take() {
+            Some(attempt) => attempt,
+            None => match next_attempt(context).await {
+                Ok(attempt) => attempt,
+                Err(reply) => return earlier.map_or(Err(reply), |earlier| *earlier),
+            },
+        };
+        let sent = outbound.send(context, &mut attempt).await;
+        let (replay, limits) = (outbound.replay(context), context.retry_limits());
+        let (result, setback) = match sent {
+            Sent::Deferred => continue,
+            Sent::Answered(reply, Retry::No) => return Ok(O::finish(reply, attempt.permit)),
+            Sent::Answered(reply, advice) => (Ok(reply), Setback::Site(advice)),
+            Sent::ConnectionLost(_)
+                if retry::decide(Setback::ConnectionLost, replay, limits, &mut used, || None) == Next::Redial =>
+            {
+                redial = Some(attempt);
+                continue;
+            }
+            Sent::ConnectionLost(failure) | Sent::Failed(failure) => {
+                let setback = assign_blame(context, &mut attempt, &failure, outbound.retries_failures());
+                (Err(failure.reply(&context.target, &attempt.exit.name)), setback)
+            }
+        };
+        match retry::decide(setback, replay, limits, &mut used, || attempt.permit.retry_at()) {
+            Next::Failover | Next::Redial => {}
+            Next::Retry { delay } => {
+                if let Some(kept) = Box::pin(prepare_retry::<O>(context, attempt, result, delay)).await {
+                    earlier = Some(Box::new(kept));
+                }
+            }
+            Next::GiveUp => {
+                return match (result, setback) {
+                    (Ok(reply), _) => Ok(O::finish(reply, attempt.permit)),
+                    (Err(reply), Setback::Site(_)) => Err(reply),
+                    (Err(reply), _) => {
+                        let reply = failover::give_up(context, &mut attempt.permit, setback).unwrap_or(reply);
+                        earlier.map_or(Err(reply), |earlier| *earlier)
+                    }
+                };
+            }
+        }
+    }
+}
+
+/// Tells the exit or the origin of an attempt that got no answer, whichever is at fault.
+fn assign_blame(context: &mut RequestContext, attempt: &mut Attempt, failure: &Failure, may_retry: bool) -> Setback {
+    if let Some(setback) = failover::blame_exit(context, &attempt.exit, failure) {
+        return setback;
+    }
+    if !matches!(failure, Failure::Local(_)) {
+        failover::reached_site(context, &attempt.exit);
+    }
+    let outcome = failure.outcome();
+    let evidence = failure.reply(&context.target, &attempt.exit.name).to_string();
+    note_signal(context, outcome, Some(evidence), matches!(failure, Failure::Tls(_)));
+    attempt.permit.report(&Report { outcome, ..Report::default() });
+    Setback::Site(if may_retry && outcome != Outcome::Unknown { Retry::Yes } else { Retry::No })
+}
+
+/// Keeps the evidence for `explain`. `may_be_our_handshake` marks refusals that a TLS fingerprint would explain.
+pub fn note_signal(context: &RequestContext, outcome: Outcome, evidence: Option<String>, may_be_our_handshake: bool) {
+    if let Outcome::Pushback(signal) | Outcome::Failure(signal) | Outcome::Denial(signal) | Outcome::Unrelated(signal) =
+        outcome
+    {
+        let is_tls_challenge = context.target.tls && signal == Signal::Challenge;
+        context.origin.note_signal(signal, evidence, may_be_our_handshake || is_tls_challenge);
+    }
+}
+
+/// Frees the permit and the connection, and returns the result if it is small enough to keep meanwhile.
+async fn prepare_retry<O: Outbound>(
+    context: &mut RequestContext,
+    attempt: Attempt,
+    result: Result<O::Reply, LocalReply>,
+    delay: Duration,
+) -> Option<Result<O::Reply, LocalReply>> {
+    let kept = match result {
+        Ok(reply) => O::buffer(reply).await.map(Ok),
+        Err(reply) => Some(Err(reply)),
+    };
+    drop(attempt.permit);
+    context.pinned_exit = Some(attempt.exit);
+    context.info.kind = Kind::Retry;
+    // A hold that grows past the deadline makes the wait pointless: the site's answer is here already.
+    context.deadline.is_strict |= kept.is_some();
+    if !delay.is_zero() {
+        context.start_waiting();
+        let _ = tokio::time::timeout(delay, context.services().shutdown.cancelled()).await;
+    }
+    kept
+}

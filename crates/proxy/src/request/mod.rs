@@ -1,0 +1,23 @@
+//! A request's way to its site and back. Clients' requests, tunnels, probes and robots.txt all take it.
+//!
+//! [`forward`] is the one loop over attempts, and [`retry::decide`] the one decision whether there is another.
+
+mod context;
+mod download;
+mod failover;
+mod forward;
+mod http;
+mod meter;
+mod reply;
+mod retry;
+mod tunnel;
+mod upstream;
+mod wait;
+
+pub use context::{Forwarder, RequestContext};
+pub use download::ReplyBody;
+pub use forward::forward;
+pub use meter::ByteMeter;
+pub use reply::SiteReply;
+pub use tunnel::{SiteTunnel, TunnelRequest};
+pub use upstream::{OWN_USER_AGENT, UpstreamRequest};

@@ -1,0 +1,156 @@
+//! A site's reply, with what it means.
+
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
+use http::response::Parts;
+use http::{Response, StatusCode, Version};
+use hyper::body::Incoming;
+use pace::{Kind, Outcome, Report};
+use signal::{Head, Inspection, MAX_HELD_BYTES, Memory, Retry, Verdict};
+use tokio::time::Instant;
+
+use super::context::RequestContext;
+use super::download::ReplyBody;
+use super::failover;
+use super::forward::note_signal;
+use super::meter::ByteMeter;
+use super::upstream::UpstreamRequest;
+use super::wait::Attempt;
+use crate::base::outcome::RequestOutcome;
+use crate::base::{clock, headers};
+use crate::egress::Connection;
+use crate::origin::{BlockPage, Permit};
+
+pub struct SiteReply {
+    pub head: Parts,
+    pub body: ReplyBody,
+    pub outcome: RequestOutcome,
+    /// A block page must not pass for a good one.
+    needs_error_status: bool,
+}
+
+/// A reply whose body has not been looked at.
+pub struct ReplyHead {
+    pub response: Response<Incoming>,
+    pub connection: Box<Connection>,
+    pub latency: Option<Duration>,
+}
+
+/// Holds back as much of the body as the checks need, and reports the outcome to the origin.
+pub async fn classify(
+    context: &mut RequestContext,
+    attempt: &mut Attempt,
+    request: &UpstreamRequest,
+    reply: ReplyHead,
+) -> (SiteReply, Retry) {
+    failover::reached_site(context, &attempt.exit);
+    let (head, incoming) = reply.response.into_parts();
+    let bytes = request.head_size() + request.upload.bytes_sent() + headers::wire_size(&head.headers);
+    let meter = ByteMeter::new(context, attempt.exit.clone(), bytes);
+    let mut body =
+        ReplyBody::download(incoming, reply.connection, meter, head.status == StatusCode::SWITCHING_PROTOCOLS);
+
+    let mut verdict = inspect(context, request, &head, &mut body, reply.latency).await;
+    verdict.report.latency = reply.latency;
+    let (mut outcome, mut advice) = (RequestOutcome::from(verdict.label), verdict.retry);
+    note_signal(context, verdict.report.outcome, verdict.evidence.clone(), context.target.tls && head.status == 403);
+    if matches!(outcome, RequestOutcome::SoftBlock | RequestOutcome::Challenge | RequestOutcome::Denied) {
+        let (at, path) = (context.now(), request.path.path().chars().take(200).collect());
+        context.origin.note_block_page(BlockPage { at, path, evidence: verdict.evidence, excerpt: verdict.excerpt });
+    }
+    let was_pushback = attempt.permit.report(&verdict.report);
+    // Only the origin knows whether a bare 403 is one of a run.
+    if was_pushback && outcome == RequestOutcome::Ok && matches!(verdict.report.outcome, Outcome::Denial(_)) {
+        outcome = RequestOutcome::Throttled;
+        advice = Retry::Yes;
+    }
+    body.account_as(outcome.is_pushback(), verdict.sample);
+    let looks_fine = head.status.is_success() || head.status.is_redirection();
+    let may_rewrite = !request.soft_block(&context.rule.policy).pass && !context.is_observing();
+    if was_pushback || asks_to_wait(&verdict.report) {
+        Box::pin(context.secure_hold()).await;
+    }
+    (SiteReply { head, body, outcome, needs_error_status: outcome.is_pushback() && looks_fine && may_rewrite }, advice)
+}
+
+async fn inspect(
+    context: &RequestContext,
+    request: &UpstreamRequest,
+    head: &Parts,
+    body: &mut ReplyBody,
+    latency: Option<Duration>,
+) -> Verdict {
+    let seen = Head {
+        method: request.method(),
+        host: context.target.host_text(),
+        path_and_query: request.path.as_str(),
+        url: context.info.url,
+        status: head.status,
+        headers: &head.headers,
+        now: clock::wall(),
+        may_look_again: context.is_for_a_client()
+            && !request.has_looked_again
+            && !context.is_observing()
+            && request.is_safe_to_repeat(&context.rule.policy),
+    };
+    // robots.txt is not one of the site's pages, and must neither be judged by them nor count among them.
+    let is_a_page = context.info.kind != Kind::Robots;
+    let usual = context.origin.begin_inspection(latency);
+    let usual = if is_a_page { usual } else { Memory::default().usual() };
+    let mut inspection = Inspection::start(&seen, &request.soft_block(&context.rule.policy).checks, usual);
+    let mut deadline = None;
+    while inspection.wants_more() && body.held_bytes() < MAX_HELD_BYTES {
+        let deadline = *deadline.get_or_insert_with(|| Instant::now() + inspection.patience());
+        let Some(data) = body.hold_more(deadline).await else { break };
+        inspection.feed(&data);
+    }
+    let judge = |pages: &mut Memory| inspection.finish(&seen, body.is_held_whole(), pages);
+    if is_a_page { context.origin.finish_inspection(judge) } else { judge(&mut Memory::default()) }
+}
+
+fn asks_to_wait(report: &Report) -> bool {
+    report.retry_after.is_some() || report.quotas.iter().any(|quota| quota.remaining == Some(0))
+}
+
+impl SiteReply {
+    /// A download counts as in flight until it ends. A stream that is not meant to end does not.
+    pub fn holding(mut self, permit: Permit) -> Self {
+        let kind = self.head.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        let streams = ["text/event-stream", "application/grpc", "multipart/x-mixed-replace"];
+        if self.head.status != StatusCode::SWITCHING_PROTOCOLS
+            && !streams.iter().any(|name| kind.starts_with(name.as_bytes()))
+        {
+            self.body.hold_permit(permit);
+        }
+        self
+    }
+
+    /// Reads the body to its end, which frees the connection. `None` if it is too large or too slow to keep.
+    pub async fn buffer(mut self) -> Option<Self> {
+        let deadline = Instant::now() + BUFFER_WITHIN;
+        while self.body.held_bytes() <= MAX_BUFFERED && self.body.hold_more(deadline).await.is_some() {}
+        self.body.detach_buffered().then_some(self)
+    }
+
+    pub fn into_response(self) -> Response<ReplyBody> {
+        let Self { mut head, body, outcome, needs_error_status } = self;
+        head.headers = headers::end_to_end(head.headers, head.status == StatusCode::SWITCHING_PROTOCOLS);
+        // `identity` is not a coding that clients know, and it leaves the length open.
+        if head.headers.get(TRANSFER_ENCODING).is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+        {
+            head.headers.insert(TRANSFER_ENCODING, http::HeaderValue::from_static("chunked"));
+        }
+        head.headers.insert(headers::OUTCOME, http::HeaderValue::from_static(outcome.name()));
+        head.version = Version::HTTP_11;
+        if needs_error_status {
+            head.status = StatusCode::SERVICE_UNAVAILABLE;
+            head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        }
+        Response::from_parts(head, body)
+    }
+}
+
+/// The most of a refusal that is kept in memory while its retry waits.
+const MAX_BUFFERED: usize = 64 << 10;
+const BUFFER_WITHIN: Duration = Duration::from_secs(1);

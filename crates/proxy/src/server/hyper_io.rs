@@ -1,0 +1,143 @@
+//! Telling what an HTTP/1.1 connection is doing from the bytes that pass, since hyper does not say.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::client::Client;
+use super::escape::escape_target;
+use crate::base::stream::Stream;
+
+/// hyper reads and writes through a reference to it. The lock is never contended: one task does both.
+pub struct HyperIo<'a> {
+    client: &'a Client,
+    state: Mutex<State>,
+}
+
+struct State {
+    stream: Stream,
+    /// The requests whose replies are wholly written.
+    answered: u32,
+    /// The request whose head has begun to arrive.
+    arriving: u32,
+    writes: u32,
+    is_blocked: bool,
+    muted: bool,
+}
+
+/// Each carries a count, so that two phases are equal only if nothing happened in between.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Idle(u32),
+    ReadingHead(u32),
+    Answering,
+    /// The client is not reading.
+    Blocked(u32),
+}
+
+impl<'a> HyperIo<'a> {
+    pub fn new(client: &'a Client, stream: Stream) -> Self {
+        let begun = client.activity.requests_begun();
+        let state = State { stream, answered: begun, arriving: begun, writes: 0, is_blocked: false, muted: false };
+        Self { client, state: Mutex::new(state) }
+    }
+
+    pub fn phase(&self) -> Phase {
+        let (state, begun) = (self.state.lock(), self.client.activity.requests_begun());
+        if state.is_blocked {
+            Phase::Blocked(state.writes)
+        } else if state.answered != begun {
+            Phase::Answering
+        } else if state.arriving == begun.wrapping_add(1) {
+            Phase::ReadingHead(begun)
+        } else {
+            Phase::Idle(begun)
+        }
+    }
+
+    /// Ready once the client has closed its side. hyper can watch for that too, but takes a second buffer for it,
+    /// which is a fifth of what a waiting request costs.
+    pub fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let stream = &mut self.state.lock().stream;
+        if !stream.unread().is_empty() {
+            return Poll::Pending;
+        }
+        if !matches!(ready!(stream.poll_look_ahead(cx)), Ok(true)) {
+            return Poll::Ready(());
+        }
+        // hyper may have been waiting for those bytes.
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Whether hyper's own bare reply to a malformed request was held back, to make way for one that explains.
+    pub fn muted_a_reply(&self) -> bool {
+        self.state.lock().muted
+    }
+
+    pub fn into_stream(self) -> Stream {
+        self.state.into_inner().stream
+    }
+}
+
+impl AsyncRead for &HyperIo<'_> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let (mut state, before) = (self.state.lock(), buffer.filled().len());
+        ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
+        if buffer.filled().len() == before || self.client.activity.is_busy() {
+            return Poll::Ready(Ok(()));
+        }
+        let next = self.client.activity.requests_begun().wrapping_add(1);
+        let begins_a_head = std::mem::replace(&mut state.arriving, next) != next;
+        if begins_a_head && let Some(escaped) = escape_target(&buffer.filled()[before..]) {
+            buffer.set_filled(before);
+            state.stream.put_back(&escaped);
+            return Pin::new(&mut state.stream).poll_read(cx, buffer);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for &HyperIo<'_> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut state = self.state.lock();
+        if state.answered == self.client.activity.requests_begun() {
+            state.muted = true;
+            return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
+        }
+        let written = Pin::new(&mut state.stream).poll_write_vectored(cx, slices);
+        state.is_blocked = written.is_pending();
+        state.writes = state.writes.wrapping_add(written.is_ready().into());
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.state.lock();
+        let flushed = Pin::new(&mut state.stream).poll_flush(cx);
+        state.is_blocked = flushed.is_pending();
+        if flushed.is_ready() && !self.client.activity.is_busy() {
+            state.answered = self.client.activity.requests_begun();
+        }
+        flushed
+    }
+
+    /// Closing is left to the stream's owner, who may have more to say.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
