@@ -23,5 +23,6 @@ mod probing;
 mod reports;
 mod robots;
 mod run;
+mod samples;
 mod signals;
 mod tunnels;

@@ -3,6 +3,7 @@
 mod faults;
 mod layouts;
 mod redis;
+mod samples;
 mod sharing;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
