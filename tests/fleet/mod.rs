@@ -5,6 +5,7 @@ mod layouts;
 mod redis;
 mod samples;
 mod sharing;
+mod upgrade;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};

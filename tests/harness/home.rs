@@ -10,6 +10,8 @@ pub struct Home {
     folder: tempfile::TempDir,
     /// Given to every command.
     pub variables: Vec<(&'static str, String)>,
+    /// The one under test, unless a test puts another release here.
+    pub binary: String,
 }
 
 /// A command that has ended.
@@ -35,7 +37,8 @@ impl Home {
     pub fn new(config: &str) -> Self {
         let usual = USUAL.into_iter().filter(|(word, ..)| !config.contains(word));
         let variables = usual.map(|(_, name, value)| (name, value.to_owned())).collect();
-        let home = Self { folder: tempfile::tempdir().unwrap(), variables };
+        let home =
+            Self { folder: tempfile::tempdir().unwrap(), variables, binary: env!("CARGO_BIN_EXE_curtsy").into() };
         home.write("sites.pem", tls::SITES_CA.pem());
         home.write("system.pem", tls::authority("System").pem());
         home.write("curtsy.toml", config);
@@ -61,7 +64,7 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_curtsy"));
+        let mut command = self.program(&self.binary);
         command.args(arguments);
         command
     }
@@ -80,7 +83,7 @@ impl Home {
     /// Serves under a limit such as `-n 100`, as the shell's `ulimit` takes it.
     pub fn serve_limited(self, limit: &str) -> Curtsy {
         let mut shell = self.program("sh");
-        shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" serve"), env!("CARGO_BIN_EXE_curtsy")]);
+        shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" serve"), &self.binary]);
         Curtsy::spawn(self, shell)
     }
 
