@@ -18,18 +18,17 @@ pub struct Options {
     duration: Duration,
 }
 
-const MOST_CLIENTS: u32 = 128;
+const MAX_CLIENTS: u32 = 128;
 
 pub async fn run(binary: &Path, Options { rates, duration }: Options) -> Result<()> {
     let stopwatch = Stopwatch::start()?;
-    let mut config = format!("[defaults]\nrobots = false\nconcurrency = {MOST_CLIENTS}\n");
+    let mut config = format!("[defaults]\nrobots = false\nconcurrency = {MAX_CLIENTS}\n");
     for (site, rate) in (0..).zip(&rates) {
         config += &format!("[[origins]]\nmatch = '{}'\nrate = '{rate}/min'\n", host(site));
     }
     let curtsy = Instance::start(binary, &config).await?;
     // A backlog of a twentieth of a second, so that the queue does not run dry when the clients are slow.
-    let clients =
-        (0..).zip(&rates).flat_map(|(site, rate)| (0..(2 + rate / 1200).min(MOST_CLIENTS)).map(move |_| site));
+    let clients = (0..).zip(&rates).flat_map(|(site, rate)| (0..(2 + rate / 1200).min(MAX_CLIENTS)).map(move |_| site));
     let demand = try_join_all(clients.map(|site| keep_asking(curtsy.proxy, stopwatch.server.site(site))));
     if let Ok(ended) = tokio::time::timeout(duration, demand).await {
         ended?;

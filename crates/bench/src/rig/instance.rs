@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use http::Request;
+use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
@@ -64,6 +67,16 @@ impl Instance {
     /// Takes effect at the next reload or restart.
     pub fn configure(&self, config: &str) -> Result<()> {
         write_config(self.folder.path(), self.proxy, self.admin, config)
+    }
+
+    /// Returns once the configuration is in force.
+    pub async fn reload(&self, config: &str) -> Result<()> {
+        self.configure(config)?;
+        let request = Request::post("/v1/reload").header(CONTENT_TYPE, "application/json");
+        let mut connection = Connection::open(self.admin).await?;
+        let response = connection.send(request.body(Bytes::new())?).await?;
+        ensure!(response.status().is_success(), "the reload was refused. curtsy's log:\n{}", self.log());
+        Ok(())
     }
 
     pub async fn ask(&self, path: &str) -> Result<String> {

@@ -1,4 +1,4 @@
-//! The disk under curtsy's state, and two ways to run out of it.
+//! The disk under curtsy's state, two ways to run out of it, and one to stall it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
+use rusqlite::{Connection, OpenFlags};
 
 use crate::rig::Process;
 
@@ -30,6 +31,13 @@ impl Disk {
             Err(error) if error.kind() != ErrorKind::StorageFull => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    /// curtsy's writes wait until the connection is dropped.
+    pub fn stall(&self) -> Result<Connection> {
+        let connection = Connection::open_with_flags(self.state.join("curtsy.db"), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.execute_batch("BEGIN IMMEDIATE")?;
+        Ok(connection)
     }
 
     pub fn empty(&self) -> Result<()> {

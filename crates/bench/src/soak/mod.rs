@@ -3,6 +3,7 @@
 //! The seed fixes each party's choices. How they interleave is up to the machine.
 
 mod clients;
+mod config;
 mod content;
 mod disk;
 mod exit;
@@ -22,13 +23,15 @@ use fastrand::Rng;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::rig::{Authority, Connection, Instance, Protocol, Table, host};
+use crate::rig::{Authority, Connection, Instance, Protocol, Table};
 use clients::Client;
+use config::Config;
 use disk::Disk;
 use exit::Exit;
-use faults::{Faults, Kind};
+use faults::{Faults, Kind, Occasion};
 use judge::Finding;
-use record::{Fault, Recorder};
+use record::{Edit, Fault, Recorder};
+use sites::Cue;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,7 +47,26 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(50);
 const CLIENTS_OF_A_SITE: [Protocol; 4] = [Protocol::Plain, Protocol::Plain, Protocol::Https, Protocol::Http2];
-const SURVIVABLE: [Kind; 4] = [Kind::Reload, Kind::BadReload, Kind::ExitDeath, Kind::FullDisk];
+const DEADLY: [Kind; 8] = [
+    Kind::Kill,
+    Kind::KillInHold,
+    Kind::KillOnFullDisk,
+    Kind::Reload,
+    Kind::ExitDeath,
+    Kind::Edit(Edit::Groups, Occasion::Restart),
+    Kind::Edit(Edit::ExitNames, Occasion::Restart),
+    Kind::Edit(Edit::Passwords, Occasion::Restart),
+];
+const SURVIVABLE: [Kind; 8] = [
+    Kind::Reload,
+    Kind::BadReload,
+    Kind::ExitDeath,
+    Kind::FullDisk,
+    Kind::StalledDisk,
+    Kind::Edit(Edit::Groups, Occasion::Reload),
+    Kind::Edit(Edit::ExitNames, Occasion::Reload),
+    Kind::Edit(Edit::Passwords, Occasion::Reload),
+];
 /// Over the first half of the last process's life. The allocator keeps what a burst of large replies took.
 const MEMORY_SLACK_MIB: f64 = 16.0;
 /// The database's log and its index, which are opened on first use.
@@ -54,13 +76,14 @@ const SETTLES_WITHIN: Duration = Duration::from_secs(130);
 
 pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<()> {
     let (mut dice, recorder, authority) = (Rng::with_seed(seed), Recorder::start(), Authority::new()?);
-    let server = sites::start(&authority, recorder.clone(), dice.fork())?;
+    let cue = Cue::default();
+    let server = sites::start(&authority, recorder.clone(), cue.clone(), dice.fork())?;
     let exits = [2, 3].map(|last| Exit::start(Ipv4Addr::new(127, 0, 1, last).into(), server.site(0).port()));
     let exits = exits.into_iter().collect::<Result<Vec<_>>>()?;
-    let configs = [(20, 8), (12, 3)].map(|(rate, concurrency)| config(&authority, &exits, rate, concurrency));
+    let config = Config::new(&authority, [exits[0].address, exits[1].address]);
     let folder = tempfile::tempdir()?;
     let disk = Disk::under(folder.path())?;
-    let curtsy = Instance::start_in(folder, binary, &configs[0]).await?;
+    let curtsy = Instance::start_in(folder, binary, &config.to_string()).await?;
     let (trust, descriptors_at_start) = (curtsy.trust().await?, curtsy.process.descriptors()?);
 
     let (mut heart, mut clients) = (JoinSet::new(), JoinSet::new());
@@ -73,9 +96,8 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     }
 
     // A kill would hide a leak, so the last process lives through most of the soak.
-    let mut faults = Faults { disk, curtsy, exits, configs, recorder: recorder.clone(), dice };
-    let deadly = [Kind::Kill, Kind::KillInHold, Kind::KillOnFullDisk, Kind::Reload, Kind::ExitDeath];
-    faults.inflict(&deadly, duration.mul_f64(0.4)).await?;
+    let mut faults = Faults { disk, curtsy, exits, config, cue, recorder: recorder.clone(), dice };
+    faults.inflict(&DEADLY, duration.mul_f64(0.4)).await?;
     let mut memory = Vec::new();
     for share in [0.55, 0.7, 0.85, 1.0] {
         if memory.is_empty() || recorder.now() < duration.mul_f64(share) {
@@ -92,36 +114,6 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     let mut findings = judge::judge(&recorder.lock());
     findings.extend(judge_process(curtsy, &memory, descriptors_at_start).await?);
     report(seed, &recorder, &findings, &faults)
-}
-
-fn config(authority: &Authority, exits: &[Exit], rate: u32, concurrency: u32) -> String {
-    let exits: String = exits
-        .iter()
-        .map(|exit| format!("[[exits]]\nname = '{}'\nurl = 'http://{}'\n", exit.source, exit.address))
-        .collect();
-    let (roots, header, idle) = (authority.setting(), HEADER_TIMEOUT.as_secs(), IDLE_TIMEOUT.as_secs());
-    let (measured, unpaced, direct) = (host(2), host(7), host(1));
-    format!(
-        "{roots}[[exits]]\nname = 'direct'\n{exits}
-        [defaults]
-        rate = '{rate}/s'
-        min_rate = '4/s'
-        window = '1s'
-        concurrency = {concurrency}
-        retries = {RETRIES}
-        max_wait = '5s'
-        timeout = {{ header = '{header}s', idle = '{idle}s' }}
-        [[origins]]
-        match = '{measured}'
-        rate = 'auto'
-        start_rate = '5/s'
-        [[origins]]
-        match = '{unpaced}'
-        rate = 'unlimited'
-        [[origins]]
-        match = '{direct}'
-        exits = ['direct']"
-    )
 }
 
 async fn listen_to_heart(admin: SocketAddr, recorder: Recorder) {
@@ -178,12 +170,17 @@ fn report(seed: u64, recorder: &Recorder, findings: &[Finding], faults: &Faults)
     let record = recorder.lock();
     let count = |is_it: fn(&Fault) -> bool| record.faults.iter().filter(|(fault, _)| is_it(fault)).count();
     println!(
-        "{table}\nFaults: {} kills, {} reloads, {} deaths of an exit, {} full disks ({}).",
+        "{table}\nFaults: {} kills, {} reloads, {} deaths of an exit, {} full disks ({}), {} stalled disks.\n\
+         Edits among those kills and reloads: {} of groups, {} of exits' names, {} of their passwords.",
         count(|fault| *fault == Fault::Kill),
         count(|fault| *fault == Fault::Reload),
         count(|fault| matches!(fault, Fault::ExitDeath(_))),
         count(|fault| *fault == Fault::FullDisk),
         if faults.disk.can_be_filled { "a tmpfs, or a limit on file size" } else { "a limit on file size" },
+        count(|fault| *fault == Fault::StalledDisk),
+        count(|fault| *fault == Fault::Edit(Edit::Groups)),
+        count(|fault| *fault == Fault::Edit(Edit::ExitNames)),
+        count(|fault| *fault == Fault::Edit(Edit::Passwords)),
     );
     if findings.iter().all(|finding| finding.violations.is_empty()) {
         return Ok(());

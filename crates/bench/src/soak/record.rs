@@ -66,8 +66,9 @@ pub enum End {
 pub struct Visit {
     pub call: usize,
     pub site: u32,
+    /// The address that it came from, whatever curtsy's name for that exit was.
     pub exit: IpAddr,
-    /// Taken before the reply is written, so a hold cannot have begun earlier.
+    /// Taken before the reply is written.
     pub at: Duration,
     pub is_upload_true: bool,
     pub act: Act,
@@ -81,6 +82,11 @@ pub enum Act {
     Refuse {
         status: u16,
         retry_after: Option<Duration>,
+    },
+    /// A 429 with a Retry-After of `hold`, after this long without a word.
+    RefuseLate {
+        silence: Duration,
+        hold: Duration,
     },
     Stall,
     /// After this long without a word.
@@ -97,6 +103,17 @@ pub enum Fault {
     Kill,
     /// Until curtsy says that it saves again.
     FullDisk,
+    /// Something else has the database's write lock. Until curtsy saves again.
+    StalledDisk,
+    /// It comes with a reload or a kill, which has an entry of its own.
+    Edit(Edit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edit {
+    Groups,
+    ExitNames,
+    Passwords,
 }
 
 impl Recorder {
@@ -113,12 +130,35 @@ impl Recorder {
     }
 }
 
+impl Visit {
+    /// The earliest that its reply can have been written, and so that a hold can have begun.
+    pub fn answered_at(&self) -> Duration {
+        if let Act::RefuseLate { silence, .. } = self.act { self.at + silence } else { self.at }
+    }
+}
+
 impl Act {
     pub fn status(self) -> u16 {
-        if let Self::Refuse { status, .. } = self { status } else { 200 }
+        match self {
+            Self::Refuse { status, .. } => status,
+            Self::RefuseLate { .. } => 429,
+            _ => 200,
+        }
+    }
+
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::Refuse { .. } | Self::RefuseLate { .. })
+    }
+
+    pub fn retry_after(self) -> Option<Duration> {
+        match self {
+            Self::Refuse { retry_after, .. } => retry_after,
+            Self::RefuseLate { hold, .. } => Some(hold),
+            _ => None,
+        }
     }
 
     pub fn sends_whole_reply(self) -> bool {
-        matches!(self, Self::Serve | Self::Trickle | Self::Refuse { .. })
+        matches!(self, Self::Serve | Self::Trickle) || self.is_refusal()
     }
 }

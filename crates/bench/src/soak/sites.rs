@@ -20,17 +20,58 @@ use super::content;
 use super::record::{Act, Recorder, Visit};
 use crate::rig::{Authority, Reply, Server, host, reply};
 
-pub const COUNT: u32 = 8;
+/// Has calm sites refuse just when a fault needs a hold to act on.
+#[derive(Clone, Default)]
+pub struct Cue(Arc<Mutex<Option<Scene>>>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scene {
+    /// The budgeted site refuses one request late, so that others are admitted before the hold begins.
+    LateRefusal,
+    /// The grouped sites refuse every request.
+    Refusals,
+}
+
+pub const COUNT: u32 = 12;
+/// The site with a budget of requests, each of which therefore waits for the disk.
+pub const BUDGETED: u32 = 8;
+/// Each has a group of its own that comes and goes.
+pub const GROUPED: [u32; 3] = [9, 10, 11];
+const CUED_HOLD: Duration = Duration::from_secs(4);
 /// The site whose pages are HTML, and so pass through the checks for block pages.
 const HTML: u32 = 0;
 const PIECES: usize = 5;
 const BETWEEN_PIECES: Duration = Duration::from_millis(120);
 
-pub fn start(authority: &Authority, recorder: Recorder, dice: Rng) -> Result<Server> {
+impl Cue {
+    pub fn set(&self, scene: Option<Scene>) {
+        *self.0.lock() = scene;
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    fn act_of(&self, site: u32) -> Option<Act> {
+        let mut scene = self.0.lock();
+        match (*scene)? {
+            Scene::LateRefusal if site == BUDGETED => {
+                *scene = None;
+                Some(Act::RefuseLate { silence: Duration::from_secs(1), hold: CUED_HOLD })
+            }
+            Scene::Refusals if GROUPED.contains(&site) => {
+                Some(Act::Refuse { status: 429, retry_after: Some(CUED_HOLD) })
+            }
+            _ => None,
+        }
+    }
+}
+
+pub fn start(authority: &Authority, recorder: Recorder, cue: Cue, dice: Rng) -> Result<Server> {
     let dice = Arc::new(Mutex::new(dice));
     Server::with_tls(Some((authority, COUNT)), move |request, exit| {
-        let (recorder, dice) = (recorder.clone(), dice.lock().fork());
-        async move { answer(request, exit, recorder, dice).await.map_err(io::Error::other) }
+        let (recorder, cue, dice) = (recorder.clone(), cue.clone(), dice.lock().fork());
+        async move { answer(request, exit, recorder, cue, dice).await.map_err(io::Error::other) }
     })
 }
 
@@ -59,7 +100,13 @@ fn choose(site: u32, dice: &mut Rng) -> Act {
 }
 
 /// Paths are `/CALL/LENGTH OF THE UPLOAD/LENGTH OF THE REPLY`.
-async fn answer(request: Request<Incoming>, exit: IpAddr, recorder: Recorder, mut dice: Rng) -> Result<Reply> {
+async fn answer(
+    request: Request<Incoming>,
+    exit: IpAddr,
+    recorder: Recorder,
+    cue: Cue,
+    mut dice: Rng,
+) -> Result<Reply> {
     let numbers: Vec<usize> = request.uri().path().split('/').filter_map(|part| part.parse().ok()).collect();
     let [call, upload_length, length] = numbers[..] else {
         return Ok(reply(StatusCode::NOT_FOUND, &[], Bytes::new()));
@@ -70,9 +117,9 @@ async fn answer(request: Request<Incoming>, exit: IpAddr, recorder: Recorder, mu
     let upload = request.into_body().collect().await?.to_bytes();
     let is_upload_true = upload == content::of(call).slice(..upload_length);
 
-    let act = choose(site, &mut dice);
+    let act = cue.act_of(site).unwrap_or_else(|| choose(site, &mut dice));
     let length = match act {
-        Act::Refuse { .. } => 100,
+        _ if act.is_refusal() => 100,
         _ if site == HTML => dice.usize(20_000..24_000),
         _ => length,
     };
@@ -89,8 +136,11 @@ async fn answer(request: Request<Incoming>, exit: IpAddr, recorder: Recorder, mu
             sleep(silence).await;
             anyhow::bail!("reset");
         }
-        Act::Refuse { retry_after: Some(hold), .. } => head = head.header(RETRY_AFTER, hold.as_secs()),
+        Act::RefuseLate { silence, .. } => sleep(silence).await,
         _ => {}
+    }
+    if let Some(hold) = act.retry_after() {
+        head = head.header(RETRY_AFTER, hold.as_secs());
     }
     if dice.bool() {
         head = head.header(CONTENT_LENGTH, length);

@@ -27,7 +27,9 @@ fn object(case: &Case, method: &Method, visits: &[&Visit]) -> Option<&'static st
             // Moving off a failed exit uses no retry.
             _ if case.was_cut_off(earlier.exit, &(earlier.at..later.at)) => was_resent = false,
             Act::Serve | Act::Trickle => return Some("it had been answered"),
-            Act::Refuse { .. } if later.exit != earlier.exit => return Some("it evaded a refusal by another exit"),
+            act if act.is_refusal() && later.exit != earlier.exit => {
+                return Some("it evaded a refusal by another exit");
+            }
             // This looks like a kept connection that went stale, for which each attempt may be sent once more.
             Act::Reset(_) if !was_resent => was_resent = true,
             _ => (retried, was_resent) = (retried + 1, false),

@@ -6,12 +6,14 @@ use http::Method;
 
 use super::{Case, Finding, holds, repeats, replies};
 use crate::rig::Protocol;
-use crate::soak::record::{Act, Answer, Call, End, Fault, Record, Visit};
+use crate::soak::record::{Act, Answer, Call, Edit, End, Fault, Record, Visit};
 
 const EXIT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const OTHER_EXIT: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 2));
 const HOLD: Act = Act::Refuse { status: 429, retry_after: Some(Duration::from_secs(3)) };
 const BARE: Act = Act::Refuse { status: 429, retry_after: None };
+const LATE: Act = Act::RefuseLate { silence: Duration::from_secs(1), hold: Duration::from_secs(3) };
+const EDITS: [Fault; 3] = [Fault::Edit(Edit::Groups), Fault::Edit(Edit::ExitNames), Fault::Edit(Edit::Passwords)];
 const RESET: Act = Act::Reset(Duration::ZERO);
 
 fn ms(count: u64) -> Duration {
@@ -34,7 +36,7 @@ fn record(calls: &[&[(u64, Act)]]) -> Record {
             site: 0,
             method: Method::GET,
             protocol: Protocol::Plain,
-            span: ms(0)..last.at + ms(5),
+            span: ms(0)..last.answered_at() + ms(5),
             connection_used: ms(0),
             answer: Some(answer),
             end: End::Complete,
@@ -117,14 +119,43 @@ fn a_hold_outlives_a_kill_once_there_was_time_and_room_to_save_it() {
     let killed = |at| suffering(visit_after_refusal(3000), Fault::Kill, at..at + 100);
     assert!(breaks(holds::judge, &killed(2000)));
     assert!(!breaks(holds::judge, &killed(1400)));
-    assert!(!breaks(holds::judge, &suffering(killed(2000), Fault::FullDisk, 500..2500)));
-    assert!(breaks(holds::judge, &suffering(killed(2000), Fault::FullDisk, 1900..2500)));
+    for fault in [Fault::FullDisk, Fault::StalledDisk] {
+        assert!(!breaks(holds::judge, &suffering(killed(2000), fault, 500..2500)));
+        assert!(breaks(holds::judge, &suffering(killed(2000), fault, 1900..2500)));
+    }
 }
 
 #[test]
-fn neither_a_full_disk_nor_a_reload_excuses_a_living_process() {
-    for fault in [Fault::FullDisk, Fault::Reload] {
-        assert!(breaks(holds::judge, &suffering(visit_after_refusal(2000), fault, 500..2500)));
+fn no_disk_reload_or_edit_excuses_a_living_process() {
+    for fault in [Fault::FullDisk, Fault::StalledDisk, Fault::Reload].into_iter().chain(EDITS) {
+        assert!(breaks(holds::judge, &suffering(visit_after_refusal(2000), fault, 500..2500)), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_hold_outlives_an_edit_at_a_restart_and_its_violation_names_the_edit() {
+    for edit in EDITS {
+        let record = suffering(suffering(visit_after_refusal(3000), Fault::Kill, 2000..2100), edit, 2000..2100);
+        let violations = holds::judge(&Case::new(&record)).violations;
+        assert!(matches!(&violations[..], [only] if only.contains(&format!("{edit:?}"))), "{violations:?}");
+    }
+}
+
+#[test]
+fn holds_are_not_put_to_the_test_unless_one_spans_an_edit() {
+    let passes = |at| {
+        let record = suffering(visit_after_refusal(5000), EDITS[0], at..at + 10);
+        holds::judge(&Case::new(&record)).violations.is_empty()
+    };
+    assert!(passes(2000));
+    assert!(!passes(6000));
+}
+
+#[test]
+fn the_hold_of_a_late_refusal_begins_when_it_is_written() {
+    for (at, is_violation) in [(1800, false), (2100, false), (2400, true), (4900, true), (5000, false)] {
+        let record = record(&[&[(1000, LATE)], &[(at, Act::Serve)]]);
+        assert_eq!(breaks(holds::judge, &record), is_violation, "at {at} ms");
     }
 }
 
@@ -158,6 +189,8 @@ fn a_dead_exit_excuses_a_second_get_but_no_second_post() {
 #[test]
 fn a_refused_request_may_not_change_its_exit() {
     assert!(breaks(repeats::judge, &with(visit_after_refusal(5000), |record| record.visits[2].exit = OTHER_EXIT)));
+    let late = record(&[&[(1000, LATE), (9000, Act::Serve)]]);
+    assert!(breaks(repeats::judge, &with(late, |record| record.visits[1].exit = OTHER_EXIT)));
 }
 
 #[test]
