@@ -55,9 +55,10 @@ impl Config {
             (format!("'{}'", host(2)), "rate = 'auto'\nstart_rate = '5/s'"),
             (format!("['{}', '{}']", host(0), host(6)), ""),
             (format!("'{}'", host(7)), "rate = 'unlimited'"),
-            (format!("'{}'", host(GROUPED[0])), "scope = 'exit'"),
-            (format!("'{}'", host(GROUPED[1])), "scope = 'exit'"),
-            (format!("'{}'", host(GROUPED[2])), ""),
+            // Their clients do not wait out a hold, so they are still asking when an edit comes.
+            (format!("'{}'", host(GROUPED[0])), "max_wait = '1s'\nscope = 'exit'"),
+            (format!("'{}'", host(GROUPED[1])), "max_wait = '1s'\nscope = 'exit'"),
+            (format!("'{}'", host(GROUPED[2])), "max_wait = '1s'"),
         ];
         for (position, (hosts, keys)) in entries.iter().enumerate() {
             writeln!(out, "[[origins]]\nmatch = {hosts}\n{keys}")?;
