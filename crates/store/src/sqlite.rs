@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
 pub struct Database {
     connection: Connection,
@@ -114,7 +114,8 @@ impl Database {
     /// All or nothing.
     pub fn write(&mut self, changes: &[Change]) -> Result<(), DatabaseError> {
         let now = unix_seconds();
-        let transaction = self.connection.transaction()?;
+        // SQLite waits for another writer only if the transaction has read nothing yet.
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         // One that was opened on a full disk has not been migrated yet.
         migrate(&transaction)?;
         for Change { kind, name, body } in changes {
