@@ -132,7 +132,8 @@ impl Exhausted {
     }
 }
 
-fn split(key: &str) -> [&str; 3] {
+/// Scope, kind and holder.
+pub(super) fn split(key: &str) -> [&str; 3] {
     let mut parts = key.splitn(3, '/');
     std::array::from_fn(|_| parts.next().unwrap_or_default())
 }

@@ -80,6 +80,15 @@ impl Ledger {
         KINDS.map(|kind| Some(self.accounts.get(&*key(scope, kind, holder))?.balance.lock().spending))
     }
 
+    /// Those in this scope that have an account.
+    pub fn holders(&self, scope: &str) -> Vec<String> {
+        let holder = |key: &str| {
+            let [own_scope, _, holder] = account::split(key);
+            (own_scope == scope).then(|| holder.to_owned())
+        };
+        self.accounts.iter().filter_map(|account| holder(account.key())).collect()
+    }
+
     /// For a holder that takes another's place. The larger spending stands, so that changing back adds nothing.
     pub fn inherit(&self, scope: &str, holder: &str, spent: Spent) {
         let (now, wall) = (self.services.clock.now(), self.services.clock.wall_offset());

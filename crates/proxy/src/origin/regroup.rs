@@ -60,10 +60,12 @@ impl Regrouper {
         }
         let mut left_behind = self.retire_groups(&old, setup);
         let mut donors = self.group_donors(&old, new);
-        for name in self.origins.all_names().iter().filter(|name| !old.has(name) && !new.has(name)) {
+        let mut names = self.origins.all_names();
+        names.extend(self.ledger.holders("origin"));
+        for name in names.iter().filter(|name| !old.has(name) && !new.has(name)) {
             match (old.group_of(name), new.group_of(name)) {
                 (None, Some(group)) => {
-                    let Some(host) = self.origins.load(name, setup.rule_of(name)) else { continue };
+                    let Some(host) = self.load_donor(name, setup) else { continue };
                     donors.entry(group.clone()).or_default().hosts.push(host.clone());
                     left_behind.push(host);
                 }
@@ -103,6 +105,16 @@ impl Regrouper {
         }
     }
 
+    /// `None` if the name has nothing to pass on. An origin that has only spent from a budget has no stored document.
+    fn load_donor(&self, name: &str, setup: &Setup) -> Option<Arc<OriginHandle>> {
+        let rule = setup.rule_of(name);
+        if let Some(origin) = self.origins.load(name, rule) {
+            return Some(origin);
+        }
+        let has_spent = self.ledger.spent_by("origin", name).iter().any(Option::is_some);
+        has_spent.then(|| self.origins.insert(name, rule, None))
+    }
+
     /// Keeps a copy of each group that loses hosts, and returns those groups.
     fn retire_groups(&self, old: &Arc<Groups>, setup: &Setup) -> Vec<Arc<OriginHandle>> {
         let samples = Groups::sample_origins(&[old, &setup.groups]);
@@ -110,7 +122,7 @@ impl Regrouper {
         let shrunk: BTreeSet<_> = moved.filter_map(|sample| old.group_of(sample)).collect();
         let mut retired = Vec::new();
         for name in shrunk {
-            let Some(group) = self.origins.load(name, setup.rule_of(name)) else { continue };
+            let Some(group) = self.load_donor(name, setup) else { continue };
             self.origins.former_groups.add(name.clone(), old.clone(), group.document(), &setup.defaults);
             if !setup.groups.has(name) && self.origins.former_groups.is_only_a_name(name) {
                 self.origins.unload(name);
