@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// One for each format.
-pub const SAMPLES: &[Sample] = &[Sample("every-kind-1")];
+pub const SAMPLES: &[Sample] = &[Sample("every-kind-1"), Sample("every-kind-2")];
 pub const FORMAT_1: Sample = SAMPLES[0];
 
 #[test]
@@ -186,6 +186,8 @@ impl Opened {
                 "{path}: {before:?} became {rate:?}"
             );
             remove(report, &["events", "exits", "limits", "phase", "rate", "set_by", "staircase", "window"]);
+            // The origin's working state is dropped as a whole, and the baseline is part of it.
+            remove(report, &["latency_baseline_ms"]);
         }
         self.assert_reports_are(&reports);
     }

@@ -1,6 +1,7 @@
 //! Every kind of state that a fleet keeps in Redis, as each format has it.
 
 use super::*;
+use crate::harness::next_new_year;
 use crate::samples::{FORMAT_1, Opened, SAMPLES, Sample, before_the_save, with_unknown_signal, with_unreadable_search};
 
 #[test]
@@ -55,7 +56,7 @@ fn an_unreadable_search_costs_only_itself() {
     open(FORMAT_1, &redis, with_unreadable_search).assert_only_searches_are_missing(FORMAT_1.reports("redis"));
 }
 
-/// An instance that knows only what Redis does. Its clock is the sample's, since a budget's key names its period.
+/// An instance that knows only what Redis does.
 fn open(sample: Sample, redis: &Redis, change: fn(&[u8]) -> Vec<u8>) -> Opened {
     let opened = sample.open(sample.read("clock.db"), |home| {
         restore(&sample.read("redis.jsonl"), redis, change);
@@ -65,7 +66,7 @@ fn open(sample: Sample, redis: &Redis, change: fn(&[u8]) -> Vec<u8>) -> Opened {
     opened
 }
 
-/// Moves Redis's own times forward, as if the dump had been taken just now.
+/// Moves Redis's own times and the budgets' periods to the present, as if the dump had been taken just now.
 fn restore(dump: &[u8], redis: &Redis, change: fn(&[u8]) -> Vec<u8>) {
     let mut lines = str::from_utf8(dump).unwrap().lines();
     let dumped_at: u128 = lines.next().unwrap().parse().unwrap();
@@ -75,11 +76,19 @@ fn restore(dump: &[u8], redis: &Redis, change: fn(&[u8]) -> Vec<u8>) {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
     let moved = |word: &str| match word.parse() {
         Ok(time) if dumped_at.abs_diff(time) < 3_600_000 => (now + time - dumped_at).to_string(),
-        _ => word.to_owned(),
+        _ => in_this_year(word),
     };
     for command in String::from_utf8(change(joined.as_bytes())).unwrap().split('\x01') {
         let words: Vec<_> = command.split('\0').map(moved).collect();
         let answer = redis.ask(&Vec::from_iter(words.iter().map(String::as_str)));
         assert!(!answer[0].starts_with('-'), "{answer:?}");
+    }
+}
+
+/// A budget's key ends with the end of its period, which is a year in every sample. Other words stay as they are.
+fn in_this_year(word: &str) -> String {
+    match word.rsplit_once(':') {
+        Some((account, _)) if word.starts_with("{curtsy}:1:budget:") => format!("{account}:{}", next_new_year()),
+        _ => word.to_owned(),
     }
 }

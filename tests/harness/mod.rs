@@ -61,3 +61,9 @@ pub fn basic(credentials: &str) -> String {
     use base64::Engine;
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials))
 }
+
+/// When a yearly budget is next renewed, in Unix seconds.
+pub fn next_new_year() -> i64 {
+    let year = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).year();
+    format!("{}-01-01T00:00:00Z", year + 1).parse::<jiff::Timestamp>().unwrap().as_second()
+}
