@@ -57,6 +57,18 @@ fn a_reload_that_catches_the_file_empty_changes_nothing() {
 }
 
 #[test]
+fn a_reload_stops_trusting_a_root_that_it_removes_even_on_a_kept_connection() {
+    let site = Site::https(|_, _| reply(200, &[], "hello"));
+    let curtsy = Curtsy::unpaced("tls.extra_roots = ['sites.pem']");
+    curtsy.get(&site.url("/")).is_ok();
+    assert_eq!(curtsy.reload("tls.extra_roots = []").status(), 200);
+    curtsy.get(&site.url("/")).is(502, "upstream-error").says("verify_tls");
+    assert_eq!(site.seen().len(), 1);
+    assert_eq!(curtsy.reload("tls.extra_roots = ['sites.pem']").status(), 200);
+    curtsy.get(&site.url("/")).is_ok();
+}
+
+#[test]
 fn sigterm_finishes_what_is_in_flight_and_refuses_what_is_queued() {
     let meeting = Arc::new(Barrier::new(3));
     let at_the_site = meeting.clone();

@@ -9,6 +9,7 @@ mod harness;
 mod access;
 mod bad_input;
 mod bodies;
+mod commitments;
 mod exits;
 mod fleet;
 mod formats;

@@ -1,5 +1,6 @@
 //! Several instances on a real Redis. `scripts/check-fleet` installs one and runs these.
 
+mod commitments;
 mod faults;
 mod layouts;
 mod redis;
@@ -64,9 +65,13 @@ fn until_each_sends(site: &Site, instances: usize, more: usize) {
 /// A tenth more is allowed, for requests that the machine's load delivers together.
 #[track_caller]
 fn assert_never_faster(site: &Site, rate: usize) {
-    let times: Vec<Instant> = site.seen().iter().map(|request| request.at).collect();
-    let within =
-        |start: &Instant| times.iter().filter(|at| (*start..*start + Duration::from_secs(3)).contains(*at)).count();
-    let most = times.iter().map(within).max().unwrap();
+    let most = most_within(site, Duration::from_secs(3));
     assert!(most <= rate * 3 * 11 / 10 + 1, "{most} requests in 3 s, at {rate}/s");
+}
+
+/// The most requests that the site saw in any span of this length.
+fn most_within(site: &Site, span: Duration) -> usize {
+    let times: Vec<Instant> = site.seen().iter().map(|request| request.at).collect();
+    let within = |start: &Instant| times.iter().filter(|at| (*start..*start + span).contains(*at)).count();
+    times.iter().map(within).max().unwrap()
 }

@@ -62,6 +62,11 @@ impl Message {
         self.field("curtsy-attempts").unwrap().parse().unwrap()
     }
 
+    /// In seconds.
+    pub fn retry_after(&self) -> i64 {
+        self.field("retry-after").unwrap().parse().unwrap()
+    }
+
     /// Fails unless the reply has this status and this `Curtsy-Outcome`.
     #[track_caller]
     pub fn is(self, status: u16, outcome: &str) -> Self {
