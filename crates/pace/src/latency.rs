@@ -69,9 +69,6 @@ impl Latency {
     }
 
     fn follow(&mut self, level: f32, may_drift: bool) {
-        if 3.0 * level + LEAST_RISE < self.baseline {
-            self.medians = self.medians.min(3);
-        }
         if self.medians < 3 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
             self.medians = self.medians.saturating_add(1).min(SMOOTHING);
             self.baseline += (level - self.baseline) / f32::from(self.medians);

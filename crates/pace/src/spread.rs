@@ -120,9 +120,8 @@ impl Default for Ramp {
 }
 
 impl Suspicion {
-    /// `lightly_loaded` exits run far under their knees, so even rare refusals are not theirs alone.
-    pub fn clean(&mut self, lightly_loaded: bool) {
-        self.sum = (self.sum - if lightly_loaded { LIGHT_DRAIN } else { DRAIN }).max(0.0);
+    pub fn clean(&mut self) {
+        self.sum = (self.sum - DRAIN).max(0.0);
         self.failures_in_a_row = 0;
     }
 
@@ -186,6 +185,5 @@ const STAGE_ANSWERS: u32 = 20;
 const BUSY: f64 = 0.4;
 /// A tenth of a pool can be weak or banned, and be refused all at once.
 const DRAIN: f32 = 0.25;
-const LIGHT_DRAIN: f32 = 0.04;
 const TRIP: f32 = 8.0;
 const OUTAGE_RUN: u32 = 12;

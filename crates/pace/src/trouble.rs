@@ -36,8 +36,8 @@ pub(crate) struct Incident {
     last_refusal: Moment,
     /// The last hold that we chose ourselves.
     backoff: Duration,
-    /// What it adds to the doubt if the next request passes. `None` if it says nothing either way.
-    doubt: Option<u8>,
+    /// What it adds to the doubt if the next request passes.
+    doubt: u8,
     began_cruising: bool,
 }
 
@@ -61,7 +61,7 @@ impl Trouble {
             since: now,
             last_refusal: now,
             backoff: Duration::ZERO,
-            doubt: None,
+            doubt: 0,
             began_cruising: false,
         };
         let incident = self.incident.get_or_insert(fresh);
@@ -69,15 +69,15 @@ impl Trouble {
         now.since(incident.since)
     }
 
-    /// Notes how the incident began: in which phase, and if with a plain refusal, whether that was a `lone` one.
-    pub fn weigh(&mut self, lone: Option<bool>, phase: Phase) {
+    /// Notes how the incident began: in which phase, and whether with a `lone` plain refusal.
+    pub fn weigh(&mut self, lone: bool, phase: Phase) {
         let weight = match phase {
-            Phase::Cruise | Phase::Rest => Some(DOUBT / 2),
-            Phase::Confirm => Some(DOUBT / 3),
-            Phase::Climb | Phase::Creep => None,
+            Phase::Cruise | Phase::Rest => DOUBT / 2,
+            Phase::Confirm => DOUBT / 3,
+            Phase::Climb | Phase::Creep => 0,
         };
         if let Some(incident) = &mut self.incident {
-            incident.doubt = lone.and(weight).map(|weight| weight * u8::from(lone == Some(true)));
+            incident.doubt = if lone { weight } else { 0 };
             incident.began_cruising = phase == Phase::Cruise;
         }
     }
@@ -100,11 +100,9 @@ impl Trouble {
         let incident = self.incident.take()?;
         self.known_shut = incident.last_refusal.since(incident.since);
         let (lasted, prolonged) = (opened.since(incident.since), !self.known_shut.is_zero());
-        self.doubt = match incident.doubt {
-            Some(doubt @ 1..) if !prolonged => self.doubt.saturating_add(doubt),
-            Some(_) => self.doubt / 2,
-            None => self.doubt,
-        };
+        if !prolonged {
+            self.doubt = self.doubt.saturating_add(incident.doubt);
+        }
         let failing = incident.signal.suggests_outage();
         let turn = if lasted > long { self.cycle.open(opened, lasted, failing) } else { None };
         if let Some(turn) = turn.filter(|_| incident.began_cruising) {
@@ -151,7 +149,7 @@ impl Trouble {
             since: clock.time(incident.since),
             last_refusal: clock.time(incident.last_refusal),
             backoff: incident.backoff,
-            doubt: incident.doubt,
+            doubt: (incident.doubt > 0).then_some(incident.doubt),
             began_cruising: incident.began_cruising,
         });
         working::Recovery {
@@ -172,7 +170,7 @@ impl Trouble {
             since: clock.moment(episode.since),
             last_refusal: clock.moment(episode.last_refusal),
             backoff: episode.backoff,
-            doubt: episode.doubt,
+            doubt: episode.doubt.unwrap_or(0),
             began_cruising: episode.began_cruising,
         });
         Self {

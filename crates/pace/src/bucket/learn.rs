@@ -181,7 +181,7 @@ impl Answer<'_> {
         self.trouble().refused(now, signal);
         let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
         let plain = matches!(self.report.outcome, Outcome::Pushback(_));
-        self.trouble().weigh(plain.then_some(lone), phase);
+        self.trouble().weigh(plain && lone, phase);
         if self.bucket.overlap.refuse(self.ticket.overlap) {
             self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
             self.take_back();
@@ -276,8 +276,7 @@ impl Answer<'_> {
 
     /// Whether the request left before the refusal that was last acted on could have been heeded.
     fn is_stale(&self) -> bool {
-        let (sent, Some(trouble)) = (self.ticket.sent, &self.bucket.trouble) else { return false };
-        sent <= trouble.reacted_at || trouble.incident.is_some() && self.bucket.hold.overtook(sent)
+        self.bucket.trouble.as_ref().is_some_and(|trouble| self.ticket.sent <= trouble.reacted_at)
     }
 
     fn incident(&self) -> Option<Incident> {

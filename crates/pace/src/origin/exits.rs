@@ -111,9 +111,9 @@ impl Origin {
     }
 
     fn one_was_accepted(&mut self, terms: &Terms, rules: &Rules, ticket: &Ticket) {
-        let (now, open, width, window) = (terms.now, self.roster.open(), self.width(rules), terms.window(None));
+        let (now, width, window) = (terms.now, self.width(rules), terms.window(None));
         let Some(spread) = &mut self.spread else { return };
-        spread.suspicion.clean(open / 2 > width);
+        spread.suspicion.clean();
         let Some(each) = terms.ceiling(None).filter(|_| terms.is_whole()) else { return };
         if let Some(trial) = &mut spread.trial {
             if trial.exit == ticket.exit && trial.passes(ticket.missed, each, window) {
