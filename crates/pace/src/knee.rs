@@ -35,9 +35,7 @@ impl Knee {
     pub fn memory(&self) -> Duration {
         self.rate.interval().saturating_mul(self.allowance)
     }
-}
 
-impl Knee {
     pub fn save(&self, clock: ClockOffset) -> learned::Knee {
         let basis = match self.basis {
             Basis::Pushback => learned::Basis::Pushback,

@@ -19,31 +19,22 @@ mod stage;
 mod ticket;
 
 // The controllers, each with one question to answer.
-mod aimd;
-mod cycle;
-mod dice;
-mod grudge;
-mod hold;
+mod detect;
 mod knee;
-mod latency;
-mod noise;
-mod overlap;
-mod pacer;
-mod quota;
+mod limit;
+mod pool_state;
+mod recovery;
+mod rng;
+mod saturated_run;
 mod schedule;
-mod spread;
-mod staircase;
-mod strain;
-mod stretch;
-mod trace;
-mod trouble;
+mod search;
 
 // What joins them.
 mod bucket;
+mod effective_policy;
+mod exit_table;
 mod origin;
 mod queue;
-mod roster;
-mod terms;
 
 pub use bucket::Inherit;
 pub use budget::{Allowance, Period, Spending};
@@ -55,7 +46,7 @@ pub use policy::{Hours, Policy, RateMode, Scope};
 pub use pool::{ExitId, Fingerprint, Pool, PoolExit, Rules};
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
+pub use search::estimate;
 pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};
 pub use stage::{Phase, Stage, StaircaseView, Trigger, Verdict};
-pub use staircase::estimate;
 pub use ticket::{Cause, Departure, Kind, Ticket, Wait, Want};

@@ -107,31 +107,7 @@ impl Policy {
     pub(crate) fn path_rate(&self, path: usize) -> Option<Rate> {
         *self.path_rates.get(path)?
     }
-}
 
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            rate: RateMode::Auto,
-            start_rate: Rate::per_second(1.0),
-            min_rate: Rate::per_second(1.0 / 600.0),
-            max_rate: Rate::per_second(10.0),
-            max_total_rate: None,
-            margin: 0.6,
-            window: Duration::from_secs(60),
-            burst: 1,
-            concurrency: 8,
-            scope: Scope::Auto,
-            max_hold: Duration::from_secs(24 * 3600),
-            observe: false,
-            probe_every: Duration::from_secs(30 * 24 * 3600),
-            probe_hours: None,
-            path_rates: Vec::new(),
-        }
-    }
-}
-
-impl Policy {
     pub fn save(&self) -> message::Policy {
         let Self { margin, window, burst, concurrency, max_hold, observe, probe_every, .. } = *self;
         message::Policy {
@@ -178,6 +154,28 @@ impl Policy {
             max_hold,
             observe,
             probe_every,
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            rate: RateMode::Auto,
+            start_rate: Rate::per_second(1.0),
+            min_rate: Rate::per_second(1.0 / 600.0),
+            max_rate: Rate::per_second(10.0),
+            max_total_rate: None,
+            margin: 0.6,
+            window: Duration::from_secs(60),
+            burst: 1,
+            concurrency: 8,
+            scope: Scope::Auto,
+            max_hold: Duration::from_secs(24 * 3600),
+            observe: false,
+            probe_every: Duration::from_secs(30 * 24 * 3600),
+            probe_hours: None,
+            path_rates: Vec::new(),
         }
     }
 }

@@ -6,7 +6,7 @@ use jiff::{Timestamp, ToSpan};
 use schema::learned;
 
 use crate::ClockOffset;
-use crate::dice::{Dice, scale};
+use crate::rng::{Rng, scale};
 use crate::{Hours, Moment, Policy};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -17,8 +17,8 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn after_probe(now: Moment, dice: &mut Dice) -> Self {
-        Self { last_probe: Some(now), jitter: dice.roll() as f32 }
+    pub fn after_probe(now: Moment, rng: &mut Rng) -> Self {
+        Self { last_probe: Some(now), jitter: rng.roll() as f32 }
     }
 
     /// Due at once, within the hours.
@@ -31,9 +31,7 @@ impl Schedule {
         let due = now.max(self.last_probe? + scale(policy.probe_every, 0.9 + 0.1 * f64::from(self.jitter)));
         Some(policy.probe_hours.as_ref().and_then(|hours| within(hours, due, self.jitter.into())).unwrap_or(due))
     }
-}
 
-impl Schedule {
     pub fn save(&self, clock: ClockOffset) -> learned::Schedule {
         learned::Schedule { last_probe: self.last_probe.map(|at| clock.time(at)), jitter: self.jitter }
     }

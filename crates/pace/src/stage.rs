@@ -82,7 +82,7 @@ impl Tally {
         if let Some(status) = report.status {
             match self.statuses.binary_search_by_key(&status, |&(status, _)| status) {
                 Ok(found) => self.statuses[found].1 = self.statuses[found].1.saturating_add(1),
-                Err(place) if self.statuses.len() < MOST_STATUSES => self.statuses.insert(place, (status, 1)),
+                Err(place) if self.statuses.len() < MAX_STATUSES => self.statuses.insert(place, (status, 1)),
                 Err(_) => {}
             }
         }
@@ -90,7 +90,7 @@ impl Tally {
             let micros = report.latency.map_or(0, |latency| latency.as_micros().clamp(1, u32::MAX.into()) as u32);
             self.samples.push((micros, report.body_bytes.map_or(0, |bytes| bytes.min(u32::MAX.into()) as u32)));
         }
-        if self.samples.len() == MOST_SAMPLES {
+        if self.samples.len() == MAX_SAMPLES {
             self.samples = self.samples.iter().copied().step_by(2).collect();
             self.thinned += 1;
         }
@@ -112,6 +112,19 @@ impl Tally {
             median_bytes: percentile(self.samples.iter().map(|s| s.1), 50),
             soft_blocks: self.soft_blocks,
             verdict,
+        }
+    }
+
+    pub fn save(&self) -> working::Tally {
+        working::Tally { requests: self.requests, soft_blocks: self.soft_blocks, statuses: self.statuses.clone() }
+    }
+
+    pub fn restore(stored: &working::Tally) -> Self {
+        Self {
+            requests: stored.requests,
+            soft_blocks: stored.soft_blocks,
+            statuses: stored.statuses.clone(),
+            ..Self::default()
         }
     }
 }
@@ -137,21 +150,6 @@ impl Verdict {
 impl Trigger {
     pub fn name(self) -> &'static str {
         self.into()
-    }
-}
-
-impl Tally {
-    pub fn save(&self) -> working::Tally {
-        working::Tally { requests: self.requests, soft_blocks: self.soft_blocks, statuses: self.statuses.clone() }
-    }
-
-    pub fn restore(stored: &working::Tally) -> Self {
-        Self {
-            requests: stored.requests,
-            soft_blocks: stored.soft_blocks,
-            statuses: stored.statuses.clone(),
-            ..Self::default()
-        }
     }
 }
 
@@ -213,6 +211,6 @@ impl StaircaseView {
     }
 }
 
-const MOST_STATUSES: usize = 16;
+const MAX_STATUSES: usize = 16;
 /// Exact for a textbook stage of 40, and small enough to keep for every origin.
-const MOST_SAMPLES: usize = 64;
+const MAX_SAMPLES: usize = 64;

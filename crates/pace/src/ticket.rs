@@ -42,16 +42,16 @@ pub struct Ticket {
     pub(crate) exit: ExitId,
     /// Where that exit led, by which it is found again if a reload renames it.
     pub(crate) fingerprint: Option<Fingerprint>,
-    pub(crate) want: Want,
+    pub(crate) request: Want,
     pub(crate) sent: Moment,
     /// The pace that it left at.
     pub(crate) rate: Option<Rate>,
     /// Slots that went unused just before it. None do while demand fills the rate.
-    pub(crate) missed: u32,
+    pub(crate) unused_slots: u32,
     /// Requests in flight in its bucket as it left, itself included.
     pub(crate) overlap: u32,
     /// It goes first after a hold, and the others wait for its answer.
-    pub(crate) scout: bool,
+    pub(crate) half_open: bool,
     /// Its number among the requests charged to its quota.
     pub(crate) quota_serial: Option<u32>,
     pub(crate) starts_long_interval: bool,
@@ -113,7 +113,7 @@ pub(crate) enum Obstacle {
 
 /// A wait, and whom else it concerns.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stop {
+pub(crate) struct Blocked {
     pub wait: Wait,
     /// `None` if it stops every request alike.
     pub obstacle: Option<Obstacle>,
@@ -142,25 +142,64 @@ impl Ticket {
         self.starts_long_interval |= interval >= LONG_INTERVAL;
     }
 
-    pub(crate) fn new(now: Moment, exit: ExitId, want: Want) -> Self {
+    pub(crate) fn new(now: Moment, exit: ExitId, request: Want) -> Self {
         let retry = Retry::Charged { not_before: now };
         Self {
             exit,
             fingerprint: None,
             starts_long_interval: false,
-            want,
+            request,
             sent: now,
             rate: None,
-            missed: 0,
+            unused_slots: 0,
             overlap: 1,
-            scout: false,
+            half_open: false,
             quota_serial: None,
             retry,
         }
     }
+
+    pub fn save(&self, clock: ClockOffset) -> message::Ticket {
+        message::Ticket {
+            exit: self.exit.0,
+            fingerprint: self.fingerprint.map(Fingerprint::save),
+            request: self.request.save(),
+            sent: clock.time(self.sent),
+            rate: self.rate.map(Rate::get),
+            missed: self.unused_slots,
+            in_flight: self.overlap,
+            is_first_after_hold: self.half_open,
+            quota_serial: self.quota_serial,
+            retry: match self.retry {
+                Retry::AfterHold => message::Retry::AfterHold,
+                Retry::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
+                Retry::Pointless => message::Retry::Pointless,
+            },
+        }
+    }
+
+    pub fn restore(stored: &message::Ticket, clock: ClockOffset) -> Self {
+        Self {
+            exit: ExitId(stored.exit),
+            fingerprint: stored.fingerprint.map(Fingerprint::restore),
+            request: Want::restore(&stored.request),
+            sent: clock.moment(stored.sent),
+            rate: stored.rate.map(Rate::from),
+            unused_slots: stored.missed,
+            overlap: stored.in_flight,
+            half_open: stored.is_first_after_hold,
+            quota_serial: stored.quota_serial,
+            starts_long_interval: false,
+            retry: match stored.retry {
+                message::Retry::AfterHold => Retry::AfterHold,
+                message::Retry::Charged { not_before } => Retry::Charged { not_before: clock.moment(not_before) },
+                message::Retry::Pointless => Retry::Pointless,
+            },
+        }
+    }
 }
 
-impl Stop {
+impl Blocked {
     /// A stop that time alone will lift, unless it has already.
     pub fn until(moment: Moment, cause: Cause, now: Moment) -> Result<(), Self> {
         let until = Some(moment);
@@ -196,47 +235,6 @@ impl Want {
         let message::Request { path, credential, route, url, .. } = *stored;
         let kind = stored.kind.parse().unwrap_or_default();
         Self { exit: stored.exit.map(ExitId), path, credential, route, url, kind }
-    }
-}
-
-impl Ticket {
-    pub fn save(&self, clock: ClockOffset) -> message::Ticket {
-        message::Ticket {
-            exit: self.exit.0,
-            fingerprint: self.fingerprint.map(Fingerprint::save),
-            request: self.want.save(),
-            sent: clock.time(self.sent),
-            rate: self.rate.map(Rate::get),
-            missed: self.missed,
-            in_flight: self.overlap,
-            is_first_after_hold: self.scout,
-            quota_serial: self.quota_serial,
-            retry: match self.retry {
-                Retry::AfterHold => message::Retry::AfterHold,
-                Retry::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
-                Retry::Pointless => message::Retry::Pointless,
-            },
-        }
-    }
-
-    pub fn restore(stored: &message::Ticket, clock: ClockOffset) -> Self {
-        Self {
-            exit: ExitId(stored.exit),
-            fingerprint: stored.fingerprint.map(Fingerprint::restore),
-            want: Want::restore(&stored.request),
-            sent: clock.moment(stored.sent),
-            rate: stored.rate.map(Rate::from),
-            missed: stored.missed,
-            overlap: stored.in_flight,
-            scout: stored.is_first_after_hold,
-            quota_serial: stored.quota_serial,
-            starts_long_interval: false,
-            retry: match stored.retry {
-                message::Retry::AfterHold => Retry::AfterHold,
-                message::Retry::Charged { not_before } => Retry::Charged { not_before: clock.moment(not_before) },
-                message::Retry::Pointless => Retry::Pointless,
-            },
-        }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::Bucket;
-use crate::latency::Trend;
-use crate::noise::Noise;
-use crate::staircase::{Progress, Staircase};
-use crate::strain::Strain;
-use crate::terms::{Journal, Terms};
+use crate::detect::FailureAccrual;
+use crate::detect::RandomRefusalDetector;
+use crate::detect::Trend;
+use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::recovery::{Episode, Hindsight, Recovery};
+use crate::search::Refusal;
+use crate::search::{Progress, Staircase};
 use crate::ticket::Retry;
-use crate::trace::Trip;
-use crate::trouble::{Hindsight, Incident, Trouble};
 use crate::{EventKind, Kind, Outcome, RateMode, Report, Signal, StaircaseView, Ticket};
 
 /// What the origin needs to know of an answer, beyond its events.
@@ -31,15 +31,21 @@ struct Answer<'a> {
     bucket: &'a mut Bucket,
     ticket: &'a Ticket,
     report: &'a Report,
-    terms: &'a Terms<'a>,
+    terms: &'a EffectivePolicy<'a>,
     journal: &'a mut Journal,
     lesson: Lesson,
 }
 
 impl Bucket {
-    pub fn learn(&mut self, ticket: &mut Ticket, report: &Report, terms: &Terms, journal: &mut Journal) -> Lesson {
+    pub fn learn(
+        &mut self,
+        ticket: &mut Ticket,
+        report: &Report,
+        terms: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Lesson {
         if let Some(staircase) = self.search(terms)
-            && ticket.want.kind != Kind::Robots
+            && ticket.request.kind != Kind::Robots
             && report.outcome != Outcome::Unknown
         {
             staircase.tally(report);
@@ -50,7 +56,7 @@ impl Bucket {
         if self.staircase().is_some_and(Staircase::is_in_vain) {
             lesson.finished = self.stop(terms, journal);
         }
-        let delay = report.retry_after.unwrap_or_default().min(terms.policy.max_hold);
+        let delay = report.retry_after.unwrap_or_default().min(terms.configured.max_hold);
         ticket.retry = match report.outcome {
             Outcome::Pushback(_) | Outcome::SecondLook => Retry::AfterHold,
             _ => Retry::Charged { not_before: terms.now + delay },
@@ -61,9 +67,9 @@ impl Bucket {
 
 impl Answer<'_> {
     fn judge(&mut self) {
-        let open = self.incident().filter(|_| !self.is_stale()).map(|incident| incident.signal);
+        let open = self.episode().filter(|_| !self.is_stale()).map(|episode| episode.signal);
         // Retries of a few broken pages would add up to a trip.
-        let counts = !self.is_stale() && self.ticket.want.kind != Kind::Retry;
+        let counts = !self.is_stale() && self.ticket.request.kind != Kind::Retry;
         let (strain, answered) = (&mut self.bucket.strain, self.bucket.answered);
         let refusal = match self.report.outcome {
             Outcome::Clean => return self.accepted(),
@@ -91,25 +97,25 @@ impl Answer<'_> {
             self.reopened();
         }
         self.obey_retry_after();
-        if self.ticket.want.kind == Kind::Robots {
+        if self.ticket.request.kind == Kind::Robots {
             return;
         }
         let (stale, bucket) = (self.is_stale(), &mut *self.bucket);
         (bucket.answered, bucket.clean_run) = (true, bucket.clean_run.saturating_add(1));
         bucket.strain.clean();
         bucket.overlap.accept(self.ticket.overlap);
-        bucket.trouble.iter_mut().for_each(|trouble| trouble.accepted(bucket.clean_run));
+        bucket.recovery.iter_mut().for_each(|recovery| recovery.accepted(bucket.clean_run));
         let timed = self.report.latency.zip(self.ticket.rate).filter(|_| !stale);
         let may_drift = bucket.staircase.is_none();
         match timed.map_or(Trend::Steady, |(latency, rate)| bucket.latency.observe(latency, rate, may_drift)) {
             Trend::Steady => self.advance(),
             Trend::Pending => bucket.search(self.terms).into_iter().for_each(|staircase| staircase.note(self.ticket)),
             Trend::Rising => {
-                self.tell(EventKind::Pushback { signal: Signal::Latency });
+                self.record(EventKind::Pushback { signal: Signal::Latency });
                 self.slow_down(Signal::Latency);
             }
             Trend::Unmoved => {
-                self.tell(EventKind::SlowAnyway { baseline: self.bucket.latency.baseline().unwrap_or_default() });
+                self.record(EventKind::SlowAnyway { baseline: self.bucket.latency.baseline().unwrap_or_default() });
                 self.take_back();
             }
         }
@@ -121,20 +127,20 @@ impl Answer<'_> {
             let progress = staircase.accept(self.ticket, self.terms);
             self.follow(progress);
         } else if let Some(rate) = self.ticket.rate.filter(|_| !self.is_stale())
-            && self.bucket.aimd.grow(rate, window, self.ticket.missed)
+            && self.bucket.aimd.grow(rate, window, self.ticket.unused_slots)
         {
-            self.tell(EventKind::Recovered { rate: self.bucket.rate(self.terms).unwrap_or(rate) });
+            self.record(EventKind::Recovered { rate: self.bucket.rate(self.terms).unwrap_or(rate) });
         }
     }
 
     fn reopened(&mut self) {
         (self.lesson.reopened, self.journal.dirty) = (true, true);
-        let long = self.terms.policy.window.max(self.shortest_hold().saturating_mul(2));
+        let long = self.terms.configured.window.max(self.shortest_hold().saturating_mul(2));
         let (opened, searching) = (self.bucket.hold.until(), self.bucket.staircase.is_some());
-        match self.bucket.trouble.as_mut().and_then(|trouble| trouble.close(opened, long, searching)) {
+        match self.bucket.recovery.as_mut().and_then(|recovery| recovery.close(opened, long, searching)) {
             Some(Hindsight::Outage { lasted }) => {
                 self.lesson.outage_over = true;
-                self.tell(EventKind::OutageOver { lasted });
+                self.record(EventKind::OutageOver { lasted });
                 self.bucket
                     .search(self.terms)
                     .into_iter()
@@ -142,8 +148,8 @@ impl Answer<'_> {
             }
             Some(Hindsight::LongWindow(turn)) => self.bucket.measure_from(turn, self.terms, self.journal),
             Some(Hindsight::Chance) if self.terms.mode == RateMode::Auto => {
-                self.trouble().expect_noise(true);
-                self.tell(EventKind::NoiseSuspected);
+                self.recovery().expect_noise(true);
+                self.record(EventKind::NoiseSuspected);
                 match self.bucket.search(self.terms) {
                     Some(staircase) => staircase.start_over(true, self.terms),
                     None => self.bucket.remeasure(self.terms, self.journal),
@@ -154,16 +160,16 @@ impl Answer<'_> {
     }
 
     fn refused(&mut self, signal: Signal) {
-        self.tell(EventKind::Pushback { signal });
+        self.record(EventKind::Pushback { signal });
         // In a tunnel we see no answers, but the scraper did.
         self.bucket.answered |= signal == Signal::Feedback;
         let by_the_book = self.bucket.staircase().is_some_and(Staircase::is_textbook);
         if by_the_book && !self.is_stale() {
             self.trip(signal);
-        } else if self.is_stale() || self.incident().is_some() {
+        } else if self.is_stale() || self.episode().is_some() {
             self.back_off(signal);
         } else if self.is_stray(signal) {
-            (self.trouble().reacted_at, self.bucket.clean_run) = (self.terms.now, 0);
+            (self.recovery().started_at, self.bucket.clean_run) = (self.terms.now, 0);
             let asked = self.report.retry_after;
             self.bucket.hold_for(asked.unwrap_or(SHORTEST_HOLD), asked.is_some(), self.terms, self.journal);
         } else if self.bucket.answered {
@@ -178,12 +184,16 @@ impl Answer<'_> {
     /// The first refusal of a wave.
     fn trip(&mut self, signal: Signal) {
         let (now, phase) = (self.terms.now, self.bucket.phase(self.terms));
-        self.trouble().refused(now, signal);
-        let lone = Noise::resembles(self.bucket.clean_run, self.report.retry_after, self.terms.policy.window);
+        self.recovery().refused(now, signal);
+        let lone = RandomRefusalDetector::resembles(
+            self.bucket.clean_run,
+            self.report.retry_after,
+            self.terms.configured.window,
+        );
         let plain = matches!(self.report.outcome, Outcome::Pushback(_));
-        self.trouble().weigh(plain && lone, phase);
+        self.recovery().weigh(plain && lone, phase);
         if self.bucket.overlap.refuse(self.ticket.overlap) {
-            self.tell(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
+            self.record(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
             self.take_back();
             self.bucket.remeasure(self.terms, self.journal);
         } else {
@@ -199,7 +209,7 @@ impl Answer<'_> {
             return self.obey_retry_after();
         }
         let now = self.terms.now;
-        let shut_for = self.trouble().refused(now, signal);
+        let shut_for = self.recovery().refused(now, signal);
         self.hold(Some(shut_for));
     }
 
@@ -212,33 +222,33 @@ impl Answer<'_> {
             return self.obey_retry_after();
         }
         let (shortest, window) = (self.shortest_hold(), self.window());
-        let span = self.trouble().back_off(shortest, window);
+        let span = self.recovery().back_off(shortest, window);
         self.bucket.hold_for(span, false, self.terms, self.journal);
     }
 
     /// Fails the stage, or cuts the rate.
     fn slow_down(&mut self, signal: Signal) {
         let (now, window, clean_before) = (self.terms.now, self.window(), std::mem::take(&mut self.bucket.clean_run));
-        (self.bucket.strain, self.trouble().reacted_at) = (Strain::default(), now);
+        (self.bucket.strain, self.recovery().started_at) = (FailureAccrual::default(), now);
         let Some((from, ceiling)) = self.bucket.rate(self.terms).zip(self.bucket.ceiling(self.terms)) else { return };
         if let Some(staircase) = self.bucket.search(self.terms) {
             let opens_at = self.report.retry_after.map(|span| now + span);
-            let trip = Trip { sent: self.ticket.sent, rate: self.ticket.rate.unwrap_or(from), opens_at };
+            let trip = Refusal { sent: self.ticket.sent, rate: self.ticket.rate.unwrap_or(from), opens_at };
             let progress = staircase.trip(trip, self.terms);
             self.follow(progress);
         } else {
-            self.bucket.aimd.cut(ceiling, self.terms.policy.min_rate);
+            self.bucket.aimd.cut(ceiling, self.terms.configured.min_rate);
             self.lesson.surprised = true;
-            self.lesson.remeasure = self.trouble().cut(now, clean_before, window);
+            self.lesson.remeasure = self.recovery().cut(now, clean_before, window);
         }
         if let Some(to) = self.bucket.rate(self.terms).filter(|&to| to < from) {
-            self.tell(EventKind::Cut { signal, from, to });
+            self.record(EventKind::Cut { signal, from, to });
         }
     }
 
     /// Undoes the last slowing down, whose cause was not the rate.
     fn take_back(&mut self) {
-        self.trouble().forget_cut();
+        self.recovery().forget_cut();
         match self.bucket.search(self.terms) {
             Some(staircase) => staircase.start_over(false, self.terms),
             None => self.bucket.aimd.undo_cut(),
@@ -249,7 +259,7 @@ impl Answer<'_> {
         match (progress, self.bucket.staircase()) {
             (Progress::Finished(knee), _) => self.lesson.finished = self.bucket.finish(knee, self.terms, self.journal),
             (Progress::NewStage, Some(staircase)) => {
-                self.tell(EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() });
+                self.record(EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() });
             }
             _ => {}
         }
@@ -267,24 +277,24 @@ impl Answer<'_> {
             return false;
         }
         let hold = self.report.retry_after.unwrap_or(SHORTEST_HOLD);
-        let noise = &mut self.trouble().noise;
+        let noise = &mut self.recovery().noise;
         if terms.noisy {
             noise.get_or_insert_default();
         }
-        noise.as_mut().is_some_and(|noise| noise.absorbs(terms.now, clean_before, hold, terms.policy.window))
+        noise.as_mut().is_some_and(|noise| noise.absorbs(terms.now, clean_before, hold, terms.configured.window))
     }
 
     /// Whether the request left before the refusal that was last acted on could have been heeded.
     fn is_stale(&self) -> bool {
-        self.bucket.trouble.as_ref().is_some_and(|trouble| self.ticket.sent <= trouble.reacted_at)
+        self.bucket.recovery.as_ref().is_some_and(|recovery| self.ticket.sent <= recovery.started_at)
     }
 
-    fn incident(&self) -> Option<Incident> {
-        self.bucket.trouble.as_ref()?.incident
+    fn episode(&self) -> Option<Episode> {
+        self.bucket.recovery.as_ref()?.episode
     }
 
-    fn trouble(&mut self) -> &mut Trouble {
-        self.bucket.trouble.get_or_insert_default()
+    fn recovery(&mut self) -> &mut Recovery {
+        self.bucket.recovery.get_or_insert_default()
     }
 
     fn window(&self) -> Duration {
@@ -295,8 +305,8 @@ impl Answer<'_> {
         self.bucket.rate(self.terms).map_or(SHORTEST_HOLD, |rate| rate.interval().max(SHORTEST_HOLD))
     }
 
-    fn tell(&mut self, kind: EventKind) {
-        self.journal.tell(self.terms.now, self.bucket.exit, kind);
+    fn record(&mut self, kind: EventKind) {
+        self.journal.record(self.terms.now, self.bucket.exit, kind);
     }
 }
 

@@ -6,18 +6,18 @@ mod view;
 
 use std::time::Duration;
 
-use crate::aimd::Aimd;
-use crate::cycle::Turn;
-use crate::hold::Hold;
+use crate::detect::ConcurrencyDetector;
+use crate::detect::Cycle;
+use crate::detect::FailureAccrual;
+use crate::detect::LatencyDetector;
+use crate::effective_policy::{EffectivePolicy, Journal};
 use crate::knee::Knee;
-use crate::latency::Latency;
-use crate::overlap::Overlap;
-use crate::pacer::{Pace, Pacer};
-use crate::staircase::Staircase;
-use crate::strain::Strain;
-use crate::terms::{Journal, Terms};
-use crate::ticket::Stop;
-use crate::trouble::Trouble;
+use crate::limit::Aimd;
+use crate::limit::Hold;
+use crate::limit::{Pace, Pacer};
+use crate::recovery::Recovery;
+use crate::search::Staircase;
+use crate::ticket::Blocked;
 use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, RateMode, StaircaseView, Ticket, Trigger};
 
 pub(crate) use learn::Lesson;
@@ -42,10 +42,10 @@ pub(crate) struct Bucket {
     /// The last measurement. It stands while a new staircase is under way.
     knee: Option<Box<Knee>>,
     staircase: Option<Box<Staircase>>,
-    trouble: Option<Box<Trouble>>,
-    strain: Strain,
-    latency: Latency,
-    overlap: Overlap,
+    recovery: Option<Box<Recovery>>,
+    strain: FailureAccrual,
+    latency: LatencyDetector,
+    overlap: ConcurrencyDetector,
     /// Clean answers since the last pushback.
     clean_run: u32,
     answered: bool,
@@ -67,13 +67,13 @@ impl Bucket {
     }
 
     /// The rate in force. `None` is unlimited.
-    pub fn rate(&self, terms: &Terms) -> Option<Rate> {
-        Some(self.aimd.rate(self.ceiling(terms)?, terms.policy.min_rate))
+    pub fn rate(&self, terms: &EffectivePolicy) -> Option<Rate> {
+        Some(self.aimd.rate(self.ceiling(terms)?, terms.configured.min_rate))
     }
 
     /// The rate without any cut.
-    pub fn ceiling(&self, terms: &Terms) -> Option<Rate> {
-        self.staircase().map(|staircase| staircase.rate().min(terms.top)).or_else(|| terms.ceiling(self.knee()))
+    pub fn ceiling(&self, terms: &EffectivePolicy) -> Option<Rate> {
+        self.staircase().map(|staircase| staircase.rate().min(terms.max_rate)).or_else(|| terms.ceiling(self.knee()))
     }
 
     pub fn knee(&self) -> Option<Knee> {
@@ -92,60 +92,60 @@ impl Bucket {
         &self.hold
     }
 
-    pub fn concurrency(&self, terms: &Terms) -> u32 {
-        self.overlap.limit().unwrap_or(u32::MAX).min(terms.policy.concurrency).max(1)
+    pub fn concurrency(&self, terms: &EffectivePolicy) -> u32 {
+        self.overlap.limit().unwrap_or(u32::MAX).min(terms.configured.concurrency).max(1)
     }
 
-    pub fn check(&self, terms: &Terms) -> Result<(), Stop> {
+    pub fn check(&self, terms: &EffectivePolicy) -> Result<(), Blocked> {
         self.hold.check(terms.now)?;
-        Stop::until(self.ready_at(terms), Cause::Pace, terms.now)
+        Blocked::until(self.ready_at(terms), Cause::Pace, terms.now)
     }
 
-    pub fn ready_at(&self, terms: &Terms) -> Moment {
+    pub fn ready_at(&self, terms: &EffectivePolicy) -> Moment {
         self.pace(terms).map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace)).max(self.hold.ready_at())
     }
 
     /// Lets a request through, and stamps its ticket with what is needed to judge the answer.
-    pub fn take(&mut self, ticket: &mut Ticket, terms: &Terms) {
-        ticket.scout |= self.hold.pass(terms.now);
+    pub fn take(&mut self, ticket: &mut Ticket, terms: &EffectivePolicy) {
+        ticket.half_open |= self.hold.pass(terms.now);
         ticket.rate = self.rate(terms);
         if let Some(pace) = self.pace_of(ticket, terms) {
-            ticket.missed = self.pacer.take(terms.now, pace, self.hold.open_since());
+            ticket.unused_slots = self.pacer.take(terms.now, pace, self.hold.open_since());
             ticket.note_interval(pace.interval());
-            self.filled = ticket.missed == 0;
+            self.filled = ticket.unused_slots == 0;
         }
     }
 
-    pub fn writable_at(&self, ticket: &Ticket, terms: &Terms) -> Moment {
+    pub fn writable_at(&self, ticket: &Ticket, terms: &EffectivePolicy) -> Moment {
         self.pace_of(ticket, terms).map_or(Moment::EPOCH, |pace| self.pacer.writable_at(pace))
     }
 
-    pub fn write(&mut self, ticket: &Ticket, terms: &Terms) {
+    pub fn write(&mut self, ticket: &Ticket, terms: &EffectivePolicy) {
         if let Some(pace) = self.pace_of(ticket, terms) {
             self.pacer.write(terms.now, pace);
         }
     }
 
-    pub fn recall_scout(&mut self, sent: Moment) {
-        self.hold.recall_scout(sent);
+    pub fn cancel_half_open(&mut self, sent: Moment) {
+        self.hold.cancel_half_open(sent);
     }
 
-    pub fn lose_scout(&mut self) {
-        self.hold.lose_scout();
+    pub fn abandon_half_open(&mut self) {
+        self.hold.abandon_half_open();
     }
 
     /// When a fresh bucket in its place could send no sooner than this one.
-    pub fn rested_at(&self, terms: &Terms) -> Moment {
+    pub fn rested_at(&self, terms: &EffectivePolicy) -> Moment {
         self.pace(terms).map_or(Moment::EPOCH, |pace| self.pacer.rested_at(pace))
     }
 
-    pub fn start(&mut self, staircase: Staircase, terms: &Terms, journal: &mut Journal) {
-        journal.tell(terms.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
+    pub fn start(&mut self, staircase: Staircase, terms: &EffectivePolicy, journal: &mut Journal) {
+        journal.record(terms.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
         (self.staircase, self.aimd) = (Some(Box::new(staircase)), Aimd::default());
     }
 
     /// Starts the staircase that [`Lesson::remeasure`] asked for.
-    pub fn remeasure(&mut self, terms: &Terms, journal: &mut Journal) {
+    pub fn remeasure(&mut self, terms: &EffectivePolicy, journal: &mut Journal) {
         let idle = terms.mode == RateMode::Auto && terms.is_whole() && self.staircase.is_none();
         if let Some(rate) = self.rate(terms).filter(|_| idle) {
             self.start(Staircase::search(Trigger::Failures, rate, terms), terms, journal);
@@ -153,7 +153,7 @@ impl Bucket {
     }
 
     /// Measures again from what a whole turn of a long window let through, if that is less than we send.
-    fn measure_from(&mut self, turn: Turn, terms: &Terms, journal: &mut Journal) {
+    fn measure_from(&mut self, turn: Cycle, terms: &EffectivePolicy, journal: &mut Journal) {
         let free = terms.mode == RateMode::Auto && terms.is_whole();
         let running = self.staircase().map(Staircase::trigger);
         match terms.ceiling(self.knee()).filter(|&ceiling| free && turn.rate < ceiling) {
@@ -166,18 +166,18 @@ impl Bucket {
     }
 
     /// Holds for a little over `span`, up to `max_hold`.
-    pub fn hold_for(&mut self, span: Duration, asked: bool, terms: &Terms, journal: &mut Journal) {
+    pub fn hold_for(&mut self, span: Duration, asked: bool, terms: &EffectivePolicy, journal: &mut Journal) {
         // One wave of refusals is one piece of news.
         let news = self.hold.until() <= terms.now + span / 2;
-        let span = journal.dice.pad(span).min(terms.policy.max_hold);
+        let span = journal.rng.pad(span).min(terms.configured.max_hold);
         journal.dirty |= self.hold.extend(terms.now, span, asked);
         if news {
-            journal.tell(terms.now, self.exit, EventKind::Held { span, asked });
+            journal.record(terms.now, self.exit, EventKind::Held { span, asked });
         }
     }
 
     /// Ends the staircase early, with the best knee that it has.
-    pub fn stop(&mut self, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
+    pub fn stop(&mut self, terms: &EffectivePolicy, journal: &mut Journal) -> Option<Box<StaircaseView>> {
         let staircase = self.staircase.as_mut()?;
         // A few short stages can live off a burst allowance, so they do not outbid a knee that was really met.
         let met = self.knee.as_deref().copied().filter(|knee| !knee.is_lower_bound() && !staircase.is_textbook());
@@ -186,7 +186,7 @@ impl Bucket {
     }
 
     /// Like [`Self::abandon`], and returns the record of its stages.
-    pub fn give_up(&mut self, terms: &Terms) -> Option<Box<StaircaseView>> {
+    pub fn give_up(&mut self, terms: &EffectivePolicy) -> Option<Box<StaircaseView>> {
         let mut record = self.staircase()?.clone();
         record.stop(terms.now);
         self.abandon(terms);
@@ -194,8 +194,8 @@ impl Bucket {
     }
 
     /// Drops the staircase with nothing learned, and without going faster than it did.
-    pub fn abandon(&mut self, terms: &Terms) {
-        let (before, floor) = (self.rate(terms), terms.policy.min_rate);
+    pub fn abandon(&mut self, terms: &EffectivePolicy) {
+        let (before, floor) = (self.rate(terms), terms.configured.min_rate);
         let (Some(_), Some(before), Some(ceiling)) = (self.staircase.take(), before, self.ceiling(terms)) else {
             return;
         };
@@ -211,14 +211,14 @@ impl Bucket {
     }
 
     /// The exit leads somewhere else now, so its knee does not apply. Its hold and its cut do no harm.
-    pub fn move_house(&mut self) {
+    pub fn on_address_change(&mut self) {
         (self.knee, self.staircase, self.latency) = Default::default();
     }
 
     /// Leaves the measuring to a bucket for all exits. If `acquitted`, its own cuts were about their total.
     pub fn step_aside(&mut self, acquitted: bool) {
-        self.hold.skip_scout();
-        (self.trouble, self.strain) = Default::default();
+        self.hold.skip_half_open();
+        (self.recovery, self.strain) = Default::default();
         if acquitted {
             (self.aimd, self.staircase) = Default::default();
         }
@@ -229,7 +229,7 @@ impl Bucket {
     }
 
     /// Sends no sooner than `other` would, and with [`Inherit::WaitsAndCuts`] no faster than pushback has left it.
-    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &Terms) {
+    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &EffectivePolicy) {
         self.keep_hold_of(other);
         self.pacer.keep_slot_of(&other.pacer);
         if inherit == Inherit::Waits {
@@ -246,7 +246,7 @@ impl Bucket {
     }
 
     /// Lowers the rate in force to `rate`. A search climbs again from there.
-    pub fn slow_to(&mut self, rate: Rate, terms: &Terms) {
+    pub fn slow_to(&mut self, rate: Rate, terms: &EffectivePolicy) {
         if self.rate(terms).is_none_or(|current| current <= rate.times(1.001)) {
             return;
         }
@@ -274,7 +274,7 @@ impl Bucket {
     }
 
     /// Call when the origin becomes one of several copies, or the only one again.
-    pub fn follow_share(&mut self, part: f64, terms: &Terms) {
+    pub fn follow_share(&mut self, part: f64, terms: &EffectivePolicy) {
         self.aimd.freeze(!terms.is_whole());
         if let Some(pace) = self.pace(terms) {
             self.pacer.stagger(terms.now, pace, part);
@@ -287,11 +287,11 @@ impl Bucket {
     }
 
     pub fn expect_noise(&mut self) {
-        self.trouble.get_or_insert_default().expect_noise(true);
+        self.recovery.get_or_insert_default().expect_noise(true);
     }
 
     pub fn is_noisy(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.noise.is_some())
+        self.recovery.as_ref().is_some_and(|recovery| recovery.noise.is_some())
     }
 
     pub fn is_untroubled(&self) -> bool {
@@ -307,41 +307,47 @@ impl Bucket {
     }
 
     pub fn forget_overlap(&mut self) {
-        self.overlap = Overlap::default();
+        self.overlap = ConcurrencyDetector::default();
     }
 
     /// The staircase, unless it has to wait for the origin to be whole again.
-    fn search(&mut self, terms: &Terms) -> Option<&mut Staircase> {
+    fn search(&mut self, terms: &EffectivePolicy) -> Option<&mut Staircase> {
         self.staircase.as_deref_mut().filter(|_| terms.is_whole())
     }
 
-    fn finish(&mut self, found: Option<Knee>, terms: &Terms, journal: &mut Journal) -> Option<Box<StaircaseView>> {
+    fn finish(
+        &mut self,
+        found: Option<Knee>,
+        terms: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Option<Box<StaircaseView>> {
         let view = self.staircase.take()?.into_view(self.exit, found);
-        if let Some(trouble) = &mut self.trouble {
-            trouble.close_search();
+        if let Some(recovery) = &mut self.recovery {
+            recovery.close_search();
         }
         let Some(knee) = found else {
-            journal.tell(terms.now, self.exit, EventKind::NoKnee);
+            journal.record(terms.now, self.exit, EventKind::NoKnee);
             return Some(Box::new(view));
         };
         // A probe that was cut short below the known knee says nothing against it.
-        let stands = self.knee().filter(|old| knee.is_lower_bound() && old.rate > knee.rate && knee.rate < terms.top);
+        let stands =
+            self.knee().filter(|old| knee.is_lower_bound() && old.rate > knee.rate && knee.rate < terms.max_rate);
         let knee = stands.unwrap_or(knee);
         self.set_knee(Some(knee));
         self.aimd = Aimd::default();
         let rate = self.ceiling(terms).unwrap_or(knee.rate);
         let event = EventKind::KneeFound { knee: knee.rate, lower_bound: knee.is_lower_bound(), rate };
-        journal.tell(terms.now, self.exit, event);
+        journal.record(terms.now, self.exit, event);
         Some(Box::new(view))
     }
 
-    fn pace(&self, terms: &Terms) -> Option<Pace> {
-        Some(terms.pace(self.rate(terms)?, terms.policy.burst))
+    fn pace(&self, terms: &EffectivePolicy) -> Option<Pace> {
+        Some(terms.pace(self.rate(terms)?, terms.configured.burst))
     }
 
     /// The pace whose slot this request uses up.
-    fn pace_of(&self, ticket: &Ticket, terms: &Terms) -> Option<Pace> {
-        self.pace(terms).filter(|pace| ticket.want.kind != Kind::Robots || pace.interval() <= LONGEST_ROBOTS_SLOT)
+    fn pace_of(&self, ticket: &Ticket, terms: &EffectivePolicy) -> Option<Pace> {
+        self.pace(terms).filter(|pace| ticket.request.kind != Kind::Robots || pace.interval() <= LONGEST_ROBOTS_SLOT)
     }
 }
 

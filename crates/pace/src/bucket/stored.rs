@@ -3,16 +3,16 @@
 use schema::{commitments, learned, working};
 
 use super::Bucket;
-use crate::aimd::Aimd;
-use crate::hold::Hold;
+use crate::detect::ConcurrencyDetector;
+use crate::detect::FailureAccrual;
+use crate::detect::LatencyDetector;
+use crate::effective_policy::EffectivePolicy;
 use crate::knee::Knee;
-use crate::latency::Latency;
-use crate::overlap::Overlap;
-use crate::pacer::Pacer;
-use crate::staircase::Staircase;
-use crate::strain::Strain;
-use crate::terms::Terms;
-use crate::trouble::Trouble;
+use crate::limit::Aimd;
+use crate::limit::Hold;
+use crate::limit::Pacer;
+use crate::recovery::Recovery;
+use crate::search::Staircase;
 use crate::{ClockOffset, ExitId, Rate, RateMode};
 
 pub(crate) struct StoredBucket {
@@ -22,7 +22,7 @@ pub(crate) struct StoredBucket {
 }
 
 impl Bucket {
-    pub fn save(&self, terms: &Terms, clock: ClockOffset) -> StoredBucket {
+    pub fn save(&self, terms: &EffectivePolicy, clock: ClockOffset) -> StoredBucket {
         let (cut_to, increase_progress) = self.aimd.save();
         let concurrency = self.overlap.save();
         let committed = commitments::Bucket {
@@ -34,7 +34,7 @@ impl Bucket {
         };
         let working = working::Bucket {
             staircase: self.staircase().map(|staircase| Box::new(staircase.save(clock))),
-            recovery: self.trouble.as_ref().map(|trouble| Box::new(trouble.save(clock))),
+            recovery: self.recovery.as_ref().map(|recovery| Box::new(recovery.save(clock))),
             increase_progress,
             failures: self.strain.save(),
             latency: self.latency.save(),
@@ -47,7 +47,7 @@ impl Bucket {
 
     pub fn restore(exit: Option<ExitId>, stored: &StoredBucket, clock: ClockOffset) -> Self {
         let StoredBucket { committed, learned, working } = stored;
-        let mut overlap = Overlap::restore(&working.concurrency);
+        let mut overlap = ConcurrencyDetector::restore(&working.concurrency);
         if let Some(limit) = committed.max_in_flight {
             overlap.limit_to(limit);
         }
@@ -58,9 +58,9 @@ impl Bucket {
             aimd: Aimd::restore(committed.cut_to, working.increase_progress),
             knee: learned.knee.map(|knee| Box::new(Knee::restore(&knee, clock))),
             staircase: working.staircase.as_ref().and_then(|stored| Staircase::restore(stored, clock)).map(Box::new),
-            trouble: working.recovery.as_ref().map(|recovery| Box::new(Trouble::restore(recovery, clock))),
-            strain: Strain::restore(&working.failures),
-            latency: Latency::restore(&working.latency),
+            recovery: working.recovery.as_ref().map(|recovery| Box::new(Recovery::restore(recovery, clock))),
+            strain: FailureAccrual::restore(&working.failures),
+            latency: LatencyDetector::restore(&working.latency),
             overlap,
             clean_run: working.clean_run,
             answered: learned.answered,

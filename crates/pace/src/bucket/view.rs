@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use super::Bucket;
+use crate::effective_policy::EffectivePolicy;
 use crate::event::doing;
-use crate::terms::Terms;
-use crate::trouble::Incident;
+use crate::recovery::Episode;
 use crate::{BucketView, Limit, Note, Phase, RateMode, SetBy};
 
 impl Bucket {
     /// `outer` is the tightest limit on the origin as a whole, which may be what really sets the rate.
-    pub fn view(&self, terms: &Terms, outer: Option<&Limit>) -> BucketView {
-        let knee = self.knee().or(terms.inherited);
+    pub fn view(&self, terms: &EffectivePolicy, outer: Option<&Limit>) -> BucketView {
+        let knee = self.knee().or(terms.pool_knee);
         let own = self.rate(terms);
         let outer = outer.filter(|limit| own.is_none_or(|own| limit.rate <= own));
         let held_for = self.hold.until().since(terms.now);
-        let incident = self.trouble.as_ref().and_then(|trouble| trouble.incident);
-        let (set_by, reason) = match (outer, incident) {
-            _ if terms.policy.observe => (SetBy::Demand, "only observing".into()),
+        let episode = self.recovery.as_ref().and_then(|recovery| recovery.episode);
+        let (set_by, reason) = match (outer, episode) {
+            _ if terms.configured.observe => (SetBy::Demand, "only observing".into()),
             _ if !held_for.is_zero() && self.hold.was_asked() => (SetBy::Site, "held, as the site asked".into()),
-            (_, Some(Incident { signal, .. })) => (SetBy::Site, format!("backing off after {}", signal.description())),
+            (_, Some(Episode { signal, .. })) => (SetBy::Site, format!("backing off after {}", signal.description())),
             (Some(limit), None) => (limit.source.set_by(), limit.detail.clone()),
             (None, None) => self.reason(terms),
         };
@@ -36,7 +36,7 @@ impl Bucket {
         }
     }
 
-    pub fn phase(&self, terms: &Terms) -> Phase {
+    pub fn phase(&self, terms: &EffectivePolicy) -> Phase {
         self.staircase().filter(|staircase| !staircase.is_parked(terms.announced)).map_or(Phase::Cruise, |s| s.phase())
     }
 
@@ -49,26 +49,26 @@ impl Bucket {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {
-        let incident = self.trouble.as_ref().and_then(|trouble| trouble.incident);
+        let episode = self.recovery.as_ref().and_then(|recovery| recovery.episode);
         [
             self.overlap.limit().map(|limit| Note::ConcurrencyLowered { to: limit }),
             self.is_noisy().then_some(Note::RandomRefusals),
-            incident
-                .filter(|incident| incident.signal.suggests_outage())
-                .map(|Incident { since, .. }| Note::Failing { since }),
+            episode
+                .filter(|episode| episode.signal.suggests_outage())
+                .map(|Episode { since, .. }| Note::Failing { since }),
         ]
         .into_iter()
         .flatten()
     }
 
     /// Whether demand fills the rate just now.
-    fn is_busy(&self, terms: &Terms) -> bool {
+    fn is_busy(&self, terms: &EffectivePolicy) -> bool {
         self.filled && self.rested_at(terms).max(self.hold.until()) + Duration::from_secs(1) > terms.now
     }
 
-    fn reason(&self, terms: &Terms) -> (SetBy, String) {
-        let percent = (terms.policy.margin * 100.0).round();
-        match (self.phase(terms), terms.mode, self.knee().or(terms.inherited)) {
+    fn reason(&self, terms: &EffectivePolicy) -> (SetBy, String) {
+        let percent = (terms.configured.margin * 100.0).round();
+        match (self.phase(terms), terms.mode, self.knee().or(terms.pool_knee)) {
             (Phase::Cruise, ..) if self.staircase.is_some() => {
                 (SetBy::Site, "at the limit that the site announced".into())
             }
@@ -76,7 +76,7 @@ impl Bucket {
             (Phase::Cruise, RateMode::Unlimited, _) => (SetBy::Demand, "no rate is set".into()),
             (Phase::Cruise, RateMode::Fixed(_), _) => (SetBy::Configuration, "the configured rate".into()),
             (Phase::Cruise, RateMode::Auto, None) => (SetBy::Configuration, "start_rate, until there is a knee".into()),
-            (Phase::Cruise, RateMode::Auto, Some(_)) if self.ceiling(terms) == Some(terms.top) => {
+            (Phase::Cruise, RateMode::Auto, Some(_)) if self.ceiling(terms) == Some(terms.max_rate) => {
                 (SetBy::Configuration, "max_rate".into())
             }
             (Phase::Cruise, RateMode::Auto, Some(knee)) if knee.is_lower_bound() => {

@@ -7,17 +7,17 @@ use foldhash::HashSet;
 use super::Origin;
 use super::shared::Why;
 use crate::bucket::Inherit;
+use crate::exit_table::ExitState;
 use crate::knee::Knee;
-use crate::pacer::Pacer;
+use crate::limit::Pacer;
 use crate::pool::Successor;
 use crate::rate::lower;
-use crate::roster::Seat;
 use crate::{EventKind, ExitId, Moment, PoolExit, Rules, Scope, Ticket};
 
 impl Origin {
     /// Sends no sooner than `other` would. Both must be under the same `rules`. A pause is left to the caller.
     pub fn keep_commitments_of(&mut self, now: Moment, rules: &Rules, other: &Self, inherit: Inherit) {
-        for theirs in other.roster.seats() {
+        for theirs in other.exits.seats() {
             if let Some(exit) = rules.pool.get(theirs.exit()) {
                 self.inherit_seat(now, rules, exit, theirs, inherit);
             }
@@ -52,7 +52,7 @@ impl Origin {
 
     /// When the last hold ends, or the last spent quota resets.
     pub fn waits_until(&self) -> Moment {
-        let seats = self.roster.seats();
+        let seats = self.exits.seats();
         let holds = seats.iter().map(|seat| &seat.bucket).chain(self.shared()).map(|bucket| bucket.hold().until());
         let quotas = seats.iter().filter_map(|seat| seat.quotas.as_deref()).chain(self.quotas());
         holds.chain(quotas.filter_map(|quotas| quotas.spent_until())).max().unwrap_or_default()
@@ -60,22 +60,23 @@ impl Origin {
 
     /// Whether pushback has lowered the rate of any of its buckets.
     pub fn has_met_pushback(&self) -> bool {
-        self.roster.seats().iter().map(|seat| &seat.bucket).chain(self.shared()).any(|bucket| bucket.has_met_pushback())
+        self.exits.seats().iter().map(|seat| &seat.bucket).chain(self.shared()).any(|bucket| bucket.has_met_pushback())
     }
 
     /// Gives each seat to the exit that now leads where its own did. Returns the lead's knee if it no longer applies.
     pub(super) fn reassign_seats(&mut self, now: Moment, rules: &Rules) -> Option<Knee> {
         let (pool, terms) = (&rules.pool, self.terms(now, rules));
-        let is_unchanged = |seat: &Seat| pool.get(seat.exit()).is_some_and(|exit| exit.fingerprint == seat.fingerprint);
-        if self.roster.seats().iter().all(is_unchanged) {
+        let is_unchanged =
+            |seat: &ExitState| pool.get(seat.exit()).is_some_and(|exit| exit.fingerprint == seat.fingerprint);
+        if self.exits.seats().iter().all(is_unchanged) {
             return None;
         }
         let mut taken: HashSet<ExitId> =
-            self.roster.seats().iter().filter(|s| is_unchanged(s)).map(Seat::exit).collect();
+            self.exits.seats().iter().filter(|s| is_unchanged(s)).map(ExitState::exit).collect();
         let (mut seats, mut merged, mut doubtful) = (Vec::new(), Vec::new(), None);
         // Combined for each account first, since a large pool can change all of its passwords at once.
-        let mut by_account = BTreeMap::<u32, Seat>::new();
-        for (position, mut seat) in self.roster.take_seats().into_iter().enumerate() {
+        let mut by_account = BTreeMap::<u32, ExitState>::new();
+        for (position, mut seat) in self.exits.take_seats().into_iter().enumerate() {
             if is_unchanged(&seat) {
                 seats.push(seat);
                 continue;
@@ -85,7 +86,7 @@ impl Origin {
                 if position == 0 {
                     doubtful = seat.bucket.knee();
                 }
-                seat.bucket.move_house();
+                seat.bucket.on_address_change();
             }
             match successor {
                 Successor::One(exit) if taken.insert(exit.id) => {
@@ -106,7 +107,7 @@ impl Origin {
                 Successor::None => {}
             }
         }
-        self.roster.replace_seats(seats, pool, &terms);
+        self.exits.replace_seats(seats, pool, &terms);
         for (exit, seat) in merged {
             self.pass_on(now, rules, exit, &seat);
         }
@@ -122,7 +123,7 @@ impl Origin {
         doubtful
     }
 
-    fn rename_seat(&mut self, now: Moment, seat: &mut Seat, exit: &PoolExit) {
+    fn rename_seat(&mut self, now: Moment, seat: &mut ExitState, exit: &PoolExit) {
         if exit.id != seat.exit() {
             if let Some(view) = self.extras.as_mut().and_then(|extras| extras.last_staircase.as_mut())
                 && view.exit == Some(seat.exit())
@@ -130,29 +131,29 @@ impl Origin {
                 view.exit = Some(exit.id);
             }
             if seat.is_restricted(now) {
-                self.journal.tell(now, Some(exit.id), EventKind::CarriedOver);
+                self.journal.record(now, Some(exit.id), EventKind::CarriedOver);
             }
             seat.bucket.rename(exit.id);
         }
         seat.fingerprint = exit.fingerprint;
     }
 
-    fn pass_on(&mut self, now: Moment, rules: &Rules, exit: &PoolExit, seat: &Seat) {
+    fn pass_on(&mut self, now: Moment, rules: &Rules, exit: &PoolExit, seat: &ExitState) {
         if seat.is_restricted(now) {
-            self.journal.tell(now, Some(exit.id), EventKind::CarriedOver);
+            self.journal.record(now, Some(exit.id), EventKind::CarriedOver);
         }
         self.inherit_seat(now, rules, exit, seat, Inherit::WaitsAndCuts);
     }
 
-    fn inherit_seat(&mut self, now: Moment, rules: &Rules, exit: &PoolExit, theirs: &Seat, inherit: Inherit) {
+    fn inherit_seat(&mut self, now: Moment, rules: &Rules, exit: &PoolExit, theirs: &ExitState, inherit: Inherit) {
         let terms = self.terms(now, rules);
         let binds =
             theirs.is_restricted(now) || theirs.bucket.has_met_pushback() || theirs.bucket.rested_at(&terms) > now;
         if !binds {
             return;
         }
-        let position = self.roster.seat(exit, &rules.pool, &terms);
-        let ours = &mut self.roster.seats_mut()[position];
+        let position = self.exits.seat(exit, &rules.pool, &terms);
+        let ours = &mut self.exits.seats_mut()[position];
         ours.keep_commitments_of(theirs, inherit, &terms);
         if self.shared.is_some() {
             ours.bucket.step_aside(false);

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::{Origin, admit};
-use crate::dice::Dice;
+use crate::rng::Rng;
 use crate::{Moment, Rules};
 
 impl Origin {
@@ -14,10 +14,10 @@ impl Origin {
             return;
         }
         // The copies were made with the same dice, but they do not get here in the same nanosecond.
-        self.journal.dice = Dice(self.journal.dice.0 ^ now.to_unix().as_nanos() as u64);
+        self.journal.rng = Rng(self.journal.rng.0 ^ now.to_unix().as_nanos() as u64);
         let (part, terms, shared_terms) =
-            (self.journal.dice.roll(), self.terms(now, rules), self.shared_terms(now, rules));
-        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.follow_share(part, &terms));
+            (self.journal.rng.roll(), self.terms(now, rules), self.shared_terms(now, rules));
+        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.follow_share(part, &terms));
         self.shared.iter_mut().for_each(|shared| shared.bucket.follow_share(part, &shared_terms));
         self.spread.iter_mut().for_each(|spread| spread.ramp.restart(now));
         if let Some(pace) = self.gate_pace(&terms, rules) {

@@ -6,7 +6,7 @@ use super::Origin;
 use super::carry::follow_rename;
 use super::shared::Why;
 use crate::bucket::Bucket;
-use crate::grudge::Blame;
+use crate::detect::Blame;
 use crate::ticket::Retry;
 use crate::{EventKind, ExitId, Kind, Moment, Outcome, Report, Rules, Scope, Signal, Ticket, Want};
 
@@ -14,20 +14,20 @@ impl Origin {
     /// Call at most once for a ticket, when its answer has been classified.
     pub fn report(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) {
         follow_rename(ticket, rules);
-        self.cleared.add(ticket.exit);
+        self.unblocked.add(ticket.exit);
         if rules.policy.observe {
             if let Outcome::Pushback(signal) = report.outcome {
-                self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
+                self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
             }
-        } else if let Some(position) = self.roster.position(ticket.exit) {
+        } else if let Some(position) = self.exits.position(ticket.exit) {
             self.note_whether_it_answers(ticket, report);
             if !self.quota_explains(now, rules, position, ticket, report)
                 && !self.url_explains(now, rules, ticket, report)
             {
                 self.teach(now, rules, position, ticket, report);
             }
-            self.recall_scout(ticket);
-            if self.roster.seats().len() > 1 {
+            self.cancel_half_open(ticket);
+            if self.exits.seats().len() > 1 {
                 self.requeue(now, rules, ticket);
             }
         }
@@ -46,8 +46,8 @@ impl Origin {
             }
             Retry::AfterHold => now,
         };
-        let want = Want { exit: Some(ticket.exit), kind: Kind::Retry, ..ticket.want };
-        Some(self.forecast(now, rules, &want, |_| 0).until.unwrap_or(now).max(not_before).max(now))
+        let request = Want { exit: Some(ticket.exit), kind: Kind::Retry, ..ticket.request };
+        Some(self.forecast(now, rules, &request, |_| 0).until.unwrap_or(now).max(not_before).max(now))
     }
 
     /// Spends one retry that a copy of this origin has granted.
@@ -59,10 +59,10 @@ impl Origin {
     pub fn feedback(&mut self, now: Moment, rules: &Rules, exit: Option<ExitId>, retry_after: Option<Duration>) {
         let (pool, terms) = (&rules.pool, self.terms(now, rules));
         let named = exit.and_then(|exit| pool.get(exit));
-        let Some(exit) = named.or_else(|| pool.get(self.roster.lead()?.exit())).or_else(|| pool.first()) else {
+        let Some(exit) = named.or_else(|| pool.get(self.exits.lead()?.exit())).or_else(|| pool.first()) else {
             return;
         };
-        self.roster.seat(exit, pool, &terms);
+        self.exits.seat(exit, pool, &terms);
         if named.is_none() && pool.len() > 1 && self.shared.is_none() && !rules.policy.observe {
             self.share(now, rules, Why::Interrupted);
         }
@@ -76,7 +76,7 @@ impl Origin {
             return self.teach_shared(now, rules, ticket, report);
         }
         let terms = self.terms(now, rules);
-        let mut lesson = self.roster.seats_mut()[position].bucket.learn(ticket, report, &terms, &mut self.journal);
+        let mut lesson = self.exits.seats_mut()[position].bucket.learn(ticket, report, &terms, &mut self.journal);
         match lesson.finished.take() {
             Some(view) => self.conclude(now, rules, view),
             None => self.compare(&terms, rules, ticket, report, &lesson),
@@ -93,10 +93,11 @@ impl Origin {
         report: &Report,
     ) -> bool {
         let per_exit = rules.policy.scope == Scope::Exit;
-        let seat = &mut self.roster.seats_mut()[position];
+        let seat = &mut self.exits.seats_mut()[position];
         let known =
             if per_exit { seat.quotas.is_some() } else { self.extras.as_ref().is_some_and(|e| e.quotas.is_some()) };
-        if ticket.want.kind == Kind::Robots || report.quotas.is_empty() && (!known || report.outcome != Outcome::Clean)
+        if ticket.request.kind == Kind::Robots
+            || report.quotas.is_empty() && (!known || report.outcome != Outcome::Clean)
         {
             return false;
         }
@@ -111,8 +112,12 @@ impl Origin {
         if until < now + SHORTEST_QUOTA_WAIT {
             return false;
         }
-        self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
-        self.journal.tell(now, per_exit.then_some(ticket.exit), EventKind::QuotaSpent { resets_in: until.since(now) });
+        self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
+        self.journal.record(
+            now,
+            per_exit.then_some(ticket.exit),
+            EventKind::QuotaSpent { resets_in: until.since(now) },
+        );
         ticket.retry = Retry::AfterHold;
         true
     }
@@ -121,21 +126,21 @@ impl Origin {
     fn url_explains(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) -> bool {
         let signal = match (report.outcome, &mut self.extras) {
             (Outcome::Pushback(Signal::Feedback), _) => return false,
-            (Outcome::Pushback(signal), _) if ticket.want.kind != Kind::Probe => signal,
+            (Outcome::Pushback(signal), _) if ticket.request.kind != Kind::Probe => signal,
             (Outcome::Clean, Some(extras)) => {
-                extras.grudges.accept(ticket.want.url);
+                extras.grudges.accept(ticket.request.url);
                 return false;
             }
             _ => return false,
         };
-        let Blame::Url { news } = self.extras().grudges.refuse(ticket.want.url) else { return false };
-        self.journal.tell(now, Some(ticket.exit), EventKind::Pushback { signal });
+        let Blame::Url { news } = self.extras().grudges.refuse(ticket.request.url) else { return false };
+        self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
         if news {
-            self.journal.tell(now, None, EventKind::UrlAlwaysRefused);
+            self.journal.record(now, None, EventKind::UrlAlwaysRefused);
         }
         ticket.retry = Retry::Pointless;
         let terms = self.terms(now, rules);
-        let bucket = self.shared.as_mut().map(|shared| &mut shared.bucket).or(self.roster.bucket_mut(ticket.exit));
+        let bucket = self.shared.as_mut().map(|shared| &mut shared.bucket).or(self.exits.bucket_mut(ticket.exit));
         if let Some((bucket, span)) = bucket.zip(report.retry_after) {
             bucket.hold_for(span, true, &terms, &mut self.journal);
         }
@@ -144,11 +149,11 @@ impl Origin {
 
     fn note_whether_it_answers(&mut self, ticket: &Ticket, report: &Report) {
         match (report.outcome, &mut self.extras) {
-            _ if ticket.want.kind == Kind::Robots => {}
+            _ if ticket.request.kind == Kind::Robots => {}
             (Outcome::Pushback(Signal::Feedback), _) => {}
             (Outcome::Clean, Some(extras)) => extras.never_answered = false,
             (Outcome::Pushback(_) | Outcome::Denial(_) | Outcome::Unrelated(_), _) => {
-                let buckets = self.roster.seats().iter().map(|seat| &seat.bucket);
+                let buckets = self.exits.seats().iter().map(|seat| &seat.bucket);
                 let answered = self.shared().into_iter().chain(buckets).any(Bucket::has_answered);
                 if !answered {
                     self.extras().never_answered = true;
@@ -159,8 +164,8 @@ impl Origin {
     }
 
     fn requeue(&mut self, now: Moment, rules: &Rules, ticket: &Ticket) {
-        if let Some(position) = self.roster.position(ticket.exit) {
-            self.roster.requeue(position, &ticket.want, &self.terms(now, rules));
+        if let Some(position) = self.exits.position(ticket.exit) {
+            self.exits.requeue(position, &ticket.request, &self.terms(now, rules));
         }
     }
 }

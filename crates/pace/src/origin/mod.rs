@@ -12,16 +12,16 @@ mod view;
 
 use std::num::NonZeroU32;
 
-use crate::dice::Dice;
-use crate::grudge::Grudges;
-use crate::pacer::Pacer;
-use crate::queue::Cleared;
-use crate::quota::Quotas;
+use crate::detect::RefusedUrlDetector;
+use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::exit_table::ExitTable;
+use crate::limit::Pacer;
+use crate::limit::Quotas;
+use crate::pool_state::PoolState;
+use crate::queue::Unblocked;
 use crate::rate::lower;
-use crate::roster::Roster;
+use crate::rng::Rng;
 use crate::schedule::Schedule;
-use crate::spread::Spread;
-use crate::terms::{Journal, Terms};
 use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
 use shared::Shared;
 
@@ -30,13 +30,13 @@ pub use probe::{Plan, ProbeRefused};
 /// It holds neither its rules nor its waiters, and can be saved and restored at any point.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
-    roster: Roster,
+    exits: ExitTable,
     /// Paces all exits together.
     gate: Pacer,
     /// Set while the site is known to count all exits together.
     shared: Option<Box<Shared>>,
     /// Set once a second exit may be used.
-    spread: Option<Box<Spread>>,
+    spread: Option<Box<PoolState>>,
     extras: Option<Box<Extras>>,
     schedule: Schedule,
     paused: bool,
@@ -46,7 +46,7 @@ pub struct Origin {
     /// When to look at the schedule again.
     probe_due: Moment,
     in_flight: u32,
-    cleared: Cleared,
+    unblocked: Unblocked,
     /// See [`Self::set_share`].
     copies: Option<NonZeroU32>,
 }
@@ -58,7 +58,7 @@ struct Extras {
     quotas: Option<Quotas>,
     /// By the position of their rules.
     paths: Vec<Pacer>,
-    grudges: Grudges,
+    grudges: RefusedUrlDetector,
     last_staircase: Option<Box<StaircaseView>>,
     /// A knee that can no longer be relied on, until a new one is found.
     hint: Option<Rate>,
@@ -67,9 +67,9 @@ struct Extras {
 
 impl Origin {
     pub fn new(now: Moment, rules: &Rules, seed: u64) -> Self {
-        let mut dice = Dice(seed);
-        let roster = Roster::new((dice.roll() * f64::from(u32::MAX)) as u32, Vec::new());
-        let mut origin = Self { roster, journal: Journal { dice, ..Journal::default() }, ..Self::default() };
+        let mut rng = Rng(seed);
+        let exits = ExitTable::new((rng.roll() * f64::from(u32::MAX)) as u32, Vec::new());
+        let mut origin = Self { exits, journal: Journal { rng, ..Journal::default() }, ..Self::default() };
         origin.reconfigure(now, rules);
         origin
     }
@@ -87,10 +87,10 @@ impl Origin {
     /// Call on a restored origin whose last owner is gone, along with the requests that it had in flight.
     pub fn restarted(&mut self, now: Moment, rules: &Rules) {
         self.in_flight = 0;
-        self.shared.iter_mut().for_each(|shared| shared.bucket.lose_scout());
-        for seat in self.roster.seats_mut() {
+        self.shared.iter_mut().for_each(|shared| shared.bucket.abandon_half_open());
+        for seat in self.exits.seats_mut() {
             seat.in_flight = 0;
-            seat.bucket.lose_scout();
+            seat.bucket.abandon_half_open();
             seat.quotas.iter_mut().for_each(|quotas| quotas.distrust());
         }
         self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::distrust);
@@ -114,14 +114,14 @@ impl Origin {
 
     pub fn pause(&mut self, now: Moment) {
         if !std::mem::replace(&mut self.paused, true) {
-            self.journal.tell(now, None, EventKind::Paused);
+            self.journal.record(now, None, EventKind::Paused);
         }
     }
 
     pub fn resume(&mut self, now: Moment) {
         if std::mem::take(&mut self.paused) {
-            self.journal.tell(now, None, EventKind::Resumed);
-            self.cleared = Cleared::All;
+            self.journal.record(now, None, EventKind::Resumed);
+            self.unblocked = Unblocked::All;
         }
     }
 
@@ -129,7 +129,7 @@ impl Origin {
     pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
         self.shared.iter_mut().for_each(|shared| shared.bucket.forget(also_holds));
         self.unshare(now, rules);
-        for seat in self.roster.seats_mut() {
+        for seat in self.exits.seats_mut() {
             seat.bucket.forget(also_holds);
             seat.quotas.take_if(|_| also_holds);
         }
@@ -139,7 +139,7 @@ impl Origin {
                 Some(Box::new(Extras { robots, quotas: quotas.filter(|_| !also_holds), paths, ..Extras::default() }));
         }
         (self.spread, self.schedule, self.retry_debt) = Default::default();
-        self.journal.tell(now, None, EventKind::Forgotten);
+        self.journal.record(now, None, EventKind::Forgotten);
         self.reconfigure(now, rules);
     }
 
@@ -161,26 +161,35 @@ impl Origin {
             admit::path_pace(&terms, position).is_none_or(|pace| pacer.rested_at(pace) <= now)
         };
         self.in_flight == 0
-            && self.roster.seats().iter().all(|s| s.bucket.rested_at(&terms) <= now && quotas_idle(s.quotas.as_deref()))
+            && self.exits.seats().iter().all(|s| s.bucket.rested_at(&terms) <= now && quotas_idle(s.quotas.as_deref()))
             && self.shared().is_none_or(|gate| gate.rested_at(&self.shared_terms(now, rules)) <= now)
             && self.gate_pace(&terms, rules).is_none_or(|pace| self.gate.rested_at(pace) <= now)
             && self.extras.iter().all(|extras| extras.paths.iter().enumerate().all(path_rested))
             && quotas_idle(self.quotas())
     }
 
-    pub(crate) fn take_cleared(&mut self) -> Cleared {
-        std::mem::replace(&mut self.cleared, Cleared::Nothing)
+    pub(crate) fn take_unblocked(&mut self) -> Unblocked {
+        std::mem::replace(&mut self.unblocked, Unblocked::Nothing)
     }
 
     /// The terms for each exit's bucket.
-    fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+    fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> EffectivePolicy<'r> {
         let policy = &*rules.policy;
-        let lead = self.roster.lead();
+        let lead = self.exits.lead();
         let top = policy.top_rate();
         let announced = self.announced();
         let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
         let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.is_noisy());
-        let mut terms = Terms { now, policy, mode: policy.rate, top, inherited, announced, noisy, copies: self.copies };
+        let mut terms = EffectivePolicy {
+            now,
+            configured: policy,
+            mode: policy.rate,
+            max_rate: top,
+            pool_knee: inherited,
+            announced,
+            noisy,
+            copies: self.copies,
+        };
         if policy.rate == RateMode::Auto && inherited.is_none() {
             if self.shared_limit().is_some() {
                 terms.mode = RateMode::Fixed(top);
@@ -195,16 +204,16 @@ impl Origin {
 
     /// The rate beyond which there is nothing to probe for, because the site has named its limit.
     fn announced(&self) -> Option<Rate> {
-        let quotas = self.quotas().or_else(|| self.roster.lead()?.quotas.as_deref());
+        let quotas = self.quotas().or_else(|| self.exits.lead()?.quotas.as_deref());
         // A bucket a little faster than the quota leaves the pacing to the quota.
         lower(self.robots(), quotas.and_then(Quotas::rate).map(|rate| rate.times(1.2)))
     }
 
     /// Call after a change that concerns more than one bucket.
     fn refresh(&mut self, now: Moment, rules: &Rules) {
-        self.roster.reindex(&rules.pool, &self.terms(now, rules));
+        self.exits.reindex(&rules.pool, &self.terms(now, rules));
         self.probe_due = self.schedule.next(Moment::EPOCH, &rules.policy).unwrap_or(Moment::NEVER);
-        self.cleared = Cleared::All;
+        self.unblocked = Unblocked::All;
         self.total_events(now, rules);
     }
 

@@ -2,12 +2,12 @@
 
 use super::Origin;
 use crate::bucket::Bucket;
-use crate::dice::scale;
+use crate::effective_policy::{EffectivePolicy, Journal};
 use crate::knee::{Basis, Knee};
+use crate::pool_state::{PoolState, Ramp};
+use crate::rng::scale;
 use crate::schedule::Schedule;
-use crate::spread::{Ramp, Spread};
-use crate::staircase::{MOST_STAGES, Staircase};
-use crate::terms::{Journal, Terms};
+use crate::search::{MAX_STAGES, Staircase};
 use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
 
 /// A probe that someone asked for.
@@ -39,7 +39,7 @@ pub enum ProbeRefused {
     NoExit,
     #[error("every stage is over {0}, the most that max_rate and the site's announced limits allow")]
     TooFast(Rate),
-    #[error("a probe can have at most {MOST_STAGES} stages")]
+    #[error("a probe can have at most {MAX_STAGES} stages")]
     TooManyStages,
 }
 
@@ -54,13 +54,13 @@ impl Origin {
                 return Err(ProbeRefused::Busy);
             }
             _ if self.copies.is_some() => return Err(ProbeRefused::Divided),
-            _ if plan.stages.len() > MOST_STAGES => return Err(ProbeRefused::TooManyStages),
+            _ if plan.stages.len() > MAX_STAGES => return Err(ProbeRefused::TooManyStages),
             Some(exit) if !rules.pool.is_up(exit) => return Err(ProbeRefused::NoSuchExit),
             None if !rules.pool.any_up() => return Err(ProbeRefused::NoExit),
             _ => {}
         }
         let terms = self.prober_terms(now, rules);
-        let top = terms.announced.map_or(terms.top, |limit| limit.min(terms.top));
+        let top = terms.announced.map_or(terms.max_rate, |limit| limit.min(terms.max_rate));
         let textbook = Staircase::textbook(&plan.stages, plan.requests_per_stage, top, now);
         if textbook.is_none() && !plan.stages.is_empty() {
             return Err(ProbeRefused::TooFast(top));
@@ -68,7 +68,8 @@ impl Origin {
         self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
         self.appoint(now, rules, plan.exit);
         self.with_prober(now, rules, |bucket, terms, journal| {
-            let from = bucket.rate(terms).map_or(terms.policy.start_rate, |rate| rate.min(terms.policy.start_rate));
+            let from =
+                bucket.rate(terms).map_or(terms.configured.start_rate, |rate| rate.min(terms.configured.start_rate));
             bucket.start(textbook.unwrap_or_else(|| Staircase::search(Trigger::Manual, from, terms)), terms, journal);
         });
         self.refresh(now, rules);
@@ -121,13 +122,13 @@ impl Origin {
     }
 
     /// Makes sure that a staircase is under way if one should be.
-    pub(super) fn prepare(&mut self, now: Moment, rules: &Rules, want: &Want) {
-        if self.spread.is_none() && rules.pool.len() > 1 && self.needs_second_exit(now, rules, want) {
-            self.spread = Some(Box::new(Spread { ramp: Ramp::new(now), ..Spread::default() }));
+    pub(super) fn prepare(&mut self, now: Moment, rules: &Rules, request: &Want) {
+        if self.spread.is_none() && rules.pool.len() > 1 && self.needs_second_exit(now, rules, request) {
+            self.spread = Some(Box::new(PoolState { ramp: Ramp::new(now), ..PoolState::default() }));
         }
         if rules.policy.rate != RateMode::Auto
             || rules.policy.observe
-            || want.kind == Kind::Robots
+            || request.kind == Kind::Robots
             || self.copies.is_some()
         {
             return;
@@ -136,8 +137,8 @@ impl Origin {
         let running = prober.is_some_and(|bucket| bucket.staircase().is_some());
         let measured = prober.and_then(Bucket::knee).is_some() || self.shared.is_none() && self.pool_knee().is_some();
         let trigger = match prober {
-            Some(bucket) if running && !self.is_stranded(bucket, now, rules, want) => return,
-            _ if !measured && want.kind != Kind::Probe => Trigger::First,
+            Some(bucket) if running && !self.is_stranded(bucket, now, rules, request) => return,
+            _ if !measured && request.kind != Kind::Probe => Trigger::First,
             _ if running || !measured || now < self.probe_due => return,
             _ => match self.schedule.next(now, &rules.policy) {
                 Some(due) if due <= now => Trigger::Schedule,
@@ -148,12 +149,12 @@ impl Origin {
             return;
         }
         self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
-        self.appoint(now, rules, want.exit.filter(|&exit| !measured && rules.pool.is_up(exit)));
+        self.appoint(now, rules, request.exit.filter(|&exit| !measured && rules.pool.is_up(exit)));
         let hint = self.extras.as_ref().and_then(|extras| extras.hint);
         self.with_prober(now, rules, |bucket, terms, journal| {
             let from = match (trigger, hint) {
-                (Trigger::First, Some(hint)) if !bucket.is_cut() => hint.times(terms.policy.margin / 2.0),
-                _ => bucket.rate(terms).unwrap_or(terms.policy.start_rate),
+                (Trigger::First, Some(hint)) if !bucket.is_cut() => hint.times(terms.configured.margin / 2.0),
+                _ => bucket.rate(terms).unwrap_or(terms.configured.start_rate),
             };
             bucket.forget_overlap();
             bucket.start(Staircase::search(trigger, from, terms), terms, journal);
@@ -166,15 +167,15 @@ impl Origin {
         let examiner = self.spread.as_ref().and_then(|spread| spread.examiner).filter(|&exit| Some(exit) == view.exit);
         let outdoes_lead =
             view.knee.zip(self.pool_knee()).is_some_and(|(own, pool)| own > pool.rate.times(MUCH_HIGHER));
-        if let Some(position) = examiner.filter(|_| outdoes_lead).and_then(|exit| self.roster.position(exit)) {
-            self.roster.make_lead(position, &rules.pool, &self.terms(now, rules));
+        if let Some(position) = examiner.filter(|_| outdoes_lead).and_then(|exit| self.exits.position(exit)) {
+            self.exits.make_lead(position, &rules.pool, &self.terms(now, rules));
         }
-        let by_lead = view.exit.is_some() && view.exit == self.roster.lead().map(|lead| lead.exit());
+        let by_lead = view.exit.is_some() && view.exit == self.exits.lead().map(|lead| lead.exit());
         let on_request =
             self.spread.as_mut().and_then(|spread| spread.prober.take_if(|&mut exit| Some(exit) == view.exit));
         // Trouble on the lead says no more about the others than trouble on any exit does.
-        let for_all = by_lead && (view.trigger != Trigger::Failures || self.roster.seats().len() == 1);
-        let knee = self.roster.lead().and_then(|lead| lead.bucket.knee());
+        let for_all = by_lead && (view.trigger != Trigger::Failures || self.exits.seats().len() == 1);
+        let knee = self.exits.lead().and_then(|lead| lead.bucket.knee());
         if let Some(knee) = knee.filter(|_| for_all && rules.pool.len() > 1 && view.knee.is_some()) {
             let spread = self.spread.get_or_insert_default();
             spread.examiner = examiner;
@@ -185,7 +186,7 @@ impl Origin {
             self.drop_knees_before(now - rules.policy.probe_every / 2);
         }
         if for_all || view.exit.is_none() {
-            self.schedule = Schedule::after_probe(now, &mut self.journal.dice);
+            self.schedule = Schedule::after_probe(now, &mut self.journal.rng);
             self.extras().hint.take_if(|_| view.knee.is_some());
         }
         if by_lead || view.exit.is_none() || on_request.is_some() {
@@ -196,7 +197,7 @@ impl Origin {
 
     /// A knee that only shows how far the probe was allowed to go is out of date once it may go further.
     pub(super) fn review_knee(&mut self, now: Moment, rules: &Rules) {
-        let top = self.prober_terms(now, rules).top;
+        let top = self.prober_terms(now, rules).max_rate;
         if self.prober_bucket().and_then(Bucket::knee).is_some_and(|knee| knee.basis == Basis::Top && knee.rate < top) {
             self.schedule = self.schedule.overdue();
         }
@@ -213,7 +214,7 @@ impl Origin {
 
     /// Turns the knee into a hint for where the next staircase starts.
     pub(super) fn demote(&mut self, knee: Rate) {
-        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.set_knee(None));
+        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.set_knee(None));
         self.shared.iter_mut().for_each(|shared| shared.bucket.set_knee(None));
         (self.spread, self.schedule) = Default::default();
         self.extras().hint = Some(knee);
@@ -221,16 +222,16 @@ impl Origin {
 
     pub(super) fn abandon_staircases(&mut self, now: Moment, rules: &Rules) {
         let (terms, shared_terms) = (self.terms(now, rules), self.shared_terms(now, rules));
-        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.abandon(&terms));
+        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.abandon(&terms));
         self.shared.iter_mut().for_each(|shared| shared.bucket.abandon(&shared_terms));
     }
 
     /// The bucket that scheduled and requested probes run on.
     pub(super) fn prober_bucket(&self) -> Option<&Bucket> {
-        self.shared().or_else(|| Some(&self.roster.seats().get(self.prober_position())?.bucket))
+        self.shared().or_else(|| Some(&self.exits.seats().get(self.prober_position())?.bucket))
     }
 
-    pub(super) fn prober_terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+    pub(super) fn prober_terms<'r>(&self, now: Moment, rules: &'r Rules) -> EffectivePolicy<'r> {
         if self.shared.is_some() { self.shared_terms(now, rules) } else { self.terms(now, rules) }
     }
 
@@ -238,44 +239,44 @@ impl Origin {
         &mut self,
         now: Moment,
         rules: &Rules,
-        act: impl FnOnce(&mut Bucket, &Terms, &mut Journal) -> T,
+        act: impl FnOnce(&mut Bucket, &EffectivePolicy, &mut Journal) -> T,
     ) -> Option<T> {
         let (terms, position) = (self.prober_terms(now, rules), self.prober_position());
-        let own = self.roster.seats_mut().get_mut(position).map(|seat| &mut seat.bucket);
+        let own = self.exits.seats_mut().get_mut(position).map(|seat| &mut seat.bucket);
         Some(act(self.shared.as_mut().map(|shared| &mut shared.bucket).or(own)?, &terms, &mut self.journal))
     }
 
     fn prober_position(&self) -> usize {
-        self.spread.as_ref().and_then(|spread| self.roster.position(spread.prober?)).unwrap_or(0)
+        self.spread.as_ref().and_then(|spread| self.exits.position(spread.prober?)).unwrap_or(0)
     }
 
     /// Picks the exit to probe. It becomes the lead, unless it was `wished` for and the pool already has its knee.
     fn appoint(&mut self, now: Moment, rules: &Rules, wished: Option<ExitId>) {
         let (pool, terms) = (&rules.pool, self.terms(now, rules));
-        let lead = self.roster.lead().map(|lead| lead.exit()).filter(|&lead| pool.is_up(lead));
-        let exit = wished.or(lead).or_else(|| self.roster.soonest(pool).map(|seat| seat.exit()));
-        let Some(exit) = exit.and_then(|exit| pool.get(exit)).or_else(|| self.roster.newcomer(pool)) else { return };
-        let position = self.roster.seat(exit, pool, &terms);
-        let aside = wished.filter(|_| position != 0 && terms.inherited.is_some());
+        let lead = self.exits.lead().map(|lead| lead.exit()).filter(|&lead| pool.is_up(lead));
+        let exit = wished.or(lead).or_else(|| self.exits.soonest(pool).map(|seat| seat.exit()));
+        let Some(exit) = exit.and_then(|exit| pool.get(exit)).or_else(|| self.exits.newcomer(pool)) else { return };
+        let position = self.exits.seat(exit, pool, &terms);
+        let aside = wished.filter(|_| position != 0 && terms.pool_knee.is_some());
         self.spread.iter_mut().for_each(|spread| spread.prober = aside);
         if aside.is_none() && position != 0 {
-            self.roster.make_lead(position, pool, &terms);
+            self.exits.make_lead(position, pool, &terms);
         }
     }
 
     /// Whether a first staircase waits on an exit that is down, or that the scraper has stopped using.
-    fn is_stranded(&self, prober: &Bucket, now: Moment, rules: &Rules, want: &Want) -> bool {
+    fn is_stranded(&self, prober: &Bucket, now: Moment, rules: &Rules, request: &Want) -> bool {
         let (Some(exit), Some(staircase), true) = (prober.exit(), prober.staircase(), rules.pool.len() > 1) else {
             return false;
         };
         let idle = || prober.rested_at(&self.terms(now, rules)).max(prober.hold().until()) + rules.policy.window < now;
-        let deserted = want.exit.is_some_and(|wanted| wanted != exit) && staircase.phase() == Phase::Climb && idle();
+        let deserted = request.exit.is_some_and(|wanted| wanted != exit) && staircase.phase() == Phase::Climb && idle();
         staircase.trigger() == Trigger::First && (deserted || !rules.pool.is_up(exit))
     }
 
-    fn needs_second_exit(&self, now: Moment, rules: &Rules, want: &Want) -> bool {
-        let Some(lead) = self.roster.lead() else { return false };
-        want.exit.is_some_and(|exit| exit != lead.exit()) || !self.keeps_to_lead(&self.terms(now, rules))
+    fn needs_second_exit(&self, now: Moment, rules: &Rules, request: &Want) -> bool {
+        let Some(lead) = self.exits.lead() else { return false };
+        request.exit.is_some_and(|exit| exit != lead.exit()) || !self.keeps_to_lead(&self.terms(now, rules))
     }
 
     pub(super) fn pool_knee(&self) -> Option<Knee> {
@@ -283,7 +284,7 @@ impl Origin {
     }
 
     fn drop_knees_before(&mut self, cutoff: Moment) {
-        for bucket in self.roster.seats_mut().iter_mut().map(|seat| &mut seat.bucket) {
+        for bucket in self.exits.seats_mut().iter_mut().map(|seat| &mut seat.bucket) {
             bucket.set_knee(bucket.knee().filter(|knee| knee.measured_at >= cutoff));
         }
     }

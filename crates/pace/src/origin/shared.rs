@@ -3,10 +3,10 @@
 use super::admit::total_limit;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
+use crate::effective_policy::EffectivePolicy;
 use crate::knee::Basis;
-use crate::spread::FEW;
-use crate::staircase::Staircase;
-use crate::terms::Terms;
+use crate::pool_state::FEW;
+use crate::search::Staircase;
 use crate::{EventKind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Ticket, Trigger};
 
 /// One bucket that measures and holds for all exits. Their own only space their requests.
@@ -36,7 +36,7 @@ impl Origin {
         self.shared.as_ref().filter(|shared| shared.why != Why::Interrupted).map(|shared| &shared.bucket)
     }
 
-    pub(super) fn shared_terms<'r>(&self, now: Moment, rules: &'r Rules) -> Terms<'r> {
+    pub(super) fn shared_terms<'r>(&self, now: Moment, rules: &'r Rules) -> EffectivePolicy<'r> {
         let each = self.terms(now, rules);
         let all = each.ceiling(None).map(|rate| rate.times(rules.pool.len() as f64));
         let top = lower(all, total_limit(rules)).unwrap_or(Rate::MAX);
@@ -45,7 +45,7 @@ impl Origin {
             RateMode::Fixed(_) => RateMode::Fixed(top),
             mode => mode,
         };
-        Terms { mode, top, inherited: None, ..each }
+        EffectivePolicy { mode, max_rate: top, pool_knee: None, ..each }
     }
 
     pub(super) fn follow_scope(&mut self, now: Moment, rules: &Rules) {
@@ -75,7 +75,7 @@ impl Origin {
             self.conclude(now, rules, view);
         }
         if refuted {
-            self.journal.tell(now, None, EventKind::LimitNotShared);
+            self.journal.record(now, None, EventKind::LimitNotShared);
         }
         if over {
             self.unshare(now, rules);
@@ -91,22 +91,22 @@ impl Origin {
         };
         self.share(now, rules, why);
         let hold = Report { outcome: Outcome::Unrelated(signal), retry_after: report.retry_after, ..Report::default() };
-        self.teach_shared(now, rules, &mut Ticket::new(now, ticket.exit, ticket.want), &hold);
+        self.teach_shared(now, rules, &mut Ticket::new(now, ticket.exit, ticket.request), &hold);
     }
 
     pub(super) fn share(&mut self, now: Moment, rules: &Rules, why: Why) {
         let total = self.summary(now, rules).rate;
-        let mut bucket = Bucket::for_all(self.roster.seats().iter().map(|seat| &seat.bucket));
+        let mut bucket = Bucket::for_all(self.exits.seats().iter().map(|seat| &seat.bucket));
         self.shared().into_iter().for_each(|earlier| bucket.keep_hold_of(earlier));
-        self.roster.seats_mut().iter_mut().for_each(|seat| seat.bucket.step_aside(why != Why::Interrupted));
+        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.step_aside(why != Why::Interrupted));
         self.spread.iter_mut().for_each(|spread| spread.trial = None);
         if matches!(why, Why::Suspected | Why::Found) {
-            self.journal.tell(now, None, EventKind::LimitShared);
+            self.journal.record(now, None, EventKind::LimitShared);
         }
         // If a few exits already meet the limit, it is the one that the lead met alone.
-        let measured = why == Why::Configured || self.roster.open() <= FEW;
+        let measured = why == Why::Configured || self.exits.open() <= FEW;
         if measured && why != Why::Interrupted {
-            bucket.set_knee(self.pool_knee().or_else(|| self.roster.lead()?.bucket.knee()));
+            bucket.set_knee(self.pool_knee().or_else(|| self.exits.lead()?.bucket.knee()));
         }
         self.shared = Some(Box::new(Shared { bucket, why }));
         let terms = self.shared_terms(now, rules);
@@ -122,8 +122,8 @@ impl Origin {
         let Some(shared) = self.shared.take() else { return };
         let terms = self.terms(now, rules);
         if let Some(only) = rules.pool.first().filter(|_| rules.pool.len() == 1) {
-            let position = self.roster.seat(only, &rules.pool, &terms);
-            let bucket = &mut self.roster.seats_mut()[position].bucket;
+            let position = self.exits.seat(only, &rules.pool, &terms);
+            let bucket = &mut self.exits.seats_mut()[position].bucket;
             bucket.keep_hold_of(&shared.bucket);
             bucket.set_knee(shared.bucket.knee().or(bucket.knee()));
         } else if shared.bucket.hold().until() > now {
@@ -134,7 +134,7 @@ impl Origin {
             spread.ramp.restart(now);
         }
         // The refusals that seemed shared were chance, and so the lead's knee may be too.
-        if let Some(lead) = self.roster.seats_mut().first_mut().filter(|_| shared.bucket.is_noisy()) {
+        if let Some(lead) = self.exits.seats_mut().first_mut().filter(|_| shared.bucket.is_noisy()) {
             lead.bucket.expect_noise();
             self.schedule = self.schedule.overdue();
         }

@@ -9,15 +9,15 @@ use schema::working::Working;
 use super::shared::{Shared, Why};
 use super::{Extras, Origin};
 use crate::bucket::{Bucket, StoredBucket};
-use crate::dice::Dice;
-use crate::grudge::Grudges;
+use crate::detect::RefusedUrlDetector;
+use crate::effective_policy::Journal;
+use crate::exit_table::{ExitState, ExitTable};
 use crate::knee::Knee;
-use crate::pacer::Pacer;
-use crate::quota::Quotas;
-use crate::roster::{Roster, Seat};
+use crate::limit::Pacer;
+use crate::limit::Quotas;
+use crate::pool_state::PoolState;
+use crate::rng::Rng;
 use crate::schedule::Schedule;
-use crate::spread::Spread;
-use crate::terms::Journal;
 use crate::{ClockOffset, ExitId, Fingerprint, Moment, Rate, RateMode, Rules, StaircaseView};
 
 impl Origin {
@@ -42,14 +42,14 @@ impl Origin {
             ..Learned::default()
         };
         let mut working = Working {
-            seed: self.journal.dice.0,
-            pool_offset: self.roster.offset(),
+            seed: self.journal.rng.0,
+            pool_offset: self.exits.offset(),
             retry_debt: self.retry_debt,
             pool: self.spread.as_ref().map(|spread| spread.save(clock)),
             ..Working::default()
         };
         let terms = self.terms(now, rules);
-        for seat in self.roster.seats() {
+        for seat in self.exits.seats() {
             let (id, bucket) = (seat.exit().0, seat.bucket.save(&terms, clock));
             let quotas = seat.quotas.as_ref().map(|quotas| quotas.save(clock));
             let fingerprint = seat.fingerprint.save();
@@ -81,14 +81,14 @@ impl Origin {
         let working = stored.working.as_ref().unwrap_or(&no_working);
         let pool_knee = learned.pool_knee.map(|knee| Knee::restore(&knee, clock));
         let spread = match &working.pool {
-            Some(pool) => Some(Spread::restore(pool, pool_knee, clock)),
-            None => pool_knee.map(|knee| Spread { knee: Some(knee), ..Spread::default() }),
+            Some(pool) => Some(PoolState::restore(pool, pool_knee, clock)),
+            None => pool_knee.map(|knee| PoolState { knee: Some(knee), ..PoolState::default() }),
         };
         let extras = Extras {
             robots: commitments.robots.map(Rate::from),
             quotas: commitments.quotas.as_ref().map(|quotas| Quotas::restore(quotas, clock)),
             paths: commitments.path_slots.iter().map(|slot| Pacer::restore(slot, clock)).collect(),
-            grudges: Grudges::restore(&learned.refused_urls),
+            grudges: RefusedUrlDetector::restore(&learned.refused_urls),
             last_staircase: stored
                 .last_staircase
                 .as_ref()
@@ -98,7 +98,7 @@ impl Origin {
             never_answered: learned.never_answered,
         };
         let mut origin = Self {
-            roster: Roster::new(working.pool_offset, restore_seats(commitments, learned, working, clock)),
+            exits: ExitTable::new(working.pool_offset, restore_seats(commitments, learned, working, clock)),
             gate: Pacer::restore(&commitments.slot, clock),
             shared: restore_shared(commitments, learned, working, clock).map(Box::new),
             spread: spread.map(Box::new),
@@ -106,7 +106,7 @@ impl Origin {
             schedule: Schedule::restore(&learned.schedule, clock),
             paused: commitments.paused,
             retry_debt: working.retry_debt,
-            journal: Journal { dice: Dice(working.seed), ..Journal::default() },
+            journal: Journal { rng: Rng(working.seed), ..Journal::default() },
             ..Self::default()
         };
         if rules.policy.rate == RateMode::Auto && !origin.has_all_of(stored) {
@@ -119,14 +119,14 @@ impl Origin {
     fn has_all_of(&self, stored: &Pacing) -> bool {
         let (Some(_), Some(working)) = (&stored.learned, &stored.working) else { return false };
         let searches = working.exits.iter().map(|(_, bucket)| bucket).chain(&working.shared);
-        let buckets = self.roster.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
+        let buckets = self.exits.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
         searches.filter(|bucket| bucket.staircase.is_some()).count() == buckets.filter_map(Bucket::staircase).count()
     }
 
     /// Where a search or a knee has been lost, the rate that it had set still binds.
     fn keep_committed_rates(&mut self, commitments: &Commitments, now: Moment, rules: &Rules) {
         let (terms, shared_terms) = (self.terms(now, rules), self.shared_terms(now, rules));
-        for (seat, committed) in self.roster.seats_mut().iter_mut().zip(&commitments.exits) {
+        for (seat, committed) in self.exits.seats_mut().iter_mut().zip(&commitments.exits) {
             if let Some(rate) = committed.bucket.rate {
                 seat.bucket.slow_to(rate.into(), &terms);
             }
@@ -139,7 +139,12 @@ impl Origin {
     }
 }
 
-fn restore_seats(commitments: &Commitments, learned: &Learned, working: &Working, clock: ClockOffset) -> Vec<Seat> {
+fn restore_seats(
+    commitments: &Commitments,
+    learned: &Learned,
+    working: &Working,
+    clock: ClockOffset,
+) -> Vec<ExitState> {
     let learned: HashMap<_, _> = learned.exits.iter().copied().collect();
     let working: HashMap<_, _> = working.exits.iter().map(|(id, bucket)| (*id, bucket)).collect();
     let restore = |exit: &commitments::Exit| {
@@ -149,7 +154,7 @@ fn restore_seats(commitments: &Commitments, learned: &Learned, working: &Working
             working: working.get(&exit.id).map(|&bucket| bucket.clone()).unwrap_or_default(),
         };
         let quotas = exit.quotas.as_ref().map(|quotas| Quotas::restore(quotas, clock));
-        Seat::new(
+        ExitState::new(
             Bucket::restore(Some(ExitId(exit.id)), &stored, clock),
             Fingerprint::restore(exit.fingerprint),
             quotas,

@@ -3,7 +3,7 @@
 use super::admit::total_limit;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
-use crate::terms::Terms;
+use crate::effective_policy::EffectivePolicy;
 use crate::{Limit, Moment, Note, Rate, RateMode, Rules, Snapshot, Source, Summary, Trigger};
 
 impl Origin {
@@ -11,7 +11,7 @@ impl Origin {
         let terms = self.terms(now, rules);
         let sum = |a: Rate, b: Rate| Rate::per_second(a.get() + b.get());
         let working = || self.in_use(&terms, rules).filter(|bucket| bucket.exit().is_some_and(|e| rules.pool.is_up(e)));
-        let quota_of = |bucket: &Bucket| self.roster.get(bucket.exit()?)?.quotas.as_ref()?.binding_rate(now);
+        let quota_of = |bucket: &Bucket| self.exits.get(bucket.exit()?)?.quotas.as_ref()?.binding_rate(now);
         let own = working()
             .filter_map(|bucket| lower(bucket.rate(&terms), quota_of(bucket)))
             .reduce(sum)
@@ -19,9 +19,9 @@ impl Origin {
         let shared = self.shared().and_then(|bucket| bucket.rate(&self.shared_terms(now, rules)));
         let knee = match self.shared_limit() {
             Some(bucket) => bucket.knee().map(|knee| knee.rate),
-            None => working().filter_map(|bucket| bucket.knee().or(terms.inherited)).map(|knee| knee.rate).reduce(sum),
+            None => working().filter_map(|bucket| bucket.knee().or(terms.pool_knee)).map(|knee| knee.rate).reduce(sum),
         };
-        let buckets = self.roster.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
+        let buckets = self.exits.seats().iter().map(|seat| &seat.bucket).chain(self.shared());
         let quota = self.quotas().and_then(|quotas| quotas.binding_rate(now));
         let outer = [quota, total_limit(rules), self.ramp_rate(&terms, rules)].into_iter().fold(self.robots(), lower);
         Summary {
@@ -68,22 +68,22 @@ impl Origin {
     }
 
     /// Leaves out exits that have left the pool, and any that was passed over before it was ever answered.
-    fn in_use(&self, terms: &Terms, rules: &Rules) -> impl Iterator<Item = &Bucket> {
+    fn in_use(&self, terms: &EffectivePolicy, rules: &Rules) -> impl Iterator<Item = &Bucket> {
         let shown = move |bucket: &&Bucket| {
             let listed = |exit| rules.pool.is_up(exit) || bucket.has_answered() && rules.pool.get(exit).is_some();
             bucket.exit().is_some_and(listed)
-                || rules.pool.len() == 1 && self.roster.seats().len() == 1
+                || rules.pool.len() == 1 && self.exits.seats().len() == 1
                 || bucket.hold().until() > terms.now
         };
-        self.roster.seats().iter().map(|seat| &seat.bucket).filter(shown)
+        self.exits.seats().iter().map(|seat| &seat.bucket).filter(shown)
     }
 
     /// Every limit that applies, given the `total` rate in force.
-    fn limits(&self, terms: &Terms, rules: &Rules, total: Option<Rate>) -> Vec<Limit> {
-        let policy = terms.policy;
+    fn limits(&self, terms: &EffectivePolicy, rules: &Rules, total: Option<Rate>) -> Vec<Limit> {
+        let policy = terms.configured;
         let limit = |source, rate, binding, detail: &str| Limit { source, rate, binding, detail: detail.to_owned() };
         let caps = |source, rate, detail| limit(source, rate, total.is_none_or(|total| rate <= total), detail);
-        let lead_quotas = self.roster.lead().and_then(|lead| lead.quotas.as_deref());
+        let lead_quotas = self.exits.lead().and_then(|lead| lead.quotas.as_deref());
         let quotas = self.quotas().or(lead_quotas).into_iter().flat_map(|quotas| quotas.describe(terms.now));
         let mut outer: Vec<Limit> =
             quotas.map(|(rate, binds, detail)| limit(Source::Quota, rate, binds, &detail)).collect();
@@ -97,14 +97,14 @@ impl Origin {
             RateMode::Unlimited => {}
             RateMode::Fixed(rate) => limits.push(limit(Source::FixedRate, rate, free, "the configured rate, per exit")),
             RateMode::Auto => {
-                let knee = prober.and_then(Bucket::knee).or(terms.inherited);
+                let knee = prober.and_then(Bucket::knee).or(terms.pool_knee);
                 let safe = knee.map(|knee| knee.rate.times(policy.margin));
                 if let Some((knee, safe)) = knee.zip(safe) {
                     let at_least = if knee.is_lower_bound() { "at least " } else { "" };
                     let detail = format!("{:.0}% of a knee of {at_least}{}", policy.margin * 100.0, knee.rate);
-                    limits.push(limit(Source::Knee, safe, free && safe <= terms.top && !self.probing(), &detail));
+                    limits.push(limit(Source::Knee, safe, free && safe <= terms.max_rate && !self.probing(), &detail));
                 }
-                let at_top = prober.and_then(|bucket| bucket.rate(terms)).is_some_and(|rate| rate >= terms.top);
+                let at_top = prober.and_then(|bucket| bucket.rate(terms)).is_some_and(|rate| rate >= terms.max_rate);
                 limits.push(limit(Source::MaxRate, policy.max_rate, free && at_top, "max_rate, per exit"));
             }
         }
@@ -114,7 +114,7 @@ impl Origin {
         limits
     }
 
-    fn notes(&self, terms: &Terms, rules: &Rules) -> Vec<Note> {
+    fn notes(&self, terms: &EffectivePolicy, rules: &Rules) -> Vec<Note> {
         let mut notes: Vec<Note> = self.prober_bucket().into_iter().flat_map(Bucket::notes).collect();
         if let Some(extras) = &self.extras {
             let count = extras.grudges.proven();

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use schema::working;
 
-use super::{Next, Step};
+use super::curve::Refusal;
+use super::{Next, StagePlan};
 use crate::knee::{Basis, Knee};
-use crate::trace::Trip;
 use crate::{Moment, Rate};
 
 #[derive(Clone, Debug)]
@@ -18,21 +18,21 @@ pub(super) struct Textbook {
 }
 
 impl Textbook {
-    pub fn start(rates: &[Rate], requests: u32, top: Rate) -> Option<(Self, Step)> {
+    pub fn start(rates: &[Rate], requests: u32, top: Rate) -> Option<(Self, StagePlan)> {
         let mut textbook = Self { untried: rates.to_vec(), clean: Vec::new(), top };
         textbook.untried.sort_by(|a, b| a.get().total_cmp(&b.get()));
         let step = textbook.next(requests.max(1))?;
         Some((textbook, step))
     }
 
-    pub fn pass(&mut self, step: Step, took: Duration, now: Moment) -> Next {
+    pub fn pass(&mut self, step: StagePlan, took: Duration, now: Moment) -> Next {
         // Slow answers can keep a stage from reaching its rate. Only what was reached has been shown.
         let reached = Rate::of(step.length.into(), took);
         self.clean.push(if reached < step.rate.times(0.7) { reached } else { step.rate });
-        self.next(step.length).map_or_else(|| Next::Finish(self.knee(Basis::Stopped, now)), Next::Step)
+        self.next(step.length).map_or_else(|| Next::Finish(self.knee(Basis::Stopped, now)), Next::Stage)
     }
 
-    pub fn fail(&mut self, trip: Trip, now: Moment) -> Next {
+    pub fn fail(&mut self, trip: Refusal, now: Moment) -> Next {
         // A refusal can arrive after its own stage has passed.
         self.clean.retain(|&rate| rate < trip.rate);
         Next::Finish(self.knee(Basis::Pushback, now))
@@ -47,12 +47,6 @@ impl Textbook {
         &self.untried
     }
 
-    fn next(&mut self, length: u32) -> Option<Step> {
-        (*self.untried.first()? <= self.top).then(|| Step { rate: self.untried.remove(0), length })
-    }
-}
-
-impl Textbook {
     pub fn save(&self) -> working::Method {
         let save = |rates: &[Rate]| rates.iter().map(|rate| rate.get()).collect();
         working::Method::Textbook { untried: save(&self.untried), clean: save(&self.clean), top: self.top.get() }
@@ -61,5 +55,9 @@ impl Textbook {
     pub fn restore(untried: &[f64], clean: &[f64], top: f64) -> Self {
         let restore = |rates: &[f64]| rates.iter().map(|&rate| rate.into()).collect();
         Self { untried: restore(untried), clean: restore(clean), top: top.into() }
+    }
+
+    fn next(&mut self, length: u32) -> Option<StagePlan> {
+        (*self.untried.first()? <= self.top).then(|| StagePlan { rate: self.untried.remove(0), length })
     }
 }

@@ -3,7 +3,7 @@
 use schema::working;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Overlap {
+pub(crate) struct ConcurrencyDetector {
     /// The most requests in flight at which several were accepted.
     accepted: u16,
     /// Requests accepted with more than that in flight. A few prove nothing: the site is done before we are.
@@ -13,7 +13,7 @@ pub(crate) struct Overlap {
     limited: bool,
 }
 
-impl Overlap {
+impl ConcurrencyDetector {
     pub fn accept(&mut self, in_flight: u32) {
         if in_flight > self.accepted.into() && !self.limited {
             self.beyond = self.beyond.saturating_add(1);
@@ -44,9 +44,7 @@ impl Overlap {
     pub fn limit(&self) -> Option<u32> {
         self.limited.then_some(self.accepted.max(1).into())
     }
-}
 
-impl Overlap {
     pub fn save(&self) -> working::Concurrency {
         working::Concurrency {
             accepted: self.accepted,

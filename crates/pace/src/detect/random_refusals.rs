@@ -11,7 +11,7 @@ use crate::Moment;
 /// Exists only while a site is suspected of refusing at random. Refusals then pass as strays for as long as they are
 /// both rare and cheap; a real limit soon makes them one or the other no longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Noise {
+pub(crate) struct RandomRefusalDetector {
     /// A CUSUM of refusals against answers.
     refusals: f32,
     /// A CUSUM of seconds held against seconds passed.
@@ -23,7 +23,7 @@ pub(crate) struct Noise {
     regular: u8,
 }
 
-impl Noise {
+impl RandomRefusalDetector {
     /// Whether a refusal could be a stray: it came out of the blue, and asked for no long wait.
     pub fn resembles(clean_before: u32, retry_after: Option<Duration>, window: Duration) -> bool {
         LONE_AFTER.contains(&clean_before) && retry_after.is_none_or(|span| span <= cheap(window))
@@ -47,9 +47,7 @@ impl Noise {
         }
         stray
     }
-}
 
-impl Noise {
     pub fn save(&self, clock: ClockOffset) -> working::RandomRefusals {
         working::RandomRefusals {
             refusals: self.refusals,

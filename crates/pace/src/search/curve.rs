@@ -9,21 +9,21 @@ use crate::{Moment, Rate};
 
 /// The running count of accepted requests over time, as a line with few corners.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Trace(Vec<Corner>);
+pub(crate) struct ArrivalCurve(Vec<Corner>);
 
 #[derive(Clone, Copy, Debug)]
 struct Corner(Moment, u32);
 
 /// The refused request that ended a stage.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Trip {
+pub(crate) struct Refusal {
     pub sent: Moment,
     pub rate: Rate,
     /// By its Retry-After.
     pub opens_at: Option<Moment>,
 }
 
-impl Trace {
+impl ArrivalCurve {
     /// Counts a request sent at `sent`, and keeps the `corners` that shape the line most.
     pub fn accept(&mut self, sent: Moment, corners: usize) {
         let Corner(last, count) = self.0.last().copied().unwrap_or(Corner(sent, 0));
@@ -50,7 +50,7 @@ impl Trace {
     }
 
     /// A rate that the site has been seen to keep up: it had nothing to spare at either trip, or on opening after them.
-    pub fn sustained(&self, first: Trip, second: Trip) -> Rate {
+    pub fn sustained(&self, first: Refusal, second: Refusal) -> Rate {
         let between = second.sent.since(first.sent);
         let between_openings =
             second.opens_at.zip(first.opens_at).map_or(between, |(second, first)| second.since(first));
@@ -62,7 +62,7 @@ impl Trace {
     ///
     /// A token bucket is equally empty at each refusal, so its rate is the one at which the two backlogs are equal,
     /// whatever its size. No other limiter forgives more slowly, so for those this errs low.
-    pub fn refill(&self, first: Trip, second: Trip) -> Rate {
+    pub fn refill(&self, first: Refusal, second: Refusal) -> Rate {
         let mut rate = self.sustained(first, second);
         while rate < second.rate && self.backlog(rate, second.sent) > self.backlog(rate, first.sent) + 0.5 {
             rate = rate.times(1.01);
@@ -77,6 +77,14 @@ impl Trace {
         self.0.iter().take_while(|corner| corner.0 <= end).map(since).fold(0.0, f64::max)
     }
 
+    pub fn save(&self, clock: ClockOffset) -> Vec<(Time, u32)> {
+        self.0.iter().map(|&Corner(at, count)| (clock.time(at), count)).collect()
+    }
+
+    pub fn restore(stored: &[(Time, u32)], clock: ClockOffset) -> Self {
+        Self(stored.iter().map(|&(at, count)| Corner(clock.moment(at), count)).collect())
+    }
+
     fn count(&self, moment: Moment) -> f64 {
         match self.0.split_at(self.0.partition_point(|corner| corner.0 <= moment)) {
             ([], _) => 0.0,
@@ -86,17 +94,7 @@ impl Trace {
     }
 }
 
-impl Trace {
-    pub fn save(&self, clock: ClockOffset) -> Vec<(Time, u32)> {
-        self.0.iter().map(|&Corner(at, count)| (clock.time(at), count)).collect()
-    }
-
-    pub fn restore(stored: &[(Time, u32)], clock: ClockOffset) -> Self {
-        Self(stored.iter().map(|&(at, count)| Corner(clock.moment(at), count)).collect())
-    }
-}
-
-impl Trip {
+impl Refusal {
     pub fn save(&self, clock: ClockOffset) -> working::Refusal {
         working::Refusal {
             sent: clock.time(self.sent),
@@ -124,18 +122,18 @@ mod tests {
     use super::*;
 
     /// Sends at `rate` from `now` until a token bucket of 50 at 2/s refuses.
-    fn drain(trace: &mut Trace, now: &mut Moment, mut tokens: f64, rate: Rate) -> Trip {
+    fn drain(trace: &mut ArrivalCurve, now: &mut Moment, mut tokens: f64, rate: Rate) -> Refusal {
         while tokens >= 1.0 {
             trace.accept(*now, 16);
             (*now, tokens) = (*now + rate.interval(), tokens - 1.0 + 2.0 / rate.get());
         }
-        Trip { sent: *now, rate, opens_at: None }
+        Refusal { sent: *now, rate, opens_at: None }
     }
 
     #[test]
     fn two_trips_give_a_token_buckets_rate_even_if_it_overflowed_between_them() {
         for (idle, tokens) in [(10, 20.0), (600, 50.0)] {
-            let (mut trace, mut now) = (Trace::default(), Moment::from_unix(Duration::from_secs(1000)));
+            let (mut trace, mut now) = (ArrivalCurve::default(), Moment::from_unix(Duration::from_secs(1000)));
             let first = drain(&mut trace, &mut now, 50.0, Rate::per_second(16.0));
             now = now + Duration::from_secs(idle);
             let second = drain(&mut trace, &mut now, tokens, Rate::per_second(3.0));

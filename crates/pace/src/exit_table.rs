@@ -7,15 +7,15 @@ use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
 use crate::bucket::{Bucket, Inherit};
-use crate::quota::Quotas;
-use crate::terms::Terms;
-use crate::ticket::Stop;
+use crate::effective_policy::EffectivePolicy;
+use crate::limit::Quotas;
+use crate::ticket::Blocked;
 use crate::{Cause, ExitId, Fingerprint, Moment, Pool, PoolExit, Want};
 
 /// The first seat is the lead: the exit that probes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Roster {
-    seats: Vec<Seat>,
+pub(crate) struct ExitTable {
+    seats: Vec<ExitState>,
     /// Where in a large pool this origin begins, so that a broad crawl does not send everything through one exit.
     offset: u32,
     /// Only once there is a choice to make.
@@ -23,7 +23,7 @@ pub(crate) struct Roster {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Seat {
+pub(crate) struct ExitState {
     pub bucket: Bucket,
     pub fingerprint: Fingerprint,
     /// Only where the site is said to count per exit.
@@ -44,21 +44,21 @@ struct Index {
     revision: u32,
 }
 
-impl Roster {
-    pub fn new(offset: u32, seats: Vec<Seat>) -> Self {
+impl ExitTable {
+    pub fn new(offset: u32, seats: Vec<ExitState>) -> Self {
         Self { offset, seats, index: None }
     }
 
-    pub fn seats(&self) -> &[Seat] {
+    pub fn seats(&self) -> &[ExitState] {
         &self.seats
     }
 
     /// Call [`Self::reindex`] after changing when they are ready.
-    pub fn seats_mut(&mut self) -> &mut [Seat] {
+    pub fn seats_mut(&mut self) -> &mut [ExitState] {
         &mut self.seats
     }
 
-    pub fn lead(&self) -> Option<&Seat> {
+    pub fn lead(&self) -> Option<&ExitState> {
         self.seats.first()
     }
 
@@ -73,7 +73,7 @@ impl Roster {
         }
     }
 
-    pub fn get(&self, exit: ExitId) -> Option<&Seat> {
+    pub fn get(&self, exit: ExitId) -> Option<&ExitState> {
         self.seats.get(self.position(exit)?)
     }
 
@@ -83,7 +83,7 @@ impl Roster {
     }
 
     /// The exit's position, after giving it a seat if it had none.
-    pub fn seat(&mut self, exit: &PoolExit, pool: &Pool, terms: &Terms) -> usize {
+    pub fn seat(&mut self, exit: &PoolExit, pool: &Pool, terms: &EffectivePolicy) -> usize {
         if let Some(position) = self.position(exit.id) {
             return position;
         }
@@ -95,7 +95,13 @@ impl Roster {
             self.seats.reserve_exact(more.max(1));
         }
         let bucket = Bucket::new(Some(exit.id));
-        self.seats.push(Seat { bucket, fingerprint: exit.fingerprint, quotas: None, in_flight: 0, key: terms.now });
+        self.seats.push(ExitState {
+            bucket,
+            fingerprint: exit.fingerprint,
+            quotas: None,
+            in_flight: 0,
+            key: terms.now,
+        });
         match &mut self.index {
             Some(index) => {
                 index.add(position, &self.seats);
@@ -108,7 +114,7 @@ impl Roster {
         position
     }
 
-    pub fn make_lead(&mut self, position: usize, pool: &Pool, terms: &Terms) {
+    pub fn make_lead(&mut self, position: usize, pool: &Pool, terms: &EffectivePolicy) {
         self.seats.swap(0, position);
         self.reindex(pool, terms);
     }
@@ -118,19 +124,19 @@ impl Roster {
     }
 
     /// Empties it. Call [`Self::replace_seats`] next.
-    pub fn take_seats(&mut self) -> Vec<Seat> {
+    pub fn take_seats(&mut self) -> Vec<ExitState> {
         self.index = None;
         std::mem::take(&mut self.seats)
     }
 
-    pub fn replace_seats(&mut self, seats: Vec<Seat>, pool: &Pool, terms: &Terms) {
+    pub fn replace_seats(&mut self, seats: Vec<ExitState>, pool: &Pool, terms: &EffectivePolicy) {
         self.seats = seats;
         self.reindex(pool, terms);
     }
 
     /// The seat that comes free first, of those whose exit is up.
-    pub fn soonest(&self, pool: &Pool) -> Option<&Seat> {
-        let is_up = |seat: &&Seat| pool.is_up(seat.exit());
+    pub fn soonest(&self, pool: &Pool) -> Option<&ExitState> {
+        let is_up = |seat: &&ExitState| pool.is_up(seat.exit());
         match &self.index {
             Some(index) => index.by_readiness.iter().map(|&(_, position)| &self.seats[position as usize]).find(is_up),
             None => self.seats.iter().find(is_up),
@@ -144,14 +150,14 @@ impl Roster {
     }
 
     /// Brings the index up to date, so that [`Self::soonest`] and [`Self::newcomer`] are right and quick.
-    pub fn tidy(&mut self, want: &Want, pool: &Pool, terms: &Terms) {
+    pub fn tidy(&mut self, request: &Want, pool: &Pool, terms: &EffectivePolicy) {
         let Some(mut index) = self.index.take() else { return };
         if index.revision != pool.revision() {
             self.sort(&mut index, pool, terms);
         }
         while let Some(&(key, position)) = index.by_readiness.first()
             && let seat = &mut self.seats[position as usize]
-            && let ready_at = seat.ready_at(want, terms)
+            && let ready_at = seat.ready_at(request, terms)
             && ready_at > key.max(terms.now)
         {
             index.by_readiness.pop_first();
@@ -166,16 +172,16 @@ impl Roster {
     }
 
     /// Moves a seat to its place after a request or an answer. Of those that are ready, the least recently used is first.
-    pub fn requeue(&mut self, position: usize, want: &Want, terms: &Terms) {
+    pub fn requeue(&mut self, position: usize, request: &Want, terms: &EffectivePolicy) {
         let (Some(index), Some(seat)) = (&mut self.index, self.seats.get_mut(position)) else { return };
-        let key = seat.ready_at(want, terms).max(terms.now);
+        let key = seat.ready_at(request, terms).max(terms.now);
         if key != seat.key && index.by_readiness.remove(&(seat.key, position as u32)) {
             index.by_readiness.insert((key, position as u32));
             seat.key = key;
         }
     }
 
-    pub fn reindex(&mut self, pool: &Pool, terms: &Terms) {
+    pub fn reindex(&mut self, pool: &Pool, terms: &EffectivePolicy) {
         self.index = (self.seats.len() > 1).then(|| {
             let mut index = Box::<Index>::default();
             (0..self.seats.len()).for_each(|position| index.add(position, &self.seats));
@@ -184,7 +190,7 @@ impl Roster {
         });
     }
 
-    fn sort(&mut self, index: &mut Index, pool: &Pool, terms: &Terms) {
+    fn sort(&mut self, index: &mut Index, pool: &Pool, terms: &EffectivePolicy) {
         (index.revision, index.examined) = (pool.revision(), 0);
         let up = self.seats.iter_mut().zip(0..).filter(|(seat, _)| pool.is_up(seat.exit()));
         let keyed = up.map(|(seat, position)| {
@@ -206,12 +212,12 @@ impl Roster {
 }
 
 impl Index {
-    fn position(&self, exit: ExitId, seats: &[Seat]) -> Option<usize> {
+    fn position(&self, exit: ExitId, seats: &[ExitState]) -> Option<usize> {
         let found = self.positions.find(hash(exit), |&position| seats[position as usize].exit() == exit);
         found.map(|&position| position as usize)
     }
 
-    fn add(&mut self, position: usize, seats: &[Seat]) {
+    fn add(&mut self, position: usize, seats: &[ExitState]) {
         let hash_at = |&position: &u32| hash(seats[position as usize].exit());
         let position = position as u32;
         self.positions.insert_unique(hash_at(&position), position, hash_at);
@@ -222,7 +228,7 @@ fn hash(exit: ExitId) -> u64 {
     FixedState::default().hash_one(exit)
 }
 
-impl Seat {
+impl ExitState {
     pub fn new(bucket: Bucket, fingerprint: Fingerprint, quotas: Option<Quotas>) -> Self {
         Self { bucket, fingerprint, quotas: quotas.map(Box::new), in_flight: 0, key: Moment::EPOCH }
     }
@@ -233,7 +239,7 @@ impl Seat {
         self.bucket.hold().until() > now || self.bucket.is_cut() || is_spent
     }
 
-    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &Terms) {
+    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, terms: &EffectivePolicy) {
         self.bucket.keep_commitments_of(&other.bucket, inherit, terms);
         if let Some(theirs) = &other.quotas {
             self.quotas.get_or_insert_default().keep_spent_of(theirs, terms.now);
@@ -244,21 +250,21 @@ impl Seat {
         self.bucket.exit().unwrap_or_default()
     }
 
-    pub fn check(&self, want: &Want, terms: &Terms) -> Result<(), Stop> {
-        let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(want, terms));
-        Stop::both(self.bucket.check(terms), quota)?;
-        if self.is_full(terms) { Err(Stop::pending(Cause::Concurrency)) } else { Ok(()) }
+    pub fn check(&self, request: &Want, terms: &EffectivePolicy) -> Result<(), Blocked> {
+        let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(request, terms));
+        Blocked::both(self.bucket.check(terms), quota)?;
+        if self.is_full(terms) { Err(Blocked::pending(Cause::Concurrency)) } else { Ok(()) }
     }
 
-    pub fn is_full(&self, terms: &Terms) -> bool {
+    pub fn is_full(&self, terms: &EffectivePolicy) -> bool {
         self.in_flight >= self.bucket.concurrency(terms)
     }
 
-    fn ready_at(&self, want: &Want, terms: &Terms) -> Moment {
+    fn ready_at(&self, request: &Want, terms: &EffectivePolicy) -> Moment {
         if self.is_full(terms) {
             return Moment::NEVER;
         }
-        let quota = self.quotas.as_ref().and_then(|quotas| quotas.check(want, terms).err()?.alarm);
+        let quota = self.quotas.as_ref().and_then(|quotas| quotas.check(request, terms).err()?.alarm);
         self.bucket.ready_at(terms).max(quota.unwrap_or_default())
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 /// The whole generator is one number, so it is stored with its origin and a run can be replayed.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Dice(pub u64);
+pub(crate) struct Rng(pub u64);
 
-impl Dice {
+impl Rng {
     /// Evenly from 0 up to 1.
     pub fn roll(&mut self) -> f64 {
         let mut rng = fastrand::Rng::with_seed(self.0);

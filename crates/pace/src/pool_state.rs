@@ -6,16 +6,16 @@ use schema::working;
 
 use crate::ClockOffset;
 use crate::knee::Knee;
-use crate::stretch::Stretch;
+use crate::saturated_run::SaturatedRun;
 use crate::{ExitId, Moment, Rate};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Spread {
+pub(crate) struct PoolState {
     /// What an exit without a knee of its own goes by.
     pub knee: Option<Knee>,
     pub ramp: Ramp,
-    pub suspicion: Suspicion,
-    pub trial: Option<Trial>,
+    pub suspicion: SharedLimitDetector,
+    pub trial: Option<SoloTrial>,
     /// An exit other than the lead that is being probed on request.
     pub prober: Option<ExitId>,
     /// An exit that checks the lead's knee, in case the site treats the lead worse than the rest.
@@ -34,7 +34,7 @@ pub(crate) struct Ramp {
 
 /// The evidence that the site has one limit for all exits.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Suspicion {
+pub(crate) struct SharedLimitDetector {
     /// The exits lately refused under their own knees, oldest first.
     refused: Vec<(ExitId, Moment)>,
     /// A CUSUM of those exits against clean answers.
@@ -44,12 +44,12 @@ pub(crate) struct Suspicion {
 
 /// One exit runs alone. If it is refused only in company, the limit is shared.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Trial {
+pub(crate) struct SoloTrial {
     pub exit: ExitId,
-    progress: Stretch,
+    progress: SaturatedRun,
 }
 
-impl Spread {
+impl PoolState {
     pub fn may_try_alone(&self, open: usize) -> bool {
         open <= FEW && self.knee.is_some() && self.trial.is_none()
     }
@@ -58,16 +58,50 @@ impl Spread {
         let settled = |knee: Knee| !knee.is_lower_bound() && knee.measured_at + window.saturating_mul(SETTLING) < now;
         self.examiner.is_none() && self.knee.is_some_and(settled)
     }
+
+    /// The knee is stored apart, with what was learned.
+    pub fn save(&self, clock: ClockOffset) -> working::Pool {
+        let (Ramp { width, since, accepted, wanted }, suspicion) = (self.ramp, &self.suspicion);
+        working::Pool {
+            ramp: working::Ramp { width, since: clock.time(since), accepted, wanted },
+            suspicion: working::Suspicion {
+                refused: suspicion.refused.iter().map(|&(exit, at)| (exit.0, clock.time(at))).collect(),
+                sum: suspicion.sum,
+                failures_in_a_row: suspicion.failures_in_a_row,
+            },
+            trial: self.trial.map(|trial| working::Trial { exit: trial.exit.0, progress: trial.progress.answers() }),
+            prober: self.prober.map(|exit| exit.0),
+            examiner: self.examiner.map(|exit| exit.0),
+        }
+    }
+
+    pub fn restore(stored: &working::Pool, knee: Option<Knee>, clock: ClockOffset) -> Self {
+        let (working::Ramp { width, since, accepted, wanted }, suspicion) = (stored.ramp, &stored.suspicion);
+        Self {
+            knee,
+            ramp: Ramp { width: width.max(Ramp::default().width), since: clock.moment(since), accepted, wanted },
+            suspicion: SharedLimitDetector {
+                refused: suspicion.refused.iter().map(|&(exit, at)| (ExitId(exit), clock.moment(at))).collect(),
+                sum: suspicion.sum,
+                failures_in_a_row: suspicion.failures_in_a_row,
+            },
+            trial: stored
+                .trial
+                .map(|trial| SoloTrial { exit: ExitId(trial.exit), progress: SaturatedRun::of(trial.progress) }),
+            prober: stored.prober.map(ExitId),
+            examiner: stored.examiner.map(ExitId),
+        }
+    }
 }
 
-impl Trial {
+impl SoloTrial {
     pub fn new(exit: ExitId) -> Self {
-        Self { exit, progress: Stretch::default() }
+        Self { exit, progress: SaturatedRun::default() }
     }
 
     /// Counts a clean answer, and returns whether the exit has now done well by itself.
-    pub fn passes(&mut self, missed: u32, rate: Rate, window: Duration) -> bool {
-        self.progress.advance(missed, Stretch::length(rate, window.saturating_mul(3), STAGE_ANSWERS))
+    pub fn passes(&mut self, unused_slots: u32, rate: Rate, window: Duration) -> bool {
+        self.progress.advance(unused_slots, SaturatedRun::length(rate, window.saturating_mul(3), STAGE_ANSWERS))
     }
 }
 
@@ -119,7 +153,7 @@ impl Default for Ramp {
     }
 }
 
-impl Suspicion {
+impl SharedLimitDetector {
     pub fn clean(&mut self) {
         self.sum = (self.sum - DRAIN).max(0.0);
         self.failures_in_a_row = 0;
@@ -139,40 +173,6 @@ impl Suspicion {
     pub fn fail(&mut self) -> bool {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         self.failures_in_a_row >= OUTAGE_RUN
-    }
-}
-
-impl Spread {
-    /// The knee is stored apart, with what was learned.
-    pub fn save(&self, clock: ClockOffset) -> working::Pool {
-        let (Ramp { width, since, accepted, wanted }, suspicion) = (self.ramp, &self.suspicion);
-        working::Pool {
-            ramp: working::Ramp { width, since: clock.time(since), accepted, wanted },
-            suspicion: working::Suspicion {
-                refused: suspicion.refused.iter().map(|&(exit, at)| (exit.0, clock.time(at))).collect(),
-                sum: suspicion.sum,
-                failures_in_a_row: suspicion.failures_in_a_row,
-            },
-            trial: self.trial.map(|trial| working::Trial { exit: trial.exit.0, progress: trial.progress.answers() }),
-            prober: self.prober.map(|exit| exit.0),
-            examiner: self.examiner.map(|exit| exit.0),
-        }
-    }
-
-    pub fn restore(stored: &working::Pool, knee: Option<Knee>, clock: ClockOffset) -> Self {
-        let (working::Ramp { width, since, accepted, wanted }, suspicion) = (stored.ramp, &stored.suspicion);
-        Self {
-            knee,
-            ramp: Ramp { width: width.max(Ramp::default().width), since: clock.moment(since), accepted, wanted },
-            suspicion: Suspicion {
-                refused: suspicion.refused.iter().map(|&(exit, at)| (ExitId(exit), clock.moment(at))).collect(),
-                sum: suspicion.sum,
-                failures_in_a_row: suspicion.failures_in_a_row,
-            },
-            trial: stored.trial.map(|trial| Trial { exit: ExitId(trial.exit), progress: Stretch::of(trial.progress) }),
-            prober: stored.prober.map(ExitId),
-            examiner: stored.examiner.map(ExitId),
-        }
     }
 }
 

@@ -5,18 +5,18 @@ use std::time::Duration;
 use schema::working;
 
 use crate::ClockOffset;
-use crate::cycle::{Cycle, Turn};
-use crate::noise::Noise;
+use crate::detect::RandomRefusalDetector;
+use crate::detect::{Cycle, LongWindowDetector};
 use crate::{Moment, Phase, Signal};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Trouble {
+pub(crate) struct Recovery {
     /// Requests sent up to then belong to a wave that has been acted on.
-    pub reacted_at: Moment,
-    pub incident: Option<Incident>,
+    pub started_at: Moment,
+    pub episode: Option<Episode>,
     /// Set while the site is thought to refuse at random.
-    pub noise: Option<Noise>,
-    cycle: Cycle,
+    pub noise: Option<RandomRefusalDetector>,
+    cycle: LongWindowDetector,
     /// Grows with each refusal that comes out of the blue at a rate thought safe.
     doubt: u8,
     /// For how long the site kept refusing last time.
@@ -29,7 +29,7 @@ pub(crate) struct Trouble {
 
 /// The time from a refusal to the next clean answer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Incident {
+pub(crate) struct Episode {
     /// Of the latest refusal.
     pub signal: Signal,
     pub since: Moment,
@@ -50,23 +50,17 @@ pub(crate) enum Hindsight {
     },
     Chance,
     /// A limit that the staircase was too short to meet.
-    LongWindow(Turn),
+    LongWindow(Cycle),
 }
 
-impl Trouble {
+impl Recovery {
     /// Opens an incident or prolongs the open one, and returns how long it has lasted.
     pub fn refused(&mut self, now: Moment, signal: Signal) -> Duration {
-        let fresh = Incident {
-            signal,
-            since: now,
-            last_refusal: now,
-            backoff: Duration::ZERO,
-            doubt: 0,
-            began_cruising: false,
-        };
-        let incident = self.incident.get_or_insert(fresh);
-        (incident.signal, incident.last_refusal, self.reacted_at) = (signal, now, now);
-        now.since(incident.since)
+        let fresh =
+            Episode { signal, since: now, last_refusal: now, backoff: Duration::ZERO, doubt: 0, began_cruising: false };
+        let episode = self.episode.get_or_insert(fresh);
+        (episode.signal, episode.last_refusal, self.started_at) = (signal, now, now);
+        now.since(episode.since)
     }
 
     /// Notes how the incident began: in which phase, and whether with a `lone` plain refusal.
@@ -76,15 +70,15 @@ impl Trouble {
             Phase::Confirm => DOUBT / 3,
             Phase::Climb | Phase::Creep => 0,
         };
-        if let Some(incident) = &mut self.incident {
-            incident.doubt = if lone { weight } else { 0 };
-            incident.began_cruising = phase == Phase::Cruise;
+        if let Some(episode) = &mut self.episode {
+            episode.doubt = if lone { weight } else { 0 };
+            episode.began_cruising = phase == Phase::Cruise;
         }
     }
 
     /// The next hold, when the site names no time.
     pub fn back_off(&mut self, shortest: Duration, window: Duration) -> Duration {
-        let Some(Incident { backoff, .. }) = &mut self.incident else { return shortest };
+        let Some(Episode { backoff, .. }) = &mut self.episode else { return shortest };
         if !backoff.is_zero() {
             // A site that is still shut after the first hold counts over a window, and each early try is a refusal.
             let as_before = if self.known_shut > window { self.known_shut } else { Duration::ZERO };
@@ -97,15 +91,15 @@ impl Trouble {
     /// Ends the incident, since the site accepted a request after a hold that lasted until `opened`. Any closure over
     /// `long` is more than the limiter catching its breath.
     pub fn close(&mut self, opened: Moment, long: Duration, searching: bool) -> Option<Hindsight> {
-        let incident = self.incident.take()?;
-        self.known_shut = incident.last_refusal.since(incident.since);
-        let (lasted, prolonged) = (opened.since(incident.since), !self.known_shut.is_zero());
+        let episode = self.episode.take()?;
+        self.known_shut = episode.last_refusal.since(episode.since);
+        let (lasted, prolonged) = (opened.since(episode.since), !self.known_shut.is_zero());
         if !prolonged {
-            self.doubt = self.doubt.saturating_add(incident.doubt);
+            self.doubt = self.doubt.saturating_add(episode.doubt);
         }
-        let failing = incident.signal.suggests_outage();
+        let failing = episode.signal.suggests_outage();
         let turn = if lasted > long { self.cycle.open(opened, lasted, failing) } else { None };
-        if let Some(turn) = turn.filter(|_| incident.began_cruising) {
+        if let Some(turn) = turn.filter(|_| episode.began_cruising) {
             return Some(Hindsight::LongWindow(turn));
         }
         if failing && prolonged && lasted > long && !(searching && self.excused) {
@@ -118,7 +112,7 @@ impl Trouble {
     /// Counts a clean answer, the last of `clean_run`.
     pub fn accepted(&mut self, clean_run: u32) {
         self.cycle.accept();
-        if Noise::is_disproved_by(clean_run) {
+        if RandomRefusalDetector::is_disproved_by(clean_run) {
             self.expect_noise(false);
         }
     }
@@ -138,22 +132,20 @@ impl Trouble {
     }
 
     pub fn expect_noise(&mut self, expected: bool) {
-        (self.noise, self.doubt) = (expected.then(Noise::default), 0);
+        (self.noise, self.doubt) = (expected.then(RandomRefusalDetector::default), 0);
     }
-}
 
-impl Trouble {
     pub fn save(&self, clock: ClockOffset) -> working::Recovery {
-        let episode = self.incident.map(|incident| working::Episode {
-            signal: incident.signal.name().to_owned(),
-            since: clock.time(incident.since),
-            last_refusal: clock.time(incident.last_refusal),
-            backoff: incident.backoff,
-            doubt: (incident.doubt > 0).then_some(incident.doubt),
-            began_cruising: incident.began_cruising,
+        let episode = self.episode.map(|episode| working::Episode {
+            signal: episode.signal.name().to_owned(),
+            since: clock.time(episode.since),
+            last_refusal: clock.time(episode.last_refusal),
+            backoff: episode.backoff,
+            doubt: (episode.doubt > 0).then_some(episode.doubt),
+            began_cruising: episode.began_cruising,
         });
         working::Recovery {
-            started_at: clock.time(self.reacted_at),
+            started_at: clock.time(self.started_at),
             episode,
             random_refusals: self.noise.map(|noise| noise.save(clock)),
             long_window: self.cycle.save(clock),
@@ -165,7 +157,7 @@ impl Trouble {
     }
 
     pub fn restore(stored: &working::Recovery, clock: ClockOffset) -> Self {
-        let incident = stored.episode.as_ref().map(|episode| Incident {
+        let episode = stored.episode.as_ref().map(|episode| Episode {
             signal: Signal::from_name(&episode.signal),
             since: clock.moment(episode.since),
             last_refusal: clock.moment(episode.last_refusal),
@@ -174,10 +166,10 @@ impl Trouble {
             began_cruising: episode.began_cruising,
         });
         Self {
-            reacted_at: clock.moment(stored.started_at),
-            incident,
-            noise: stored.random_refusals.map(|noise| Noise::restore(&noise, clock)),
-            cycle: Cycle::restore(&stored.long_window, clock),
+            started_at: clock.moment(stored.started_at),
+            episode,
+            noise: stored.random_refusals.map(|noise| RandomRefusalDetector::restore(&noise, clock)),
+            cycle: LongWindowDetector::restore(&stored.long_window, clock),
             doubt: stored.doubt,
             known_shut: stored.known_shut,
             cut_at: stored.cut_at.map(|at| clock.moment(at)),

@@ -8,7 +8,7 @@ use crate::Rate;
 
 /// Judges by the median of each ten answers, which a few slow pages cannot move. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Latency {
+pub(crate) struct LatencyDetector {
     baseline: f32,
     /// How many medians the baseline rests on.
     medians: u8,
@@ -38,7 +38,7 @@ pub(crate) enum Trend {
     Unmoved,
 }
 
-impl Latency {
+impl LatencyDetector {
     /// `may_drift` lets the baseline follow the site upwards, which it must not while the rate is being raised.
     pub fn observe(&mut self, latency: Duration, rate: Rate, may_drift: bool) -> Trend {
         let Some(median) = self.median_with(latency) else {
@@ -68,26 +68,6 @@ impl Latency {
         (self.medians > 0).then(|| Duration::from_micros((self.baseline * 1e3) as u64))
     }
 
-    fn follow(&mut self, level: f32, may_drift: bool) {
-        if self.medians < 3 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
-            self.medians = self.medians.saturating_add(1).min(SMOOTHING);
-            self.baseline += (level - self.baseline) / f32::from(self.medians);
-        }
-    }
-
-    fn median_with(&mut self, latency: Duration) -> Option<u16> {
-        if let Some(fewer) = self.skip.checked_sub(1) {
-            self.skip = fewer;
-            return None;
-        }
-        let position = usize::from(self.filled) % BATCH;
-        self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
-        self.filled = ((position + 1) % BATCH) as u8;
-        (self.filled == 0).then(|| *self.batch.select_nth_unstable(BATCH / 2 - 1).1)
-    }
-}
-
-impl Latency {
     pub fn save(&self) -> working::Latency {
         let Self { baseline, medians, skip, batch, filled, .. } = *self;
         let watch = match self.watch {
@@ -106,6 +86,24 @@ impl Latency {
             working::LatencyWatch::StillSlow(median) => Watch::StillSlow(median),
         };
         Self { baseline, medians, watch, skip, batch, filled }
+    }
+
+    fn follow(&mut self, level: f32, may_drift: bool) {
+        if self.medians < 3 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
+            self.medians = self.medians.saturating_add(1).min(SMOOTHING);
+            self.baseline += (level - self.baseline) / f32::from(self.medians);
+        }
+    }
+
+    fn median_with(&mut self, latency: Duration) -> Option<u16> {
+        if let Some(fewer) = self.skip.checked_sub(1) {
+            self.skip = fewer;
+            return None;
+        }
+        let position = usize::from(self.filled) % BATCH;
+        self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
+        self.filled = ((position + 1) % BATCH) as u8;
+        (self.filled == 0).then(|| *self.batch.select_nth_unstable(BATCH / 2 - 1).1)
     }
 }
 

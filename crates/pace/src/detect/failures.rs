@@ -3,14 +3,14 @@
 use schema::working;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Strain {
+pub(crate) struct FailureAccrual {
     /// A CUSUM: each failure adds one, and each answer drains a little.
     sum: f32,
     failures_in_a_row: u8,
     denials_in_a_row: u8,
 }
 
-impl Strain {
+impl FailureAccrual {
     pub fn clean(&mut self) {
         *self = Self { sum: (self.sum - DRAIN).max(0.0), ..Self::default() };
     }
@@ -27,9 +27,7 @@ impl Strain {
         self.denials_in_a_row = self.denials_in_a_row.saturating_add(1);
         self.denials_in_a_row >= DENIAL_RUN
     }
-}
 
-impl Strain {
     pub fn save(&self) -> working::Failures {
         working::Failures {
             sum: self.sum,

@@ -6,7 +6,7 @@ use schema::commitments;
 
 use crate::ClockOffset;
 use crate::Moment;
-use crate::ticket::{Cause, Stop};
+use crate::ticket::{Blocked, Cause};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Hold {
@@ -16,7 +16,7 @@ pub(crate) struct Hold {
     /// No request has been answered since it ended.
     untested: bool,
     /// When the scout left, while it is out; afterwards, when it came back.
-    scout: Moment,
+    half_open: Moment,
 }
 
 impl Hold {
@@ -26,56 +26,57 @@ impl Hold {
         self.asked = asked || self.asked && self.until > now;
         self.until = self.until.max(now + span);
         self.untested = true;
-        self.scout = Moment::EPOCH;
+        self.half_open = Moment::EPOCH;
         grew
     }
 
     /// Lasts at least as long as `other`.
     pub fn outlast(&mut self, other: &Self) {
         if other.until > self.until {
-            *self = Self { until: other.until, asked: self.asked || other.asked, untested: true, scout: Moment::EPOCH };
+            *self =
+                Self { until: other.until, asked: self.asked || other.asked, untested: true, half_open: Moment::EPOCH };
         }
     }
 
-    pub fn check(&self, now: Moment) -> Result<(), Stop> {
-        Stop::until(self.until, Cause::Hold, now)?;
+    pub fn check(&self, now: Moment) -> Result<(), Blocked> {
+        Blocked::until(self.until, Cause::Hold, now)?;
         let patience = self.ready_at();
-        if patience > now { Err(Stop { alarm: Some(patience), ..Stop::pending(Cause::Hold) }) } else { Ok(()) }
+        if patience > now { Err(Blocked { alarm: Some(patience), ..Blocked::pending(Cause::Hold) }) } else { Ok(()) }
     }
 
     /// When a request may leave, if the scout never comes back.
     pub fn ready_at(&self) -> Moment {
-        if self.untested && self.scout != Moment::EPOCH { self.scout + SCOUT_PATIENCE } else { self.until }
+        if self.untested && self.half_open != Moment::EPOCH { self.half_open + SCOUT_PATIENCE } else { self.until }
     }
 
     /// Notes that a request leaves, and returns whether it is the scout.
     pub fn pass(&mut self, now: Moment) -> bool {
         if self.untested {
-            self.scout = now;
+            self.half_open = now;
         }
         self.untested
     }
 
     /// The site answered a request sent after the hold, so the rest may follow.
     pub fn lift(&mut self, now: Moment) {
-        *self = Self { until: self.until, scout: now, ..Self::default() };
+        *self = Self { until: self.until, half_open: now, ..Self::default() };
     }
 
     /// The scout learned nothing, so another may go.
-    pub fn recall_scout(&mut self, sent: Moment) {
-        if self.untested && self.scout == sent {
-            self.scout = Moment::EPOCH;
+    pub fn cancel_half_open(&mut self, sent: Moment) {
+        if self.untested && self.half_open == sent {
+            self.half_open = Moment::EPOCH;
         }
     }
 
     /// The scout's answer will never come.
-    pub fn lose_scout(&mut self) {
-        self.recall_scout(self.scout);
+    pub fn abandon_half_open(&mut self) {
+        self.cancel_half_open(self.half_open);
     }
 
     /// Keeps the deadline, and leaves the scouting to someone else.
-    pub fn skip_scout(&mut self) {
-        (self.untested, self.scout) = (false, Moment::EPOCH);
+    pub fn skip_half_open(&mut self) {
+        (self.untested, self.half_open) = (false, Moment::EPOCH);
     }
 
     /// Whether a request sent at `sent` shows what the site does now that the hold is over.
@@ -90,7 +91,7 @@ impl Hold {
 
     /// Slots before this were not there to be used.
     pub fn open_since(&self) -> Moment {
-        if self.untested { self.until } else { self.until.max(self.scout) }
+        if self.untested { self.until } else { self.until.max(self.half_open) }
     }
 
     pub fn until(&self) -> Moment {
@@ -100,15 +101,13 @@ impl Hold {
     pub fn was_asked(&self) -> bool {
         self.asked
     }
-}
 
-impl Hold {
     pub fn save(&self, clock: ClockOffset) -> commitments::Hold {
         commitments::Hold {
             until: clock.time(self.until),
             asked: self.asked,
             untested: self.untested,
-            first_request: clock.time(self.scout),
+            first_request: clock.time(self.half_open),
         }
     }
 
@@ -117,7 +116,7 @@ impl Hold {
             until: clock.moment(stored.until),
             asked: stored.asked,
             untested: stored.untested,
-            scout: clock.moment(stored.first_request),
+            half_open: clock.moment(stored.first_request),
         }
     }
 }

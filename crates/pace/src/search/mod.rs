@@ -1,25 +1,27 @@
 //! The search for the knee. It rides on whatever requests pass, and only sets their rate.
 
-mod search;
-mod step;
+mod adaptive;
+mod curve;
+mod stage_plan;
 mod textbook;
 
 use std::time::Duration;
 
 use crate::ClockOffset;
-use crate::cycle::Turn;
+use crate::detect::Cycle;
+use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
+use crate::saturated_run::SaturatedRun;
 use crate::stage::Tally;
-use crate::stretch::Stretch;
-use crate::terms::Terms;
-use crate::trace::{Trace, Trip};
 use crate::{ExitId, Moment, Phase, Rate, Report, Stage, StaircaseView, Ticket, Trigger, Verdict};
+use adaptive::Search;
+use curve::ArrivalCurve;
+pub(crate) use curve::Refusal;
 use schema::working;
-use search::Search;
-use step::{Current, Step};
+use stage_plan::{CurrentStage, StagePlan};
 use textbook::Textbook;
 
-pub use step::estimate;
+pub use stage_plan::estimate;
 
 /// Runs the stages that a method chooses, and keeps their record.
 #[derive(Clone, Debug)]
@@ -27,9 +29,9 @@ pub(crate) struct Staircase {
     trigger: Trigger,
     started_at: Moment,
     method: Method,
-    stage: Current,
+    stage: CurrentStage,
     tally: Tally,
-    trace: Trace,
+    trace: ArrivalCurve,
     done: Vec<Stage>,
 }
 
@@ -41,7 +43,7 @@ enum Method {
 
 /// What a method wants after a stage.
 enum Next {
-    Step(Step),
+    Stage(StagePlan),
     Finish(Option<Knee>),
 }
 
@@ -53,13 +55,13 @@ pub(crate) enum Progress {
 }
 
 impl Staircase {
-    pub fn search(trigger: Trigger, from: Rate, terms: &Terms) -> Self {
+    pub fn search(trigger: Trigger, from: Rate, terms: &EffectivePolicy) -> Self {
         let (search, step) = Search::start(from, trigger == Trigger::Failures, terms);
         Self::new(trigger, Method::Search(search), step, terms.now)
     }
 
     /// For a limit that only showed over a whole `turn` of a long window, spent at the rate that `failed`.
-    pub fn after(turn: Turn, failed: Rate, terms: &Terms) -> Self {
+    pub fn after(turn: Cycle, failed: Rate, terms: &EffectivePolicy) -> Self {
         let (search, step) = Search::start_after(turn, failed, terms);
         Self::new(Trigger::Failures, Method::Search(search), step, terms.now)
     }
@@ -70,9 +72,48 @@ impl Staircase {
         Some(Self::new(Trigger::Manual, Method::Textbook(textbook), step, now))
     }
 
-    fn new(trigger: Trigger, method: Method, step: Step, now: Moment) -> Self {
+    pub fn save(&self, clock: ClockOffset) -> working::Staircase {
+        let CurrentStage { step, since, progress } = self.stage;
+        working::Staircase {
+            trigger: self.trigger.name().to_owned(),
+            started_at: clock.time(self.started_at),
+            method: match &self.method {
+                Method::Search(search) => working::Method::Search(search.save(clock)),
+                Method::Textbook(textbook) => textbook.save(),
+            },
+            stage: working::CurrentStage { step: step.save(), since: clock.time(since), progress: progress.answers() },
+            tally: self.tally.save(),
+            trace: self.trace.save(clock),
+            done: self.done.iter().map(Stage::save).collect(),
+        }
+    }
+
+    /// `None` if its trigger is unknown to this release.
+    pub fn restore(stored: &working::Staircase, clock: ClockOffset) -> Option<Self> {
+        let working::CurrentStage { step, since, progress } = stored.stage;
+        Some(Self {
+            trigger: stored.trigger.parse().ok()?,
+            started_at: clock.moment(stored.started_at),
+            method: match &stored.method {
+                working::Method::Search(search) => Method::Search(Search::restore(search, clock)),
+                working::Method::Textbook { untried, clean, top } => {
+                    Method::Textbook(Textbook::restore(untried, clean, *top))
+                }
+            },
+            stage: CurrentStage {
+                step: StagePlan::restore(&step),
+                since: clock.moment(since),
+                progress: SaturatedRun::of(progress),
+            },
+            tally: Tally::restore(&stored.tally),
+            trace: ArrivalCurve::restore(&stored.trace, clock),
+            done: stored.done.iter().filter_map(Stage::restore).collect(),
+        })
+    }
+
+    fn new(trigger: Trigger, method: Method, step: StagePlan, now: Moment) -> Self {
         let (tally, trace, done) = Default::default();
-        Self { trigger, started_at: now, method, stage: Current::new(step, now), tally, trace, done }
+        Self { trigger, started_at: now, method, stage: CurrentStage::new(step, now), tally, trace, done }
     }
 
     pub fn rate(&self) -> Rate {
@@ -116,15 +157,15 @@ impl Staircase {
     /// Counts an accepted request that does not bring the stage nearer its end.
     pub fn note(&mut self, ticket: &Ticket) {
         // Most origins never finish a stage, and there are many of them.
-        self.trace.accept(ticket.sent, (4 + 4 * self.done.len()).min(MOST_CORNERS));
+        self.trace.accept(ticket.sent, (4 + 4 * self.done.len()).min(MAX_CORNERS));
     }
 
-    pub fn accept(&mut self, ticket: &Ticket, terms: &Terms) -> Progress {
+    pub fn accept(&mut self, ticket: &Ticket, terms: &EffectivePolicy) -> Progress {
         self.note(ticket);
         let complete = match self.method {
             Method::Textbook(_) => self.tally.requests() >= self.stage.step.length,
             Method::Search(_) if ticket.sent < self.stage.since || self.is_parked(terms.announced) => false,
-            Method::Search(_) => self.stage.progress.advance(ticket.missed, self.stage.step.length),
+            Method::Search(_) => self.stage.progress.advance(ticket.unused_slots, self.stage.step.length),
         };
         if !complete {
             return Progress::SameStage;
@@ -137,7 +178,7 @@ impl Staircase {
         self.follow(next, terms)
     }
 
-    pub fn trip(&mut self, trip: Trip, terms: &Terms) -> Progress {
+    pub fn trip(&mut self, trip: Refusal, terms: &EffectivePolicy) -> Progress {
         self.close_stage(Verdict::Fail);
         let next = match &mut self.method {
             Method::Search(search) => search.fail(trip, &self.stage, &self.trace, terms),
@@ -154,22 +195,22 @@ impl Staircase {
     }
 
     /// Climbs again, because what interrupted the search was not the rate. The limiter may be `spent` all the same.
-    pub fn start_over(&mut self, spent: bool, terms: &Terms) {
+    pub fn start_over(&mut self, spent: bool, terms: &EffectivePolicy) {
         if let Method::Search(search) = &mut self.method {
             let step = search.start_over(self.stage.step, spent, terms);
             self.tally = Tally::default();
-            self.follow(Next::Step(step), terms);
+            self.follow(Next::Stage(step), terms);
         }
     }
 
     /// Begins the stage afresh after a break, or the whole search if the rate was `cut_to` less meanwhile.
-    pub fn resume(&mut self, cut_to: Option<Rate>, terms: &Terms) {
+    pub fn resume(&mut self, cut_to: Option<Rate>, terms: &EffectivePolicy) {
         let step = match (&mut self.method, cut_to) {
             (Method::Search(search), Some(rate)) => search.restart(rate, true, terms),
             _ => self.stage.step,
         };
         self.tally = Tally::default();
-        self.follow(Next::Step(step), terms);
+        self.follow(Next::Stage(step), terms);
     }
 
     /// The best that can be said from the stages done.
@@ -205,59 +246,22 @@ impl Staircase {
     }
 
     fn close_stage(&mut self, verdict: Verdict) {
-        if self.done.len() >= MOST_STAGES {
+        if self.done.len() >= MAX_STAGES {
             self.done.remove(0);
         }
         self.done.push(std::mem::take(&mut self.tally).to_stage(self.phase(), self.rate(), Some(verdict)));
     }
 
-    fn follow(&mut self, next: Next, terms: &Terms) -> Progress {
+    fn follow(&mut self, next: Next, terms: &EffectivePolicy) -> Progress {
         match next {
             Next::Finish(knee) => Progress::Finished(knee),
-            Next::Step(step) => {
-                self.stage = Current::new(step, terms.now);
+            Next::Stage(step) => {
+                self.stage = CurrentStage::new(step, terms.now);
                 Progress::NewStage
             }
         }
     }
 }
 
-impl Staircase {
-    pub fn save(&self, clock: ClockOffset) -> working::Staircase {
-        let Current { step, since, progress } = self.stage;
-        working::Staircase {
-            trigger: self.trigger.name().to_owned(),
-            started_at: clock.time(self.started_at),
-            method: match &self.method {
-                Method::Search(search) => working::Method::Search(search.save(clock)),
-                Method::Textbook(textbook) => textbook.save(),
-            },
-            stage: working::CurrentStage { step: step.save(), since: clock.time(since), progress: progress.answers() },
-            tally: self.tally.save(),
-            trace: self.trace.save(clock),
-            done: self.done.iter().map(Stage::save).collect(),
-        }
-    }
-
-    /// `None` if its trigger is unknown to this release.
-    pub fn restore(stored: &working::Staircase, clock: ClockOffset) -> Option<Self> {
-        let working::CurrentStage { step, since, progress } = stored.stage;
-        Some(Self {
-            trigger: stored.trigger.parse().ok()?,
-            started_at: clock.moment(stored.started_at),
-            method: match &stored.method {
-                working::Method::Search(search) => Method::Search(Search::restore(search, clock)),
-                working::Method::Textbook { untried, clean, top } => {
-                    Method::Textbook(Textbook::restore(untried, clean, *top))
-                }
-            },
-            stage: Current { step: Step::restore(&step), since: clock.moment(since), progress: Stretch::of(progress) },
-            tally: Tally::restore(&stored.tally),
-            trace: Trace::restore(&stored.trace, clock),
-            done: stored.done.iter().filter_map(Stage::restore).collect(),
-        })
-    }
-}
-
-pub(crate) const MOST_STAGES: usize = 64;
-const MOST_CORNERS: usize = 48;
+pub(crate) const MAX_STAGES: usize = 64;
+const MAX_CORNERS: usize = 48;

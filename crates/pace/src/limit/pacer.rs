@@ -5,7 +5,7 @@ use std::time::Duration;
 use schema::commitments;
 
 use crate::ClockOffset;
-use crate::dice::scale;
+use crate::rng::scale;
 use crate::{Moment, Rate};
 
 /// Remembers the last slot and not the next, so a change of rate applies to those already waiting.
@@ -69,6 +69,14 @@ impl Pacer {
             *self = Self { slot: soonest - scale(pace.interval, 1.0 - part), ..Self::default() };
         }
     }
+
+    pub fn save(&self, clock: ClockOffset) -> commitments::Slot {
+        commitments::Slot { at: clock.time(self.slot), borrowed: self.borrowed }
+    }
+
+    pub fn restore(stored: &commitments::Slot, clock: ClockOffset) -> Self {
+        Self { slot: clock.moment(stored.at), borrowed: stored.borrowed, written: Moment::EPOCH }
+    }
 }
 
 impl Pace {
@@ -88,16 +96,6 @@ impl Pace {
     /// A little short, so that the delay behind one slow connect melts away.
     fn written_interval(self) -> Duration {
         self.interval - self.interval / 8
-    }
-}
-
-impl Pacer {
-    pub fn save(&self, clock: ClockOffset) -> commitments::Slot {
-        commitments::Slot { at: clock.time(self.slot), borrowed: self.borrowed }
-    }
-
-    pub fn restore(stored: &commitments::Slot, clock: ClockOffset) -> Self {
-        Self { slot: clock.moment(stored.at), borrowed: stored.borrowed, written: Moment::EPOCH }
     }
 }
 

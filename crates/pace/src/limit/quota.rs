@@ -5,11 +5,11 @@ use std::time::Duration;
 use schema::commitments;
 
 use crate::ClockOffset;
-use crate::dice::scale;
+use crate::effective_policy::EffectivePolicy;
 use crate::event::Span;
-use crate::pacer::{Pace, Pacer};
-use crate::terms::Terms;
-use crate::ticket::{Obstacle, Stop};
+use crate::limit::{Pace, Pacer};
+use crate::rng::scale;
+use crate::ticket::{Blocked, Obstacle};
 use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
 
 #[derive(Clone, Debug, Default)]
@@ -52,14 +52,14 @@ pub(crate) struct Change {
 }
 
 impl Quotas {
-    pub fn check(&self, want: &Want, terms: &Terms) -> Result<(), Stop> {
-        let Some(account) = self.position(want).map(|found| &self.accounts[found]) else { return Ok(()) };
+    pub fn check(&self, request: &Want, terms: &EffectivePolicy) -> Result<(), Blocked> {
+        let Some(account) = self.position(request).map(|found| &self.accounts[found]) else { return Ok(()) };
         let obstacle = Obstacle::Quota { credential: account.credential, resource: account.resource };
-        Stop::until(account.ready_at(terms.cost()), Cause::Quota, terms.now).map_err(|stop| stop.at(obstacle))
+        Blocked::until(account.ready_at(terms.cost()), Cause::Quota, terms.now).map_err(|stop| stop.at(obstacle))
     }
 
-    pub fn charge(&mut self, ticket: &mut Ticket, terms: &Terms) {
-        let Some(account) = self.position(&ticket.want).map(|found| &mut self.accounts[found]) else { return };
+    pub fn charge(&mut self, ticket: &mut Ticket, terms: &EffectivePolicy) {
+        let Some(account) = self.position(&ticket.request).map(|found| &mut self.accounts[found]) else { return };
         if let Some(pace) = account.steady_pace(terms.cost()) {
             account.pacer.take(ticket.sent, pace, Moment::EPOCH);
         }
@@ -73,18 +73,18 @@ impl Quotas {
 
     /// `in_flight` counts other requests that the answer may not reflect.
     pub fn update(&mut self, now: Moment, ticket: &Ticket, report: &Report, in_flight: u32, policy: &Policy) -> Change {
-        let foreseen = self.position(&ticket.want);
+        let foreseen = self.position(&ticket.request);
         if report.quotas.is_empty() {
             // The site has stopped announcing it.
             if let Some(found) = foreseen.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
                 self.accounts.swap_remove(found);
             }
             // A route that has shown one keeps it, since a cached answer shows none.
-            self.learn_route(ticket.want.route, self.known_route(ticket.want.route).flatten());
+            self.learn_route(ticket.request.route, self.known_route(ticket.request.route).flatten());
             return Change::default();
         }
-        self.learn_route(ticket.want.route, Some(report.resource));
-        let position = self.position(&ticket.want);
+        self.learn_route(ticket.request.route, Some(report.resource));
+        let position = self.position(&ticket.request);
         let serial = ticket.quota_serial.filter(|_| position == foreseen);
         let position = position.unwrap_or_else(|| self.open(ticket, report.resource));
         let account = &mut self.accounts[position];
@@ -95,7 +95,7 @@ impl Quotas {
         let before = account.scarcity();
         account.as_of = ticket.sent;
         account.windows.truncate(report.quotas.len());
-        for (position, quota) in report.quotas.iter().take(MOST_WINDOWS).enumerate() {
+        for (position, quota) in report.quotas.iter().take(MAX_WINDOWS).enumerate() {
             let mut window = Window::read(now, quota, account.windows.get(position), policy);
             if let (Some(0), Some(span)) = (window.remaining, report.retry_after) {
                 window.resets_at = now + span.min(policy.max_hold);
@@ -175,9 +175,49 @@ impl Quotas {
         }
     }
 
-    fn position(&self, want: &Want) -> Option<usize> {
-        let resource = self.known_route(want.route).unwrap_or(Some(0))?;
-        self.accounts.iter().position(|account| (account.credential, account.resource) == (want.credential, resource))
+    pub fn save(&self, clock: ClockOffset) -> commitments::Quotas {
+        let window = |window: &Window| commitments::QuotaWindow {
+            limit: window.limit,
+            remaining: window.remaining,
+            resets_at: clock.time(window.resets_at),
+            length: window.length,
+        };
+        let account = |account: &Account| commitments::QuotaAccount {
+            credential: account.credential,
+            resource: account.resource,
+            windows: account.windows.iter().map(window).collect(),
+            slot: account.pacer.save(clock),
+            charged: account.charged,
+            last_sent: clock.time(account.last_sent),
+            as_of: clock.time(account.as_of),
+        };
+        commitments::Quotas { accounts: self.accounts.iter().map(account).collect(), routes: self.routes.clone() }
+    }
+
+    pub fn restore(stored: &commitments::Quotas, clock: ClockOffset) -> Self {
+        let window = |window: &commitments::QuotaWindow| Window {
+            limit: window.limit,
+            remaining: window.remaining,
+            resets_at: clock.moment(window.resets_at),
+            length: window.length,
+        };
+        let account = |account: &commitments::QuotaAccount| Account {
+            credential: account.credential,
+            resource: account.resource,
+            windows: account.windows.iter().map(window).collect(),
+            pacer: Pacer::restore(&account.slot, clock),
+            charged: account.charged,
+            last_sent: clock.moment(account.last_sent),
+            as_of: clock.moment(account.as_of),
+        };
+        Self { accounts: stored.accounts.iter().map(account).collect(), routes: stored.routes.clone() }
+    }
+
+    fn position(&self, request: &Want) -> Option<usize> {
+        let resource = self.known_route(request.route).unwrap_or(Some(0))?;
+        self.accounts
+            .iter()
+            .position(|account| (account.credential, account.resource) == (request.credential, resource))
     }
 
     fn known_route(&self, route: u64) -> Option<Option<u64>> {
@@ -186,16 +226,16 @@ impl Quotas {
 
     fn learn_route(&mut self, route: u64, resource: Option<u64>) {
         self.routes.retain(|&(known, _)| known != route);
-        self.routes.drain(..(self.routes.len() + 1).saturating_sub(MOST_ROUTES));
+        self.routes.drain(..(self.routes.len() + 1).saturating_sub(MAX_ROUTES));
         self.routes.push((route, resource));
     }
 
     fn open(&mut self, ticket: &Ticket, resource: u64) -> usize {
         let least_needed = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at(1));
-        if let Some(position) = least_needed.filter(|_| self.accounts.len() >= MOST_ACCOUNTS) {
+        if let Some(position) = least_needed.filter(|_| self.accounts.len() >= MAX_ACCOUNTS) {
             self.accounts.swap_remove(position);
         }
-        let (credential, last_sent) = (ticket.want.credential, ticket.sent);
+        let (credential, last_sent) = (ticket.request.credential, ticket.sent);
         self.accounts.push(Account { credential, resource, last_sent, ..Account::default() });
         self.accounts.len() - 1
     }
@@ -266,53 +306,13 @@ impl Window {
     }
 }
 
-impl Quotas {
-    pub fn save(&self, clock: ClockOffset) -> commitments::Quotas {
-        let window = |window: &Window| commitments::QuotaWindow {
-            limit: window.limit,
-            remaining: window.remaining,
-            resets_at: clock.time(window.resets_at),
-            length: window.length,
-        };
-        let account = |account: &Account| commitments::QuotaAccount {
-            credential: account.credential,
-            resource: account.resource,
-            windows: account.windows.iter().map(window).collect(),
-            slot: account.pacer.save(clock),
-            charged: account.charged,
-            last_sent: clock.time(account.last_sent),
-            as_of: clock.time(account.as_of),
-        };
-        commitments::Quotas { accounts: self.accounts.iter().map(account).collect(), routes: self.routes.clone() }
-    }
-
-    pub fn restore(stored: &commitments::Quotas, clock: ClockOffset) -> Self {
-        let window = |window: &commitments::QuotaWindow| Window {
-            limit: window.limit,
-            remaining: window.remaining,
-            resets_at: clock.moment(window.resets_at),
-            length: window.length,
-        };
-        let account = |account: &commitments::QuotaAccount| Account {
-            credential: account.credential,
-            resource: account.resource,
-            windows: account.windows.iter().map(window).collect(),
-            pacer: Pacer::restore(&account.slot, clock),
-            charged: account.charged,
-            last_sent: clock.moment(account.last_sent),
-            as_of: clock.moment(account.as_of),
-        };
-        Self { accounts: stored.accounts.iter().map(account).collect(), routes: stored.routes.clone() }
-    }
-}
-
 fn is_spent(report: &Report) -> bool {
     report.quotas.iter().any(|quota| quota.remaining == Some(0))
 }
 
-const MOST_ACCOUNTS: usize = 256;
-const MOST_ROUTES: usize = 64;
-const MOST_WINDOWS: usize = 8;
+const MAX_ACCOUNTS: usize = 256;
+const MAX_ROUTES: usize = 64;
+const MAX_WINDOWS: usize = 8;
 /// Leaves room for requests that the network brings closer together.
 const STEADY_SHARE: f64 = 0.95;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(2);

@@ -3,21 +3,21 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use crate::dice::Dice;
 use crate::knee::Knee;
-use crate::pacer::Pace;
+use crate::limit::Pace;
+use crate::rng::Rng;
 use crate::{Event, EventKind, ExitId, Moment, Policy, Rate, RateMode};
 
 /// The policy as it applies to one bucket now. An exit's terms differ from the gate's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct EffectivePolicy<'a> {
     pub now: Moment,
-    pub policy: &'a Policy,
+    pub configured: &'a Policy,
     pub mode: RateMode,
     /// The highest rate that may be tried or used under [`RateMode::Auto`].
-    pub top: Rate,
+    pub max_rate: Rate,
     /// The knee of the probing exit, for a bucket that has none of its own.
-    pub inherited: Option<Knee>,
+    pub pool_knee: Option<Knee>,
     /// A limit that the site announced. It is never probed past.
     pub announced: Option<Rate>,
     /// The probing exit has found that the site refuses at random.
@@ -28,22 +28,24 @@ pub(crate) struct Terms<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Journal {
-    pub dice: Dice,
+    pub rng: Rng,
     pub events: Vec<Event>,
     /// How many of the events have their totals filled in.
     pub totalled: u32,
     pub dirty: bool,
 }
 
-impl Terms<'_> {
+impl EffectivePolicy<'_> {
     /// The rate that cruising returns to after a cut, given a bucket's own knee. `None` is unlimited.
     pub fn ceiling(&self, knee: Option<Knee>) -> Option<Rate> {
-        let policy = self.policy;
-        match (self.mode, knee.or(self.inherited)) {
+        let policy = self.configured;
+        match (self.mode, knee.or(self.pool_knee)) {
             (RateMode::Unlimited, _) => None,
             (RateMode::Fixed(rate), _) => Some(rate),
-            (RateMode::Auto, Some(knee)) => Some(knee.rate.times(policy.margin).max(policy.min_rate).min(self.top)),
-            (RateMode::Auto, None) => Some(policy.start_rate.min(self.top)),
+            (RateMode::Auto, Some(knee)) => {
+                Some(knee.rate.times(policy.margin).max(policy.min_rate).min(self.max_rate))
+            }
+            (RateMode::Auto, None) => Some(policy.start_rate.min(self.max_rate)),
         }
     }
 
@@ -63,12 +65,12 @@ impl Terms<'_> {
 
     /// The configured window, or what the site is known to remember if that is longer.
     pub fn window(&self, knee: Option<Knee>) -> Duration {
-        knee.or(self.inherited).map_or(Duration::ZERO, |knee| knee.memory()).max(self.policy.window)
+        knee.or(self.pool_knee).map_or(Duration::ZERO, |knee| knee.memory()).max(self.configured.window)
     }
 }
 
 impl Journal {
-    pub fn tell(&mut self, at: Moment, exit: Option<ExitId>, kind: EventKind) {
+    pub fn record(&mut self, at: Moment, exit: Option<ExitId>, kind: EventKind) {
         // An origin whose first probe has only begun has learned nothing, and is not worth a row on disk.
         self.dirty |= !matches!(kind, EventKind::ProbeStarted { .. } | EventKind::Pushback { .. });
         self.events.push(Event { at, exit, kind, rate: None, knee: None });

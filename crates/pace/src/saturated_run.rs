@@ -6,9 +6,9 @@ use crate::Rate;
 
 /// Counted in answers alone: at a filled rate they measure time too, and idle time proves nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Stretch(u32);
+pub(crate) struct SaturatedRun(u32);
 
-impl Stretch {
+impl SaturatedRun {
     pub fn of(answers: u32) -> Self {
         Self(answers)
     }
@@ -19,9 +19,9 @@ impl Stretch {
     }
 
     /// Counts an answer whose request followed `missed` unused slots, and returns whether `length` is reached.
-    pub fn advance(&mut self, missed: u32, length: u32) -> bool {
+    pub fn advance(&mut self, unused_slots: u32, length: u32) -> bool {
         // One gap costs a quarter at most, so that demand that comes in long spells still gets somewhere.
-        let setback = missed.saturating_mul(SETBACK_PER_SLOT).min(length.div_ceil(4));
+        let setback = unused_slots.saturating_mul(SETBACK_PER_SLOT).min(length.div_ceil(4));
         self.0 = self.0.saturating_add(1).saturating_sub(setback);
         self.0 >= length
     }

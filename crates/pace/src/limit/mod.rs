@@ -1,0 +1,11 @@
+//! Mechanisms that delay requests. Each enforces the limit that it is given, and none decides what the site's limit is.
+
+mod aimd;
+mod hold;
+mod pacer;
+mod quota;
+
+pub(crate) use aimd::Aimd;
+pub(crate) use hold::Hold;
+pub(crate) use pacer::{Pace, Pacer};
+pub(crate) use quota::Quotas;
