@@ -1,78 +1,113 @@
-//! What a bucket is told for one step, and where it writes what happened.
+//! The policy as it applies to one bucket at one moment.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use crate::knee::Knee;
-use crate::limit::Pace;
-use crate::rng::Rng;
-use crate::{Event, EventKind, ExitId, Moment, Policy, Rate, RateMode};
+use crate::{Moment, Policy, Rate};
 
-/// The policy as it applies to one bucket now. An exit's terms differ from the gate's.
+/// All that a bucket is told about the rest of its origin. It is worked out afresh for each call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct EffectivePolicy<'a> {
     pub now: Moment,
     pub configured: &'a Policy,
-    pub mode: RateMode,
-    /// The highest rate that may be tried or used under [`RateMode::Auto`].
+    pub regime: Regime,
+    /// The highest rate that a search may try, or a knee may lead to.
     pub max_rate: Rate,
-    /// The knee of the probing exit, for a bucket that has none of its own.
+    /// The lead exit's knee, for a bucket that has none of its own.
     pub pool_knee: Option<Knee>,
     /// A limit that the site announced. It is never probed past.
     pub announced: Option<Rate>,
-    /// The probing exit has found that the site refuses at random.
-    pub noisy: bool,
-    /// Set while this is one of several copies that divide each rate.
+    /// The lead exit has found that the site refuses at random.
+    pub expects_random_refusals: bool,
+    /// Set while this is one of several copies of the origin, which divide each rate between them.
     pub copies: Option<NonZeroU32>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Journal {
-    pub rng: Rng,
-    pub events: Vec<Event>,
-    /// How many of the events have their totals filled in.
-    pub totalled: u32,
-    pub dirty: bool,
+/// Where a bucket's ceiling comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Regime {
+    /// From a knee, which the bucket may search for.
+    Measured,
+    /// From the configuration.
+    Fixed(Rate),
+    /// There is none, by the configuration.
+    Unlimited,
+    /// An exit whose requests the shared bucket measures. It only keeps them under `max_rate`.
+    UnderSharedLimit,
+    /// The lead's search has stopped at a limit that the site announced, and every exit may use that rate.
+    Announced(Rate),
+    /// The shared bucket while it only holds all exits through an interruption.
+    HoldOnly,
 }
 
 impl EffectivePolicy<'_> {
     /// The rate that cruising returns to after a cut, given a bucket's own knee. `None` is unlimited.
-    pub fn ceiling(&self, knee: Option<Knee>) -> Option<Rate> {
-        let policy = self.configured;
-        match (self.mode, knee.or(self.pool_knee)) {
-            (RateMode::Unlimited, _) => None,
-            (RateMode::Fixed(rate), _) => Some(rate),
-            (RateMode::Auto, Some(knee)) => {
-                Some(knee.rate.times(policy.margin).max(policy.min_rate).min(self.max_rate))
+    pub fn ceiling(&self, own_knee: Option<Knee>) -> Option<Rate> {
+        match self.regime {
+            Regime::Measured => {
+                let rate = match own_knee.or(self.pool_knee) {
+                    Some(knee) => knee.rate.times(self.configured.margin).max(self.configured.min_rate),
+                    None => self.configured.start_rate,
+                };
+                Some(rate.min(self.max_rate))
             }
-            (RateMode::Auto, None) => Some(policy.start_rate.min(self.max_rate)),
+            Regime::Fixed(rate) | Regime::Announced(rate) => Some(rate),
+            Regime::UnderSharedLimit => Some(self.max_rate),
+            Regime::Unlimited | Regime::HoldOnly => None,
         }
     }
 
-    pub fn pace(&self, rate: Rate, burst: u32) -> Pace {
-        Pace::new(rate, burst, self.cost())
-    }
-
-    /// How many slots a request takes.
-    pub fn cost(&self) -> u32 {
+    /// How many slots a request takes: one for each copy of the origin.
+    pub fn slots_per_request(&self) -> u32 {
         self.copies.map_or(1, NonZeroU32::get)
     }
 
-    /// Whether it sees all of the origin's traffic. Nothing can be measured on a part.
-    pub fn is_whole(&self) -> bool {
+    /// Nothing can be measured on a part of the origin's traffic.
+    pub fn sees_all_traffic(&self) -> bool {
         self.copies.is_none()
     }
 
     /// The configured window, or what the site is known to remember if that is longer.
-    pub fn window(&self, knee: Option<Knee>) -> Duration {
-        knee.or(self.pool_knee).map_or(Duration::ZERO, |knee| knee.memory()).max(self.configured.window)
+    pub fn memory(&self, own_knee: Option<Knee>) -> Duration {
+        match own_knee.or(self.pool_knee) {
+            Some(knee) => knee.memory().max(self.configured.window),
+            None => self.configured.window,
+        }
     }
 }
 
-impl Journal {
-    pub fn record(&mut self, at: Moment, exit: Option<ExitId>, kind: EventKind) {
-        // An origin whose first probe has only begun has learned nothing, and is not worth a row on disk.
-        self.dirty |= !matches!(kind, EventKind::ProbeStarted { .. } | EventKind::Pushback { .. });
-        self.events.push(Event { at, exit, kind, rate: None, knee: None });
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, policy_at, rate, secs};
+    use crate::knee::Basis;
+
+    fn knee(per_second: f64) -> Option<Knee> {
+        Some(Knee { rate: rate(per_second), basis: Basis::Pushback, measured_at: at(0.0), allowance: 1000 })
+    }
+
+    #[test]
+    fn the_ceiling_is_the_margin_of_the_own_knee_or_else_of_the_pools() {
+        let alone = policy_at(0.0);
+        let in_pool = EffectivePolicy { pool_knee: knee(10.0), ..alone };
+        assert_eq!(alone.ceiling(None), Some(alone.configured.start_rate));
+        assert_eq!(in_pool.ceiling(None), Some(rate(6.0)));
+        assert_eq!(in_pool.ceiling(knee(5.0)), Some(rate(3.0)));
+        assert_eq!(in_pool.ceiling(knee(1e5)), Some(alone.max_rate));
+    }
+
+    #[test]
+    fn only_a_measured_bucket_goes_by_its_knee() {
+        let ceiling = |regime| EffectivePolicy { regime, ..policy_at(0.0) }.ceiling(knee(5.0));
+        assert_eq!(ceiling(Regime::Announced(rate(7.0))), Some(rate(7.0)));
+        assert_eq!(ceiling(Regime::UnderSharedLimit), Some(rate(1000.0)));
+        assert_eq!(ceiling(Regime::HoldOnly), None);
+    }
+
+    #[test]
+    fn a_large_allowance_lengthens_the_memory() {
+        assert_eq!(policy_at(0.0).memory(knee(100.0)), secs(60.0));
+        assert_eq!(policy_at(0.0).memory(knee(2.0)), secs(500.0));
     }
 }

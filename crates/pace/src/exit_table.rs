@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 use crate::bucket::{Bucket, Inherit};
 use crate::effective_policy::EffectivePolicy;
 use crate::limit::Quotas;
-use crate::ticket::Blocked;
+use crate::wait::Blocked;
 use crate::{Cause, ExitId, Fingerprint, Moment, Pool, PoolExit, Want};
 
 /// The first seat is the lead: the exit that probes.
@@ -252,7 +252,7 @@ impl ExitState {
 
     pub fn check(&self, request: &Want, terms: &EffectivePolicy) -> Result<(), Blocked> {
         let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(request, terms));
-        Blocked::both(self.bucket.check(terms), quota)?;
+        Blocked::longer(self.bucket.check(terms), quota)?;
         if self.is_full(terms) { Err(Blocked::pending(Cause::Concurrency)) } else { Ok(()) }
     }
 

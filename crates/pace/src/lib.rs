@@ -17,6 +17,8 @@ mod rate;
 mod snapshot;
 mod stage;
 mod ticket;
+mod tuning;
+mod wait;
 
 // The controllers, each with one question to answer.
 mod detect;
@@ -33,6 +35,7 @@ mod search;
 mod bucket;
 mod effective_policy;
 mod exit_table;
+mod journal;
 mod origin;
 mod queue;
 
@@ -49,4 +52,8 @@ pub use rate::{Rate, RateError};
 pub use search::estimate;
 pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};
 pub use stage::{Phase, Stage, StaircaseView, Trigger, Verdict};
-pub use ticket::{Cause, Departure, Kind, Ticket, Wait, Want};
+pub use ticket::{Departure, Kind, Ticket, Want};
+pub use wait::{Cause, Wait};
+
+#[cfg(test)]
+mod fixtures;

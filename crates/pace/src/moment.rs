@@ -76,6 +76,11 @@ impl Sub<Duration> for Moment {
     }
 }
 
+/// [`Duration::mul_f64`], saturating where that would panic.
+pub(crate) fn scale(span: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64((span.as_secs_f64() * factor).max(0.0)).unwrap_or(Duration::MAX)
+}
+
 fn nanos(span: Duration) -> u64 {
     u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)
 }

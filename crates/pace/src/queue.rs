@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ticket::{Blocked, Obstacle};
+use crate::wait::{Blocked, Obstacle, Unblocked};
 use crate::{Kind, Moment, Origin, Rules, Ticket, Wait, Want};
 
 /// First in, first out, with retries ahead and our own probes behind. A waiter that something of its own holds up
@@ -197,21 +197,5 @@ impl<W> Waiting<W> {
                 self.line.extend(own.into_iter().chain(shared).filter_map(head));
             }
         }
-    }
-}
-
-/// Which obstacles may have gone since the queue last looked, other than by the passing of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Unblocked {
-    Nothing,
-    /// That exit's, and any that belongs to no one exit.
-    Exit(crate::ExitId),
-    #[default]
-    All,
-}
-
-impl Unblocked {
-    pub fn add(&mut self, exit: crate::ExitId) {
-        *self = if [Self::Nothing, Self::Exit(exit)].contains(self) { Self::Exit(exit) } else { Self::All };
     }
 }

@@ -1,10 +1,12 @@
-//! A run of clean answers to requests that filled the rate.
+//! Progress that only counts while demand fills the rate.
 
 use std::time::Duration;
 
 use crate::Rate;
+use crate::tuning::TUNING;
 
-/// Counted in answers alone: at a filled rate they measure time too, and idle time proves nothing.
+/// A count of clean answers that unused slots set back. An application-limited sender proves nothing about a rate, and
+/// at a saturated rate the count measures time too.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct SaturatedRun(u32);
 
@@ -18,10 +20,10 @@ impl SaturatedRun {
         at_least.max((rate.get() * span.as_secs_f64()).ceil() as u32)
     }
 
-    /// Counts an answer whose request followed `missed` unused slots, and returns whether `length` is reached.
+    /// Counts an answer whose request followed `unused_slots`, and returns whether `length` is reached.
     pub fn advance(&mut self, unused_slots: u32, length: u32) -> bool {
-        // One gap costs a quarter at most, so that demand that comes in long spells still gets somewhere.
-        let setback = unused_slots.saturating_mul(SETBACK_PER_SLOT).min(length.div_ceil(4));
+        let max_setback = length.div_ceil(TUNING.max_setback_divisor);
+        let setback = unused_slots.saturating_mul(TUNING.setback_per_unused_slot).min(max_setback);
         self.0 = self.0.saturating_add(1).saturating_sub(setback);
         self.0 >= length
     }
@@ -31,5 +33,21 @@ impl SaturatedRun {
     }
 }
 
-/// Progress then needs more than three slots in four to be used.
-const SETBACK_PER_SLOT: u32 = 3;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn demand_for_every_other_slot_never_completes_a_run() {
+        let mut run = SaturatedRun::default();
+        assert!((0..1000).all(|_| !run.advance(1, 20)));
+        assert_eq!((0..1000).position(|_| run.advance(0, 20)), Some(19));
+    }
+
+    #[test]
+    fn one_long_gap_costs_a_quarter_of_the_length() {
+        let mut run = SaturatedRun::of(79);
+        run.advance(10_000, 100);
+        assert_eq!(run.answers(), 55);
+    }
+}

@@ -6,7 +6,8 @@ use jiff::{Timestamp, ToSpan};
 use schema::learned;
 
 use crate::ClockOffset;
-use crate::rng::{Rng, scale};
+use crate::moment::scale;
+use crate::rng::Rng;
 use crate::{Hours, Moment, Policy};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,7 +19,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub fn after_probe(now: Moment, rng: &mut Rng) -> Self {
-        Self { last_probe: Some(now), jitter: rng.roll() as f32 }
+        Self { last_probe: Some(now), jitter: rng.fraction() as f32 }
     }
 
     /// Due at once, within the hours.

@@ -1,11 +1,11 @@
-//! What a request asks for, and the two answers that it can get: a ticket or a wait.
+//! What a request asks for, and the ticket that admits it.
 
 use std::time::Duration;
 
 use schema::message;
 
-use crate::{ClockOffset, Fingerprint};
-use crate::{ExitId, Moment, Rate};
+use crate::tuning::TUNING;
+use crate::{ClockOffset, ExitId, Fingerprint, Moment, Rate};
 
 /// A request, as far as pacing goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,10 +46,10 @@ pub struct Ticket {
     pub(crate) sent: Moment,
     /// The pace that it left at.
     pub(crate) rate: Option<Rate>,
-    /// Slots that went unused just before it. None do while demand fills the rate.
+    /// Slots that went unused just before it. Any at all mean that the sender is application-limited.
     pub(crate) unused_slots: u32,
     /// Requests in flight in its bucket as it left, itself included.
-    pub(crate) overlap: u32,
+    pub(crate) in_flight: u32,
     /// It goes first after a hold, and the others wait for its answer.
     pub(crate) half_open: bool,
     /// Its number among the requests charged to its quota.
@@ -70,25 +70,7 @@ pub(crate) enum Retry {
     Pointless,
 }
 
-/// Why a request cannot leave now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wait {
-    /// The earliest that it could leave. `None` if that depends on an event: an answer, a resume, an exit's return.
-    pub until: Option<Moment>,
-    pub cause: Cause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    Pace,
-    Hold,
-    Quota,
-    Concurrency,
-    Paused,
-    NoExit,
-}
-
-/// The last word before a request is written.
+/// Whether an admitted request may be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Departure {
     Now,
@@ -96,29 +78,6 @@ pub enum Departure {
     At(Moment),
     /// A hold or a pause began meanwhile. Release the ticket and queue again.
     Requeue,
-}
-
-/// Something that stops one request and lets those behind it pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Obstacle {
-    Exit(ExitId),
-    /// Every exit that a request may take without naming one.
-    FreeExits,
-    Path(usize),
-    Quota {
-        credential: u64,
-        resource: u64,
-    },
-}
-
-/// A wait, and whom else it concerns.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Blocked {
-    pub wait: Wait,
-    /// `None` if it stops every request alike.
-    pub obstacle: Option<Obstacle>,
-    /// When to look again even if nothing happens.
-    pub alarm: Option<Moment>,
 }
 
 impl Ticket {
@@ -139,7 +98,7 @@ impl Ticket {
 
     /// Notes the interval of one of the paces that it took a slot of.
     pub(crate) fn note_interval(&mut self, interval: Duration) {
-        self.starts_long_interval |= interval >= LONG_INTERVAL;
+        self.starts_long_interval |= interval >= TUNING.long_interval;
     }
 
     pub(crate) fn new(now: Moment, exit: ExitId, request: Want) -> Self {
@@ -152,7 +111,7 @@ impl Ticket {
             sent: now,
             rate: None,
             unused_slots: 0,
-            overlap: 1,
+            in_flight: 1,
             half_open: false,
             quota_serial: None,
             retry,
@@ -167,7 +126,7 @@ impl Ticket {
             sent: clock.time(self.sent),
             rate: self.rate.map(Rate::get),
             missed: self.unused_slots,
-            in_flight: self.overlap,
+            in_flight: self.in_flight,
             is_first_after_hold: self.half_open,
             quota_serial: self.quota_serial,
             retry: match self.retry {
@@ -186,7 +145,7 @@ impl Ticket {
             sent: clock.moment(stored.sent),
             rate: stored.rate.map(Rate::from),
             unused_slots: stored.missed,
-            overlap: stored.in_flight,
+            in_flight: stored.in_flight,
             half_open: stored.is_first_after_hold,
             quota_serial: stored.quota_serial,
             starts_long_interval: false,
@@ -196,31 +155,6 @@ impl Ticket {
                 message::Retry::Pointless => Retry::Pointless,
             },
         }
-    }
-}
-
-impl Blocked {
-    /// A stop that time alone will lift, unless it has already.
-    pub fn until(moment: Moment, cause: Cause, now: Moment) -> Result<(), Self> {
-        let until = Some(moment);
-        if moment <= now { Ok(()) } else { Err(Self { wait: Wait { until, cause }, obstacle: None, alarm: until }) }
-    }
-
-    /// A stop that waits for an event.
-    pub fn pending(cause: Cause) -> Self {
-        Self { wait: Wait { until: None, cause }, obstacle: None, alarm: None }
-    }
-
-    /// Passes if both do. Otherwise the stop that lasts longer, so that nobody is woken in vain.
-    pub fn both(a: Result<(), Self>, b: Result<(), Self>) -> Result<(), Self> {
-        match (a, b) {
-            (Err(a), Err(b)) => Err(if b.wait.until > a.wait.until { b } else { a }),
-            _ => a.and(b),
-        }
-    }
-
-    pub fn at(self, obstacle: Obstacle) -> Self {
-        Self { obstacle: Some(obstacle), ..self }
     }
 }
 
@@ -237,6 +171,3 @@ impl Want {
         Self { exit: stored.exit.map(ExitId), path, credential, route, url, kind }
     }
 }
-
-/// Ten seconds, less room for rounding. Saving shorter ones would cost a write for every request.
-const LONG_INTERVAL: Duration = Duration::from_millis(9900);

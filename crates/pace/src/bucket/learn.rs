@@ -6,12 +6,13 @@ use super::Bucket;
 use crate::detect::FailureAccrual;
 use crate::detect::RandomRefusalDetector;
 use crate::detect::Trend;
-use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::effective_policy::{EffectivePolicy, Regime};
+use crate::journal::Journal;
 use crate::recovery::{Episode, Hindsight, Recovery};
 use crate::search::Refusal;
 use crate::search::{Progress, Staircase};
 use crate::ticket::Retry;
-use crate::{EventKind, Kind, Outcome, RateMode, Report, Signal, StaircaseView, Ticket};
+use crate::{EventKind, Kind, Outcome, Report, Signal, StaircaseView, Ticket};
 
 /// What the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
@@ -103,7 +104,7 @@ impl Answer<'_> {
         let (stale, bucket) = (self.is_stale(), &mut *self.bucket);
         (bucket.answered, bucket.clean_run) = (true, bucket.clean_run.saturating_add(1));
         bucket.strain.clean();
-        bucket.overlap.accept(self.ticket.overlap);
+        bucket.overlap.accept(self.ticket.in_flight);
         bucket.recovery.iter_mut().for_each(|recovery| recovery.accepted(bucket.clean_run));
         let timed = self.report.latency.zip(self.ticket.rate).filter(|_| !stale);
         let may_drift = bucket.staircase.is_none();
@@ -147,7 +148,7 @@ impl Answer<'_> {
                     .for_each(|staircase| staircase.start_over(false, self.terms));
             }
             Some(Hindsight::LongWindow(turn)) => self.bucket.measure_from(turn, self.terms, self.journal),
-            Some(Hindsight::Chance) if self.terms.mode == RateMode::Auto => {
+            Some(Hindsight::Chance) if self.terms.regime == Regime::Measured => {
                 self.recovery().expect_noise(true);
                 self.record(EventKind::NoiseSuspected);
                 match self.bucket.search(self.terms) {
@@ -192,7 +193,7 @@ impl Answer<'_> {
         );
         let plain = matches!(self.report.outcome, Outcome::Pushback(_));
         self.recovery().weigh(plain && lone, phase);
-        if self.bucket.overlap.refuse(self.ticket.overlap) {
+        if self.bucket.overlap.refuse(self.ticket.in_flight) {
             self.record(EventKind::ConcurrencyLowered { to: self.bucket.concurrency(self.terms) });
             self.take_back();
             self.bucket.remeasure(self.terms, self.journal);
@@ -278,7 +279,7 @@ impl Answer<'_> {
         }
         let hold = self.report.retry_after.unwrap_or(SHORTEST_HOLD);
         let noise = &mut self.recovery().noise;
-        if terms.noisy {
+        if terms.expects_random_refusals {
             noise.get_or_insert_default();
         }
         noise.as_mut().is_some_and(|noise| noise.absorbs(terms.now, clean_before, hold, terms.configured.window))
@@ -298,7 +299,7 @@ impl Answer<'_> {
     }
 
     fn window(&self) -> Duration {
-        self.terms.window(self.bucket.knee())
+        self.terms.memory(self.bucket.knee())
     }
 
     fn shortest_hold(&self) -> Duration {

@@ -10,15 +10,18 @@ use crate::detect::ConcurrencyDetector;
 use crate::detect::Cycle;
 use crate::detect::FailureAccrual;
 use crate::detect::LatencyDetector;
-use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::effective_policy::{EffectivePolicy, Regime};
+use crate::journal::Journal;
 use crate::knee::Knee;
 use crate::limit::Aimd;
-use crate::limit::Hold;
+use crate::limit::{Hold, HoldSource};
 use crate::limit::{Pace, Pacer};
+use crate::moment::scale;
 use crate::recovery::Recovery;
 use crate::search::Staircase;
-use crate::ticket::Blocked;
-use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, RateMode, StaircaseView, Ticket, Trigger};
+use crate::tuning::TUNING;
+use crate::wait::Blocked;
+use crate::{Cause, EventKind, ExitId, Kind, Moment, Rate, StaircaseView, Ticket, Trigger};
 
 pub(crate) use learn::Lesson;
 pub(crate) use stored::StoredBucket;
@@ -107,7 +110,7 @@ impl Bucket {
 
     /// Lets a request through, and stamps its ticket with what is needed to judge the answer.
     pub fn take(&mut self, ticket: &mut Ticket, terms: &EffectivePolicy) {
-        ticket.half_open |= self.hold.pass(terms.now);
+        ticket.half_open |= self.hold.on_send(terms.now);
         ticket.rate = self.rate(terms);
         if let Some(pace) = self.pace_of(ticket, terms) {
             ticket.unused_slots = self.pacer.take(terms.now, pace, self.hold.open_since());
@@ -146,7 +149,7 @@ impl Bucket {
 
     /// Starts the staircase that [`Lesson::remeasure`] asked for.
     pub fn remeasure(&mut self, terms: &EffectivePolicy, journal: &mut Journal) {
-        let idle = terms.mode == RateMode::Auto && terms.is_whole() && self.staircase.is_none();
+        let idle = terms.regime == Regime::Measured && terms.sees_all_traffic() && self.staircase.is_none();
         if let Some(rate) = self.rate(terms).filter(|_| idle) {
             self.start(Staircase::search(Trigger::Failures, rate, terms), terms, journal);
         }
@@ -154,7 +157,7 @@ impl Bucket {
 
     /// Measures again from what a whole turn of a long window let through, if that is less than we send.
     fn measure_from(&mut self, turn: Cycle, terms: &EffectivePolicy, journal: &mut Journal) {
-        let free = terms.mode == RateMode::Auto && terms.is_whole();
+        let free = terms.regime == Regime::Measured && terms.sees_all_traffic();
         let running = self.staircase().map(Staircase::trigger);
         match terms.ceiling(self.knee()).filter(|&ceiling| free && turn.rate < ceiling) {
             Some(failed) if running.is_none() => self.start(Staircase::after(turn, failed, terms), terms, journal),
@@ -169,8 +172,11 @@ impl Bucket {
     pub fn hold_for(&mut self, span: Duration, asked: bool, terms: &EffectivePolicy, journal: &mut Journal) {
         // One wave of refusals is one piece of news.
         let news = self.hold.until() <= terms.now + span / 2;
-        let span = journal.rng.pad(span).min(terms.configured.max_hold);
-        journal.dirty |= self.hold.extend(terms.now, span, asked);
+        let span = span
+            .saturating_add(scale(span, TUNING.hold_jitter * journal.rng.fraction()))
+            .min(terms.configured.max_hold);
+        journal.dirty |=
+            self.hold.extend(terms.now, span, if asked { HoldSource::RetryAfter } else { HoldSource::Backoff });
         if news {
             journal.record(terms.now, self.exit, EventKind::Held { span, asked });
         }
@@ -275,7 +281,11 @@ impl Bucket {
 
     /// Call when the origin becomes one of several copies, or the only one again.
     pub fn follow_share(&mut self, part: f64, terms: &EffectivePolicy) {
-        self.aimd.freeze(!terms.is_whole());
+        if terms.sees_all_traffic() {
+            self.aimd.unfreeze()
+        } else {
+            self.aimd.freeze()
+        }
         if let Some(pace) = self.pace(terms) {
             self.pacer.stagger(terms.now, pace, part);
         }
@@ -312,7 +322,7 @@ impl Bucket {
 
     /// The staircase, unless it has to wait for the origin to be whole again.
     fn search(&mut self, terms: &EffectivePolicy) -> Option<&mut Staircase> {
-        self.staircase.as_deref_mut().filter(|_| terms.is_whole())
+        self.staircase.as_deref_mut().filter(|_| terms.sees_all_traffic())
     }
 
     fn finish(
@@ -342,7 +352,7 @@ impl Bucket {
     }
 
     fn pace(&self, terms: &EffectivePolicy) -> Option<Pace> {
-        Some(terms.pace(self.rate(terms)?, terms.configured.burst))
+        Some(Pace::new(self.rate(terms)?, terms.configured.burst, terms.slots_per_request()))
     }
 
     /// The pace whose slot this request uses up.

@@ -6,14 +6,14 @@ use super::Bucket;
 use crate::detect::ConcurrencyDetector;
 use crate::detect::FailureAccrual;
 use crate::detect::LatencyDetector;
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::limit::Aimd;
 use crate::limit::Hold;
 use crate::limit::Pacer;
 use crate::recovery::Recovery;
 use crate::search::Staircase;
-use crate::{ClockOffset, ExitId, Rate, RateMode};
+use crate::{ClockOffset, ExitId, Rate};
 
 pub(crate) struct StoredBucket {
     pub committed: commitments::Bucket,
@@ -29,7 +29,7 @@ impl Bucket {
             slot: self.pacer.save(clock),
             hold: (self.hold != Hold::default()).then(|| self.hold.save(clock)),
             cut_to,
-            rate: if terms.mode == RateMode::Auto { self.rate(terms).map(Rate::get) } else { None },
+            rate: if terms.regime == Regime::Measured { self.rate(terms).map(Rate::get) } else { None },
             max_in_flight: concurrency.limited.then_some(concurrency.accepted),
         };
         let working = working::Bucket {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Bucket;
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::event::doing;
 use crate::recovery::Episode;
-use crate::{BucketView, Limit, Note, Phase, RateMode, SetBy};
+use crate::{BucketView, Limit, Note, Phase, SetBy};
 
 impl Bucket {
     /// `outer` is the tightest limit on the origin as a whole, which may be what really sets the rate.
@@ -68,21 +68,25 @@ impl Bucket {
 
     fn reason(&self, terms: &EffectivePolicy) -> (SetBy, String) {
         let percent = (terms.configured.margin * 100.0).round();
-        match (self.phase(terms), terms.mode, self.knee().or(terms.pool_knee)) {
+        match (self.phase(terms), terms.regime, self.knee().or(terms.pool_knee)) {
             (Phase::Cruise, ..) if self.staircase.is_some() => {
                 (SetBy::Site, "at the limit that the site announced".into())
             }
             (Phase::Cruise, ..) if self.aimd.is_cut() => (SetBy::Site, "recovering from pushback".into()),
-            (Phase::Cruise, RateMode::Unlimited, _) => (SetBy::Demand, "no rate is set".into()),
-            (Phase::Cruise, RateMode::Fixed(_), _) => (SetBy::Configuration, "the configured rate".into()),
-            (Phase::Cruise, RateMode::Auto, None) => (SetBy::Configuration, "start_rate, until there is a knee".into()),
-            (Phase::Cruise, RateMode::Auto, Some(_)) if self.ceiling(terms) == Some(terms.max_rate) => {
+            (Phase::Cruise, Regime::Unlimited | Regime::HoldOnly, _) => (SetBy::Demand, "no rate is set".into()),
+            (Phase::Cruise, Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit, _) => {
+                (SetBy::Configuration, "the configured rate".into())
+            }
+            (Phase::Cruise, Regime::Measured, None) => {
+                (SetBy::Configuration, "start_rate, until there is a knee".into())
+            }
+            (Phase::Cruise, Regime::Measured, Some(_)) if self.ceiling(terms) == Some(terms.max_rate) => {
                 (SetBy::Configuration, "max_rate".into())
             }
-            (Phase::Cruise, RateMode::Auto, Some(knee)) if knee.is_lower_bound() => {
+            (Phase::Cruise, Regime::Measured, Some(knee)) if knee.is_lower_bound() => {
                 (SetBy::Configuration, format!("{percent}% of the highest rate tried, which drew no pushback"))
             }
-            (Phase::Cruise, RateMode::Auto, Some(_)) => (SetBy::Site, format!("{percent}% of the knee")),
+            (Phase::Cruise, Regime::Measured, Some(_)) => (SetBy::Site, format!("{percent}% of the knee")),
             (phase, ..) => (SetBy::Site, format!("looking for the knee: {}", doing(phase))),
         }
     }

@@ -4,8 +4,9 @@ mod aimd;
 mod hold;
 mod pacer;
 mod quota;
+mod quota_window;
 
 pub(crate) use aimd::Aimd;
-pub(crate) use hold::Hold;
+pub(crate) use hold::{Hold, HoldSource};
 pub(crate) use pacer::{Pace, Pacer};
 pub(crate) use quota::Quotas;

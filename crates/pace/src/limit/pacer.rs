@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use schema::commitments;
 
-use crate::ClockOffset;
-use crate::rng::scale;
-use crate::{Moment, Rate};
+use crate::moment::scale;
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment, Rate};
 
 /// Remembers the last slot and not the next, so a change of rate applies to those already waiting.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +18,7 @@ pub(crate) struct Pacer {
     written: Moment,
 }
 
+/// A rate and a burst, as one copy of an origin applies them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
     interval: Duration,
@@ -40,14 +41,20 @@ impl Pacer {
     pub fn take(&mut self, now: Moment, pace: Pace, open_since: Moment) -> u32 {
         let due = self.rested_at(pace).max(open_since.min(now));
         let late = now.since(due);
-        // Counting from the slot that was due keeps late timers from slowing the pace. A long gap is no late timer.
-        let credit = if late <= LONGEST_LATE_WAKE { late.min(CATCH_UP.max(pace.interval / 4)) } else { Duration::ZERO };
-        (self.slot, self.borrowed) = (now - credit, due.since(now).div_duration_f32(pace.interval));
+        // Counting from the slot that was due keeps late timers from slowing the pace.
+        let credit = if late <= TUNING.max_timer_lateness {
+            late.min(TUNING.timer_catch_up.max(pace.interval / TUNING.timer_catch_up_divisor))
+        } else {
+            Duration::ZERO
+        };
+        self.slot = now - credit;
+        self.borrowed = due.since(now).div_duration_f32(pace.interval);
         (late - credit).div_duration_f32(pace.interval).round() as u32
     }
 
+    /// When the next admitted request may be written, so that a slow connect does not bunch two.
     pub fn writable_at(&self, pace: Pace) -> Moment {
-        self.written + pace.written_interval() - pace.head_start() - CATCH_UP
+        self.written + pace.written_interval() - pace.head_start() - TUNING.timer_catch_up
     }
 
     pub fn write(&mut self, now: Moment, pace: Pace) {
@@ -89,16 +96,69 @@ impl Pace {
         self.interval
     }
 
+    /// How far ahead of its slot a request may leave, using the burst.
     fn head_start(self) -> Duration {
         self.interval.saturating_mul(self.burst.saturating_sub(1))
     }
 
-    /// A little short, so that the delay behind one slow connect melts away.
+    /// The least time between two writes.
     fn written_interval(self) -> Duration {
-        self.interval - self.interval / 8
+        self.interval - self.interval / TUNING.write_slack_divisor
     }
 }
 
-/// Timers tick once a millisecond, and a busy machine skips a few ticks.
-const CATCH_UP: Duration = Duration::from_millis(5);
-const LONGEST_LATE_WAKE: Duration = Duration::from_millis(50);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, rate, secs};
+
+    fn pace(per_second: f64, burst: u32) -> Pace {
+        Pace::new(rate(per_second), burst, 1)
+    }
+
+    fn used_at_zero(pace: Pace) -> Pacer {
+        let mut pacer = Pacer::default();
+        pacer.take(at(0.0), pace, Moment::EPOCH);
+        pacer
+    }
+
+    #[test]
+    fn a_change_of_rate_applies_to_the_wait_under_way() {
+        let pacer = used_at_zero(pace(1.0, 1));
+        assert_eq!(pacer.ready_at(pace(1.0, 1)), at(1.0));
+        assert_eq!(pacer.ready_at(pace(0.25, 1)), at(4.0));
+    }
+
+    #[test]
+    fn a_burst_leaves_at_once_and_is_paid_back() {
+        let pace = pace(1.0, 3);
+        let mut pacer = used_at_zero(pace);
+        for _ in 0..2 {
+            assert!(pacer.ready_at(pace) <= at(0.0));
+            pacer.take(at(0.0), pace, Moment::EPOCH);
+        }
+        assert_eq!((pacer.ready_at(pace), pacer.rested_at(pace)), (at(1.0), at(3.0)));
+    }
+
+    #[test]
+    fn a_late_timer_is_made_up_for_and_a_gap_in_demand_is_not() {
+        let pace = pace(1.0, 1);
+        let mut pacer = used_at_zero(pace);
+        assert_eq!(pacer.take(at(1.02), pace, Moment::EPOCH), 0);
+        assert_eq!(pacer.ready_at(pace), at(2.0));
+        assert_eq!(pacer.take(at(5.0), pace, Moment::EPOCH), 3);
+        assert_eq!(pacer.ready_at(pace), at(6.0));
+    }
+
+    #[test]
+    fn slots_inside_a_hold_are_not_unused() {
+        assert_eq!(used_at_zero(pace(1.0, 1)).take(at(60.0), pace(1.0, 1), at(60.0)), 0);
+    }
+
+    #[test]
+    fn writes_keep_most_of_an_interval_apart() {
+        let mut pacer = Pacer::default();
+        pacer.write(at(0.0), pace(1.0, 1));
+        assert_eq!(pacer.writable_at(pace(1.0, 1)).since(at(0.0)), secs(0.87));
+    }
+}

@@ -1,16 +1,14 @@
 //! The limits that a site announces in its headers. They are a pace of their own, and teach no knee.
 
-use std::time::Duration;
-
 use schema::commitments;
 
-use crate::ClockOffset;
+use super::pacer::{Pace, Pacer};
+use super::quota_window::QuotaWindow;
 use crate::effective_policy::EffectivePolicy;
 use crate::event::Span;
-use crate::limit::{Pace, Pacer};
-use crate::rng::scale;
-use crate::ticket::{Blocked, Obstacle};
-use crate::{Cause, Moment, Policy, Quota, Rate, Report, Ticket, Want};
+use crate::tuning::TUNING;
+use crate::wait::{Blocked, Obstacle};
+use crate::{Cause, ClockOffset, Moment, Policy, Rate, Report, Ticket, Want};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Quotas {
@@ -24,108 +22,96 @@ pub(crate) struct Quotas {
 struct Account {
     credential: u64,
     resource: u64,
-    windows: Vec<Window>,
+    windows: Vec<QuotaWindow>,
     pacer: Pacer,
     /// Requests charged so far. It wraps.
     charged: u32,
     last_sent: Moment,
-    /// When the request left whose answer we go by.
+    /// When the request left whose answer gave the counts. Answers to earlier requests are out of date.
     as_of: Moment,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Window {
-    limit: u64,
-    /// Less the requests in flight. `None` if the site gives only its rate.
-    remaining: Option<u64>,
-    resets_at: Moment,
-    /// As announced, or else the longest wait for a reset seen so far.
-    length: Duration,
 }
 
 /// How an answer changed the quotas.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Change {
+pub(crate) struct QuotaChange {
     pub worth_saving: bool,
     /// Set if the site says that nothing remains.
     pub spent_until: Option<Moment>,
 }
 
 impl Quotas {
-    pub fn check(&self, request: &Want, terms: &EffectivePolicy) -> Result<(), Blocked> {
+    pub fn check(&self, request: &Want, policy: &EffectivePolicy) -> Result<(), Blocked> {
         let Some(account) = self.position(request).map(|found| &self.accounts[found]) else { return Ok(()) };
         let obstacle = Obstacle::Quota { credential: account.credential, resource: account.resource };
-        Blocked::until(account.ready_at(terms.cost()), Cause::Quota, terms.now).map_err(|stop| stop.at(obstacle))
+        Blocked::until(account.ready_at(policy.slots_per_request()), Cause::Quota, policy.now)
+            .map_err(|blocked| blocked.at(obstacle))
     }
 
-    pub fn charge(&mut self, ticket: &mut Ticket, terms: &EffectivePolicy) {
+    pub fn charge(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) {
         let Some(account) = self.position(&ticket.request).map(|found| &mut self.accounts[found]) else { return };
-        if let Some(pace) = account.steady_pace(terms.cost()) {
+        if let Some(pace) = account.steady_pace(policy.slots_per_request()) {
             account.pacer.take(ticket.sent, pace, Moment::EPOCH);
         }
         for window in &mut account.windows {
-            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(terms.cost().into()));
+            window.spend(policy.slots_per_request());
         }
-        (account.charged, account.last_sent) = (account.charged.wrapping_add(1), ticket.sent);
+        account.charged = account.charged.wrapping_add(1);
+        account.last_sent = ticket.sent;
         ticket.quota_serial = Some(account.charged);
-        ticket.note_interval(account.ready_at(terms.cost()).since(ticket.sent));
+        ticket.note_interval(account.ready_at(policy.slots_per_request()).since(ticket.sent));
     }
 
     /// `in_flight` counts other requests that the answer may not reflect.
-    pub fn update(&mut self, now: Moment, ticket: &Ticket, report: &Report, in_flight: u32, policy: &Policy) -> Change {
-        let foreseen = self.position(&ticket.request);
+    pub fn update(
+        &mut self,
+        now: Moment,
+        ticket: &Ticket,
+        report: &Report,
+        in_flight: u32,
+        policy: &Policy,
+    ) -> QuotaChange {
+        let expected = self.position(&ticket.request);
         if report.quotas.is_empty() {
             // The site has stopped announcing it.
-            if let Some(found) = foreseen.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
+            if let Some(found) = expected.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
                 self.accounts.swap_remove(found);
             }
             // A route that has shown one keeps it, since a cached answer shows none.
             self.learn_route(ticket.request.route, self.known_route(ticket.request.route).flatten());
-            return Change::default();
+            return QuotaChange::default();
         }
         self.learn_route(ticket.request.route, Some(report.resource));
         let position = self.position(&ticket.request);
-        let serial = ticket.quota_serial.filter(|_| position == foreseen);
+        // A serial number means nothing in another account than the one that gave it.
+        let serial = if position == expected { ticket.quota_serial } else { None };
         let position = position.unwrap_or_else(|| self.open(ticket, report.resource));
         let account = &mut self.accounts[position];
-        if ticket.sent < account.as_of && report.retry_after.is_none() {
-            return Change { worth_saving: false, spent_until: account.spent_until().filter(|_| is_spent(report)) };
+        let before = account.halvings();
+        if ticket.sent >= account.as_of || report.retry_after.is_some() {
+            let unseen = serial.map_or(in_flight, |serial| account.charged.wrapping_sub(serial).min(in_flight));
+            account.as_of = ticket.sent;
+            account.read(now, report, unseen, policy);
         }
-        let unseen = serial.map_or(in_flight, |serial| account.charged.wrapping_sub(serial).min(in_flight));
-        let before = account.scarcity();
-        account.as_of = ticket.sent;
-        account.windows.truncate(report.quotas.len());
-        for (position, quota) in report.quotas.iter().take(MAX_WINDOWS).enumerate() {
-            let mut window = Window::read(now, quota, account.windows.get(position), policy);
-            if let (Some(0), Some(span)) = (window.remaining, report.retry_after) {
-                window.resets_at = now + span.min(policy.max_hold);
-            }
-            window.remaining = window.remaining.map(|remaining| remaining.saturating_sub(unseen.into()));
-            match account.windows.get_mut(position) {
-                Some(known) => *known = window,
-                None => account.windows.push(window),
-            }
-        }
-        Change {
-            worth_saving: account.scarcity() > before,
-            spent_until: account.spent_until().filter(|_| is_spent(report)),
+        let says_spent = report.quotas.iter().any(|quota| quota.remaining == Some(0));
+        QuotaChange {
+            worth_saving: account.halvings() > before,
+            spent_until: if says_spent { account.spent_until() } else { None },
         }
     }
 
     /// Takes over the accounts of `other` that are spent for longer than ours.
     pub fn keep_spent_of(&mut self, other: &Self, now: Moment) {
         for theirs in other.accounts.iter().filter(|theirs| theirs.spent_until() > Some(now)) {
-            match self
-                .accounts
-                .iter_mut()
-                .find(|ours| (ours.credential, ours.resource) == (theirs.credential, theirs.resource))
-            {
-                Some(ours) if ours.spent_until() < theirs.spent_until() => ours.clone_from(theirs),
-                Some(_) => {}
+            match self.account_position(theirs.credential, theirs.resource) {
+                Some(position) if self.accounts[position].spent_until() >= theirs.spent_until() => {}
+                Some(position) => self.accounts[position].clone_from(theirs),
                 None => self.accounts.push(theirs.clone()),
             }
-            let routes = other.routes.iter().filter(|route| route.1 == Some(theirs.resource));
-            routes.for_each(|&(route, resource)| self.learn_route(route, resource));
+            for &(route, resource) in &other.routes {
+                if resource == Some(theirs.resource) {
+                    self.learn_route(route, resource);
+                }
+            }
         }
     }
 
@@ -139,12 +125,15 @@ impl Quotas {
         if self.routes.iter().any(|(_, resource)| resource.is_none()) {
             return None;
         }
-        self.accounts.iter().filter_map(|account| account.tightest().map(Window::rate)).reduce(Rate::max)
+        self.accounts.iter().filter_map(|account| account.tightest().map(QuotaWindow::rate)).reduce(Rate::max)
     }
 
     /// The lasting rate, if one account covers every request and is holding them back.
     pub fn binding_rate(&self, now: Moment) -> Option<Rate> {
-        matches!(self.accounts.as_slice(), [only] if only.ready_at(1) > now).then(|| self.rate())?
+        match self.accounts.as_slice() {
+            [only] if only.ready_at(1) > now => self.rate(),
+            _ => None,
+        }
     }
 
     /// Each account's lasting rate, whether it is holding requests back, and its state in words.
@@ -165,27 +154,21 @@ impl Quotas {
     pub fn is_idle(&self, now: Moment) -> bool {
         self.accounts
             .iter()
-            .all(|account| account.is_over(now) || account.scarcity() == 0 && account.ready_at(1) <= now)
+            .all(|account| account.is_over(now) || account.halvings() == 0 && account.ready_at(1) <= now)
     }
 
-    /// What is on disk is saved each time that the rest halves, so up to half of it may be gone.
-    pub fn distrust(&mut self) {
+    /// `remaining` is saved only when it halves, so after a restart the stored value may be twice the true one.
+    pub fn assume_unsaved_spending(&mut self) {
         for window in self.accounts.iter_mut().flat_map(|account| &mut account.windows) {
             window.remaining = window.remaining.map(|remaining| remaining / 2);
         }
     }
 
     pub fn save(&self, clock: ClockOffset) -> commitments::Quotas {
-        let window = |window: &Window| commitments::QuotaWindow {
-            limit: window.limit,
-            remaining: window.remaining,
-            resets_at: clock.time(window.resets_at),
-            length: window.length,
-        };
         let account = |account: &Account| commitments::QuotaAccount {
             credential: account.credential,
             resource: account.resource,
-            windows: account.windows.iter().map(window).collect(),
+            windows: account.windows.iter().map(|window| window.save(clock)).collect(),
             slot: account.pacer.save(clock),
             charged: account.charged,
             last_sent: clock.time(account.last_sent),
@@ -195,16 +178,10 @@ impl Quotas {
     }
 
     pub fn restore(stored: &commitments::Quotas, clock: ClockOffset) -> Self {
-        let window = |window: &commitments::QuotaWindow| Window {
-            limit: window.limit,
-            remaining: window.remaining,
-            resets_at: clock.moment(window.resets_at),
-            length: window.length,
-        };
         let account = |account: &commitments::QuotaAccount| Account {
             credential: account.credential,
             resource: account.resource,
-            windows: account.windows.iter().map(window).collect(),
+            windows: account.windows.iter().map(|window| QuotaWindow::restore(window, clock)).collect(),
             pacer: Pacer::restore(&account.slot, clock),
             charged: account.charged,
             last_sent: clock.moment(account.last_sent),
@@ -213,11 +190,14 @@ impl Quotas {
         Self { accounts: stored.accounts.iter().map(account).collect(), routes: stored.routes.clone() }
     }
 
+    /// The account that a request is expected to be charged to. A new route is charged to the unnamed resource.
     fn position(&self, request: &Want) -> Option<usize> {
         let resource = self.known_route(request.route).unwrap_or(Some(0))?;
-        self.accounts
-            .iter()
-            .position(|account| (account.credential, account.resource) == (request.credential, resource))
+        self.account_position(request.credential, resource)
+    }
+
+    fn account_position(&self, credential: u64, resource: u64) -> Option<usize> {
+        self.accounts.iter().position(|account| account.credential == credential && account.resource == resource)
     }
 
     fn known_route(&self, route: u64) -> Option<Option<u64>> {
@@ -230,9 +210,11 @@ impl Quotas {
         self.routes.push((route, resource));
     }
 
+    /// Adds an account. If there are too many, it replaces the one that holds requests back least.
     fn open(&mut self, ticket: &Ticket, resource: u64) -> usize {
-        let least_needed = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at(1));
-        if let Some(position) = least_needed.filter(|_| self.accounts.len() >= MAX_ACCOUNTS) {
+        if self.accounts.len() >= MAX_ACCOUNTS
+            && let Some(position) = (0..self.accounts.len()).min_by_key(|&position| self.accounts[position].ready_at(1))
+        {
             self.accounts.swap_remove(position);
         }
         let (credential, last_sent) = (ticket.request.credential, ticket.sent);
@@ -242,18 +224,34 @@ impl Quotas {
 }
 
 impl Account {
-    fn ready_at(&self, cost: u32) -> Moment {
-        let steady = self.steady_pace(cost).map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace));
-        self.windows.iter().map(|window| window.ready_at(self.last_sent, cost)).fold(steady, Moment::max)
+    /// Takes the counts in `report`, less `unseen` requests that were sent after the one that it answers.
+    fn read(&mut self, now: Moment, report: &Report, unseen: u32, policy: &Policy) {
+        self.windows.truncate(report.quotas.len());
+        for (position, quota) in report.quotas.iter().take(MAX_WINDOWS).enumerate() {
+            let mut window = QuotaWindow::read(now, quota, self.windows.get(position), policy);
+            if let (Some(0), Some(span)) = (window.remaining, report.retry_after) {
+                window.resets_at = now + span.min(policy.max_hold);
+            }
+            window.spend(unseen);
+            match self.windows.get_mut(position) {
+                Some(known) => *known = window,
+                None => self.windows.push(window),
+            }
+        }
+    }
+
+    fn ready_at(&self, slots: u32) -> Moment {
+        let steady = self.steady_pace(slots).map_or(Moment::EPOCH, |pace| self.pacer.ready_at(pace));
+        self.windows.iter().map(|window| window.ready_at(self.last_sent, slots)).fold(steady, Moment::max)
     }
 
     /// For windows whose count the site does not give.
-    fn steady_pace(&self, cost: u32) -> Option<Pace> {
+    fn steady_pace(&self, slots: u32) -> Option<Pace> {
         let uncounted = self.windows.iter().filter(|window| window.remaining.is_none());
-        Some(Pace::new(uncounted.map(Window::rate).reduce(Rate::min)?.times(STEADY_SHARE), 1, cost))
+        Some(Pace::new(uncounted.map(QuotaWindow::rate).reduce(Rate::min)?.times(TUNING.quota_steady_share), 1, slots))
     }
 
-    fn tightest(&self) -> Option<&Window> {
+    fn tightest(&self) -> Option<&QuotaWindow> {
         self.windows.iter().min_by_key(|window| std::cmp::Reverse(window.rate().interval()))
     }
 
@@ -265,56 +263,60 @@ impl Account {
         self.windows.iter().all(|window| window.resets_at <= now)
     }
 
-    /// How many times the scarcest window has halved.
-    fn scarcity(&self) -> u32 {
-        let halvings = |window: &Window| {
-            (window.limit.saturating_mul(2) / (window.remaining?.saturating_mul(2) | 1)).checked_ilog2()
-        };
-        self.windows.iter().filter(|window| window.length >= WORTH_SAVING).filter_map(halvings).max().unwrap_or(0)
+    /// How many times the remainder of the most depleted window has halved.
+    fn halvings(&self) -> u32 {
+        self.windows.iter().filter_map(QuotaWindow::halvings).max().unwrap_or(0)
     }
-}
-
-impl Window {
-    fn read(now: Moment, quota: &Quota, known: Option<&Self>, policy: &Policy) -> Self {
-        let reset = quota.reset.or(quota.window).unwrap_or(policy.window).min(policy.max_hold);
-        let most_seen = quota.remaining.unwrap_or(0).saturating_add(1).max(known.map_or(0, |known| known.limit));
-        Self {
-            limit: quota.limit.unwrap_or(most_seen).max(1),
-            // Without a count or a window, a limit says nothing about the rate.
-            remaining: quota.remaining.or(quota.limit.and(quota.window).is_none().then_some(u64::MAX)),
-            resets_at: now + reset,
-            length: quota.window.unwrap_or(known.map_or(reset, |known| known.length.max(reset))),
-        }
-    }
-
-    fn rate(&self) -> Rate {
-        if self.remaining > Some(u64::MAX / 2) { Rate::MAX } else { Rate::of(self.limit as f64, self.length) }
-    }
-
-    /// The first half is free, so that small jobs stay quick. The rest is spread over the time to the reset.
-    fn ready_at(&self, last_sent: Moment, cost: u32) -> Moment {
-        match self.remaining {
-            // Only an answer can tell how much the reset brought back.
-            Some(0) if last_sent >= self.resets_at => last_sent + ANSWER_PATIENCE,
-            Some(0) => self.resets_at,
-            Some(remaining) if remaining <= self.limit / 2 => {
-                last_sent
-                    + scale(self.resets_at.since(last_sent), (f64::from(cost) / (remaining as f64 + 1.0)).min(1.0))
-            }
-            _ => Moment::EPOCH,
-        }
-    }
-}
-
-fn is_spent(report: &Report) -> bool {
-    report.quotas.iter().any(|quota| quota.remaining == Some(0))
 }
 
 const MAX_ACCOUNTS: usize = 256;
 const MAX_ROUTES: usize = 64;
 const MAX_WINDOWS: usize = 8;
-/// Leaves room for requests that the network brings closer together.
-const STEADY_SHARE: f64 = 0.95;
-const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
-/// A shorter window is over before a restart is.
-const WORTH_SAVING: Duration = Duration::from_secs(30);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, policy_at, secs};
+    use crate::{ExitId, Quota};
+
+    /// Hears that `remaining` of 100 are left for a minute, in answer to a request sent at `sent`.
+    fn hear(quotas: &mut Quotas, request: Want, sent: f64, remaining: u64, in_flight: u32) -> QuotaChange {
+        let quota = Quota { limit: Some(100), remaining: Some(remaining), reset: Some(secs(60.0)), window: None };
+        let report = Report { quotas: vec![quota], ..Report::default() };
+        quotas.update(at(10.0), &Ticket::new(at(sent), ExitId(0), request), &report, in_flight, &Policy::default())
+    }
+
+    fn is_blocked(quotas: &Quotas, request: Want) -> bool {
+        quotas.check(&request, &policy_at(69.0)).is_err()
+    }
+
+    #[test]
+    fn a_spent_quota_blocks_only_its_own_credential() {
+        let mut quotas = Quotas::default();
+        let spender = Want { credential: 1, ..Want::default() };
+        assert_eq!(hear(&mut quotas, spender, 9.0, 0, 0).spent_until, Some(at(70.0)));
+        assert!(is_blocked(&quotas, spender) && !is_blocked(&quotas, Want::default()));
+    }
+
+    #[test]
+    fn requests_in_flight_are_taken_off_the_count() {
+        let mut quotas = Quotas::default();
+        assert_eq!(hear(&mut quotas, Want::default(), 9.0, 3, 3).spent_until, None);
+        assert!(is_blocked(&quotas, Want::default()));
+    }
+
+    #[test]
+    fn an_overtaken_answer_does_not_bring_back_an_old_count() {
+        let mut quotas = Quotas::default();
+        hear(&mut quotas, Want::default(), 9.0, 0, 0);
+        hear(&mut quotas, Want::default(), 8.0, 90, 0);
+        assert!(is_blocked(&quotas, Want::default()));
+    }
+
+    #[test]
+    fn a_count_is_worth_saving_each_time_that_it_halves() {
+        let mut quotas = Quotas::default();
+        let saved = [90, 60, 49, 30, 24].map(|left| hear(&mut quotas, Want::default(), 9.0, left, 0).worth_saving);
+        assert_eq!(saved, [false, false, true, false, true]);
+    }
+}

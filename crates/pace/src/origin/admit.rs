@@ -6,7 +6,7 @@ use super::carry::follow_rename;
 use super::{Origin, lower};
 use crate::effective_policy::EffectivePolicy;
 use crate::limit::{Pace, Pacer};
-use crate::ticket::{Blocked, Obstacle};
+use crate::wait::{Blocked, Obstacle};
 use crate::{Cause, Departure, ExitId, Kind, Moment, Rate, RateMode, Rules, Ticket, Wait, Want};
 
 impl Origin {
@@ -26,7 +26,7 @@ impl Origin {
         if rules.policy.observe {
             return Departure::Now;
         }
-        if [Some(bucket), self.shared()].into_iter().flatten().any(|bucket| bucket.hold().overtook(ticket.sent)) {
+        if [Some(bucket), self.shared()].into_iter().flatten().any(|bucket| bucket.hold().began_after(ticket.sent)) {
             return Departure::Requeue;
         }
         let gate_pace = self.gate_pace(&terms, rules).filter(|_| ticket.request.kind != Kind::Robots);
@@ -124,7 +124,7 @@ impl Origin {
     /// The pace for all exits together: robots.txt, `max_total_rate`, and a pool that is still widening.
     pub(super) fn gate_pace(&self, terms: &EffectivePolicy, rules: &Rules) -> Option<Pace> {
         let rate = lower(lower(self.robots(), total_limit(rules)), self.ramp_rate(terms, rules))?;
-        Some(terms.pace(rate, if self.robots().is_some() { 1 } else { rules.policy.burst }))
+        Some(Pace::new(rate, if self.robots().is_some() { 1 } else { rules.policy.burst }, terms.slots_per_request()))
     }
 
     pub(super) fn cancel_half_open(&mut self, ticket: &Ticket) {
@@ -170,7 +170,7 @@ impl Origin {
             }
             Ok(())
         });
-        [path.map_or(Ok(()), Err), quota, gate, shared].into_iter().fold(seat, Blocked::both).map(|()| exit)
+        [path.map_or(Ok(()), Err), quota, gate, shared].into_iter().fold(seat, Blocked::longer).map(|()| exit)
     }
 
     fn take(&mut self, position: usize, request: &Want, terms: &EffectivePolicy, rules: &Rules) -> Ticket {
@@ -184,7 +184,7 @@ impl Origin {
             self.exits.requeue(position, request, terms);
             return ticket;
         }
-        ticket.overlap = seat.in_flight;
+        ticket.in_flight = seat.in_flight;
         seat.bucket.take(&mut ticket, terms);
         if request.kind != Kind::Robots {
             let origin_wide = self.extras.as_mut().and_then(|extras| extras.quotas.as_mut());
@@ -197,7 +197,7 @@ impl Origin {
         self.exits.requeue(position, request, terms);
         if self.shared.is_some() {
             let terms = self.shared_terms(now, rules);
-            ticket.overlap = self.in_flight;
+            ticket.in_flight = self.in_flight;
             self.shared.iter_mut().for_each(|shared| shared.bucket.take(&mut ticket, &terms));
         }
         if let Some((path, pace)) = request.path.and_then(|path| Some((path, path_pace(terms, path)?))) {
@@ -233,7 +233,7 @@ pub(super) fn total_limit(rules: &Rules) -> Option<Rate> {
 }
 
 pub(super) fn path_pace(terms: &EffectivePolicy, path: usize) -> Option<Pace> {
-    Some(terms.pace(terms.configured.path_rate(path)?, 1))
+    Some(Pace::new(terms.configured.path_rate(path)?, 1, terms.slots_per_request()))
 }
 
 /// In an outage, retries add at most a fifth to the traffic.

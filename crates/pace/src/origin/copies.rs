@@ -16,7 +16,7 @@ impl Origin {
         // The copies were made with the same dice, but they do not get here in the same nanosecond.
         self.journal.rng = Rng(self.journal.rng.0 ^ now.to_unix().as_nanos() as u64);
         let (part, terms, shared_terms) =
-            (self.journal.rng.roll(), self.terms(now, rules), self.shared_terms(now, rules));
+            (self.journal.rng.fraction(), self.terms(now, rules), self.shared_terms(now, rules));
         self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.follow_share(part, &terms));
         self.shared.iter_mut().for_each(|shared| shared.bucket.follow_share(part, &shared_terms));
         self.spread.iter_mut().for_each(|spread| spread.ramp.restart(now));

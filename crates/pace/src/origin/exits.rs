@@ -3,10 +3,10 @@
 use super::Origin;
 use super::shared::Why;
 use crate::bucket::{Bucket, Lesson};
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::pool_state::{FEW, PoolState, Ramp, SoloTrial};
 use crate::search::Staircase;
-use crate::ticket::{Blocked, Obstacle};
+use crate::wait::{Blocked, Obstacle};
 use crate::{
     Cause, EventKind, ExitId, Kind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Signal, Ticket, Trigger,
     Want,
@@ -35,7 +35,7 @@ impl Origin {
 
     /// Whether nothing is known yet that would make a second exit safe.
     pub(super) fn keeps_to_lead(&self, terms: &EffectivePolicy) -> bool {
-        terms.mode == RateMode::Auto && terms.pool_knee.is_none() && !terms.configured.observe
+        terms.regime == Regime::Measured && terms.pool_knee.is_none() && !terms.configured.observe
     }
 
     /// How many exits may be in use.
@@ -112,9 +112,9 @@ impl Origin {
             let may_share = rules.policy.scope == Scope::Auto && open > 1;
             if spread.trial.take_if(|trial| trial.exit == exit).is_some() {
                 remeasure = true;
-            } else if may_share && spread.suspicion.refuse(now, exit, open, terms.window(None)) {
+            } else if may_share && spread.suspicion.refuse(now, exit, open, terms.memory(None)) {
                 return self.share_after(now, rules, Why::Suspected, ticket, report);
-            } else if twice && may_share && spread.may_try_alone(open) && terms.is_whole() {
+            } else if twice && may_share && spread.may_try_alone(open) && terms.sees_all_traffic() {
                 spread.trial = Some(SoloTrial::new(exit));
                 return self.exits.bucket_mut(exit).into_iter().for_each(Bucket::restore_rate);
             }
@@ -125,10 +125,10 @@ impl Origin {
     }
 
     fn one_was_accepted(&mut self, terms: &EffectivePolicy, rules: &Rules, ticket: &Ticket) {
-        let (now, width, window) = (terms.now, self.width(rules), terms.window(None));
+        let (now, width, window) = (terms.now, self.width(rules), terms.memory(None));
         let Some(spread) = &mut self.spread else { return };
         spread.suspicion.clean();
-        let Some(each) = terms.ceiling(None).filter(|_| terms.is_whole()) else { return };
+        let Some(each) = terms.ceiling(None).filter(|_| terms.sees_all_traffic()) else { return };
         if let Some(trial) = &mut spread.trial {
             if trial.exit == ticket.exit && trial.passes(ticket.unused_slots, each, window) {
                 self.share(now, rules, Why::Found);

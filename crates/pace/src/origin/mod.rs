@@ -13,15 +13,16 @@ mod view;
 use std::num::NonZeroU32;
 
 use crate::detect::RefusedUrlDetector;
-use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::exit_table::ExitTable;
+use crate::journal::Journal;
 use crate::limit::Pacer;
 use crate::limit::Quotas;
 use crate::pool_state::PoolState;
-use crate::queue::Unblocked;
 use crate::rate::lower;
 use crate::rng::Rng;
 use crate::schedule::Schedule;
+use crate::wait::Unblocked;
 use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
 use shared::Shared;
 
@@ -68,8 +69,8 @@ struct Extras {
 impl Origin {
     pub fn new(now: Moment, rules: &Rules, seed: u64) -> Self {
         let mut rng = Rng(seed);
-        let exits = ExitTable::new((rng.roll() * f64::from(u32::MAX)) as u32, Vec::new());
-        let mut origin = Self { exits, journal: Journal { rng, ..Journal::default() }, ..Self::default() };
+        let exits = ExitTable::new((rng.fraction() * f64::from(u32::MAX)) as u32, Vec::new());
+        let mut origin = Self { exits, journal: Journal::new(rng), ..Self::default() };
         origin.reconfigure(now, rules);
         origin
     }
@@ -91,9 +92,9 @@ impl Origin {
         for seat in self.exits.seats_mut() {
             seat.in_flight = 0;
             seat.bucket.abandon_half_open();
-            seat.quotas.iter_mut().for_each(|quotas| quotas.distrust());
+            seat.quotas.iter_mut().for_each(|quotas| quotas.assume_unsaved_spending());
         }
-        self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::distrust);
+        self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::assume_unsaved_spending);
         self.reconfigure(now, rules);
         self.expire_knees(now, rules);
         self.refresh(now, rules);
@@ -144,8 +145,7 @@ impl Origin {
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.journal.totalled = 0;
-        std::mem::take(&mut self.journal.events)
+        self.journal.take_events()
     }
 
     /// True once after anything worth saving has changed.
@@ -180,23 +180,28 @@ impl Origin {
         let announced = self.announced();
         let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
         let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.is_noisy());
+        let regime = match policy.rate {
+            RateMode::Auto => Regime::Measured,
+            RateMode::Fixed(rate) => Regime::Fixed(rate),
+            RateMode::Unlimited => Regime::Unlimited,
+        };
         let mut terms = EffectivePolicy {
             now,
             configured: policy,
-            mode: policy.rate,
+            regime,
             max_rate: top,
             pool_knee: inherited,
             announced,
-            noisy,
+            expects_random_refusals: noisy,
             copies: self.copies,
         };
         if policy.rate == RateMode::Auto && inherited.is_none() {
             if self.shared_limit().is_some() {
-                terms.mode = RateMode::Fixed(top);
+                terms.regime = Regime::UnderSharedLimit;
             } else if let Some(parked) =
                 lead.and_then(|lead| lead.bucket.staircase()).filter(|s| s.is_parked(announced))
             {
-                terms.mode = RateMode::Fixed(parked.rate());
+                terms.regime = Regime::Announced(parked.rate());
             }
         }
         terms
@@ -219,13 +224,9 @@ impl Origin {
 
     /// Gives the newest events the totals that they led to.
     fn total_events(&mut self, now: Moment, rules: &Rules) {
-        let totalled = self.journal.totalled as usize;
-        if totalled < self.journal.events.len() {
+        if self.journal.needs_totals() {
             let summary = self.summary(now, rules);
-            for event in self.journal.events.iter_mut().skip(totalled) {
-                (event.rate, event.knee) = (summary.rate, summary.knee);
-            }
-            self.journal.totalled = self.journal.events.len() as u32;
+            self.journal.fill_totals(summary.rate, summary.knee);
         }
     }
 

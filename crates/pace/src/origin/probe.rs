@@ -2,10 +2,11 @@
 
 use super::Origin;
 use crate::bucket::Bucket;
-use crate::effective_policy::{EffectivePolicy, Journal};
+use crate::effective_policy::{EffectivePolicy, Regime};
+use crate::journal::Journal;
 use crate::knee::{Basis, Knee};
+use crate::moment::scale;
 use crate::pool_state::{PoolState, Ramp};
-use crate::rng::scale;
 use crate::schedule::Schedule;
 use crate::search::{MAX_STAGES, Staircase};
 use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
@@ -145,7 +146,7 @@ impl Origin {
                 due => return self.probe_due = due.unwrap_or(Moment::NEVER),
             },
         };
-        if !rules.pool.any_up() || self.prober_terms(now, rules).mode != RateMode::Auto && !running {
+        if !rules.pool.any_up() || self.prober_terms(now, rules).regime != Regime::Measured && !running {
             return;
         }
         self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));

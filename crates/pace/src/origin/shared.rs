@@ -3,7 +3,7 @@
 use super::admit::total_limit;
 use super::{Origin, lower};
 use crate::bucket::Bucket;
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Basis;
 use crate::pool_state::FEW;
 use crate::search::Staircase;
@@ -40,12 +40,13 @@ impl Origin {
         let each = self.terms(now, rules);
         let all = each.ceiling(None).map(|rate| rate.times(rules.pool.len() as f64));
         let top = lower(all, total_limit(rules)).unwrap_or(Rate::MAX);
-        let mode = match rules.policy.rate {
-            _ if self.shared_limit().is_none() => RateMode::Unlimited,
-            RateMode::Fixed(_) => RateMode::Fixed(top),
-            mode => mode,
+        let regime = match rules.policy.rate {
+            _ if self.shared_limit().is_none() => Regime::HoldOnly,
+            RateMode::Fixed(_) => Regime::Fixed(top),
+            RateMode::Auto => Regime::Measured,
+            RateMode::Unlimited => Regime::Unlimited,
         };
-        EffectivePolicy { mode, max_rate: top, pool_knee: None, ..each }
+        EffectivePolicy { regime, max_rate: top, pool_knee: None, ..each }
     }
 
     pub(super) fn follow_scope(&mut self, now: Moment, rules: &Rules) {
@@ -110,7 +111,8 @@ impl Origin {
         }
         self.shared = Some(Box::new(Shared { bucket, why }));
         let terms = self.shared_terms(now, rules);
-        if let (Some(shared), Some(total), RateMode::Auto, false) = (&mut self.shared, total, terms.mode, measured) {
+        if let (Some(shared), Some(total), Regime::Measured, false) = (&mut self.shared, total, terms.regime, measured)
+        {
             let staircase = Staircase::search(Trigger::Failures, total.times(0.25), &terms);
             shared.bucket.start(staircase, &terms, &mut self.journal);
         }

@@ -10,8 +10,8 @@ use super::shared::{Shared, Why};
 use super::{Extras, Origin};
 use crate::bucket::{Bucket, StoredBucket};
 use crate::detect::RefusedUrlDetector;
-use crate::effective_policy::Journal;
 use crate::exit_table::{ExitState, ExitTable};
+use crate::journal::Journal;
 use crate::knee::Knee;
 use crate::limit::Pacer;
 use crate::limit::Quotas;
@@ -106,7 +106,7 @@ impl Origin {
             schedule: Schedule::restore(&learned.schedule, clock),
             paused: commitments.paused,
             retry_debt: working.retry_debt,
-            journal: Journal { rng: Rng(working.seed), ..Journal::default() },
+            journal: Journal::new(Rng(working.seed)),
             ..Self::default()
         };
         if rules.policy.rate == RateMode::Auto && !origin.has_all_of(stored) {

@@ -60,7 +60,7 @@ impl Origin {
                 .or_else(last)
                 .or(running),
             next_probe: self.next_probe(rules),
-            window: prober_terms.window(prober.and_then(Bucket::knee)),
+            window: prober_terms.memory(prober.and_then(Bucket::knee)),
             latency_baseline: prober.and_then(Bucket::latency_baseline),
             notes: self.notes(&terms, rules),
             limits,

@@ -10,7 +10,7 @@ use crate::ClockOffset;
 use crate::detect::Cycle;
 use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
-use crate::rng::scale;
+use crate::moment::scale;
 use crate::{Moment, Phase, Rate};
 
 #[derive(Clone, Debug)]

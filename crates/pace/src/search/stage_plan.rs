@@ -7,7 +7,7 @@ use schema::working;
 use super::adaptive::{STAGE_ANSWERS, SUMMIT};
 use super::curve::ArrivalCurve;
 use crate::effective_policy::EffectivePolicy;
-use crate::rng::scale;
+use crate::moment::scale;
 use crate::saturated_run::SaturatedRun;
 use crate::{Moment, Plan, Policy, Rate};
 
