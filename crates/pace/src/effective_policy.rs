@@ -68,6 +68,10 @@ impl EffectivePolicy<'_> {
         self.copies.is_none()
     }
 
+    pub fn may_search(&self) -> bool {
+        self.regime == Regime::Measured && self.sees_all_traffic()
+    }
+
     /// The configured window, or what the site is known to remember if that is longer.
     pub fn memory(&self, own_knee: Option<Knee>) -> Duration {
         match own_knee.or(self.pool_knee) {

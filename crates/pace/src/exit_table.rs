@@ -94,7 +94,7 @@ impl ExitTable {
             let more = if position < MANY_SEATS { position / 8 } else { pool.len().saturating_sub(position) };
             self.seats.reserve_exact(more.max(1));
         }
-        let bucket = Bucket::new(Some(exit.id));
+        let bucket = Bucket::new(exit.id);
         self.seats.push(ExitState {
             bucket,
             fingerprint: exit.fingerprint,

@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use crate::answer::Answer;
 use crate::effective_policy::{EffectivePolicy, Regime};
-use crate::{Moment, Policy, Rate};
+use crate::knee::{Basis, Knee};
+use crate::{ExitId, Moment, Outcome, Policy, Rate, Report, Signal, Ticket, Want};
 
 /// `seconds` after the start of a test.
 pub fn at(seconds: f64) -> Moment {
@@ -32,6 +34,21 @@ pub fn policy_at(seconds: f64) -> EffectivePolicy<'static> {
         expects_random_refusals: false,
         copies: None,
     }
+}
+
+/// A knee that was met at the start.
+pub fn knee(per_second: f64) -> Knee {
+    Knee { rate: rate(per_second), basis: Basis::Pushback, measured_at: at(0.0), allowance: 0 }
+}
+
+/// A clean answer to a request sent `seconds` after the start.
+pub fn clean_at(seconds: f64) -> Answer {
+    Answer::new(&Ticket::new(at(seconds), ExitId(0), Want::default()), &Report::default())
+}
+
+/// The same for a bare 429.
+pub fn refused_at(seconds: f64) -> Answer {
+    Answer { outcome: Outcome::Pushback(Signal::TooManyRequests), ..clean_at(seconds) }
 }
 
 #[track_caller]

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use schema::learned;
 
-use crate::ClockOffset;
-use crate::{Moment, Rate};
+use crate::{ClockOffset, Moment, Rate};
 
 /// The rate at which a site starts to push back.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +20,7 @@ pub(crate) struct Knee {
 pub(crate) enum Basis {
     Pushback,
     /// The staircase reached the highest rate that it may try.
-    Top,
+    MaxRate,
     /// The staircase was stopped, or ran out of stages.
     Stopped,
 }
@@ -39,7 +38,7 @@ impl Knee {
     pub fn save(&self, clock: ClockOffset) -> learned::Knee {
         let basis = match self.basis {
             Basis::Pushback => learned::Basis::Pushback,
-            Basis::Top => learned::Basis::Top,
+            Basis::MaxRate => learned::Basis::Top,
             Basis::Stopped => learned::Basis::Stopped,
         };
         learned::Knee {
@@ -53,7 +52,7 @@ impl Knee {
     pub fn restore(stored: &learned::Knee, clock: ClockOffset) -> Self {
         let basis = match stored.basis {
             learned::Basis::Pushback => Basis::Pushback,
-            learned::Basis::Top => Basis::Top,
+            learned::Basis::Top => Basis::MaxRate,
             learned::Basis::Stopped => Basis::Stopped,
         };
         Self {

@@ -7,6 +7,7 @@
 //! nothing of each other.
 
 // The vocabulary.
+mod answer;
 mod budget;
 mod event;
 mod moment;
@@ -33,6 +34,7 @@ mod search;
 
 // What joins them.
 mod bucket;
+mod diagnosis;
 mod effective_policy;
 mod exit_table;
 mod journal;
@@ -43,13 +45,13 @@ pub use bucket::Inherit;
 pub use budget::{Allowance, Period, Spending};
 pub use event::{Event, EventKind};
 pub use moment::{ClockOffset, Moment};
-pub use origin::{Origin, Plan, ProbeRefused};
+pub use origin::{Origin, ProbeRefused};
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
 pub use pool::{ExitId, Fingerprint, Pool, PoolExit, Rules};
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
-pub use search::estimate;
+pub use search::{Plan, estimate};
 pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};
 pub use stage::{Phase, Stage, StaircaseView, Trigger, Verdict};
 pub use ticket::{Departure, Kind, Ticket, Want};

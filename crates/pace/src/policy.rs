@@ -100,7 +100,7 @@ impl Policy {
     }
 
     /// The most that one exit may try.
-    pub(crate) fn top_rate(&self) -> Rate {
+    pub(crate) fn max_exit_rate(&self) -> Rate {
         self.max_total_rate.map_or(self.max_rate, |total| total.min(self.max_rate))
     }
 

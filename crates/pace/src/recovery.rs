@@ -1,33 +1,33 @@
-//! What a bucket remembers of pushback: how long to stay away, and what it all turned out to be.
+//! What a bucket remembers of pushback: which requests it has reacted to, and how long to stay away.
 
 use std::time::Duration;
 
 use schema::working;
 
-use crate::ClockOffset;
-use crate::detect::RandomRefusalDetector;
-use crate::detect::{Cycle, LongWindowDetector};
-use crate::{Moment, Phase, Signal};
+use crate::detect::{Cycle, LongWindowDetector, RandomRefusalDetector};
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment, Signal};
 
+/// Made at a bucket's first pushback.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Recovery {
-    /// Requests sent up to then belong to a wave that has been acted on.
+    /// When the bucket last reacted to a refusal. Requests sent up to then could not heed that, and are *stale*.
     pub started_at: Moment,
     pub episode: Option<Episode>,
     /// Set while the site is thought to refuse at random.
-    pub noise: Option<RandomRefusalDetector>,
-    cycle: LongWindowDetector,
-    /// Grows with each refusal that comes out of the blue at a rate thought safe.
-    doubt: u8,
-    /// For how long the site kept refusing last time.
-    known_shut: Duration,
+    pub random_refusals: Option<RandomRefusalDetector>,
+    long_window: LongWindowDetector,
+    /// Grows with each isolated refusal at a rate thought safe.
+    random_score: u8,
+    /// For how long the site kept refusing in the last episode.
+    last_closure: Duration,
     /// The last cut while cruising.
     cut_at: Option<Moment>,
-    /// The staircase has started over after an outage. A second one may be a ban.
-    excused: bool,
+    /// The search under way has restarted after an outage. A second one may be a ban, and counts as a limit.
+    search_had_outage: bool,
 }
 
-/// The time from a refusal to the next clean answer.
+/// A congestion episode: the time from a refusal to the next accepted request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Episode {
     /// Of the latest refusal.
@@ -36,103 +36,139 @@ pub(crate) struct Episode {
     last_refusal: Moment,
     /// The last hold that we chose ourselves.
     backoff: Duration,
-    /// What it adds to the doubt if the next request passes.
-    doubt: u8,
-    began_cruising: bool,
+    onset: Onset,
 }
 
-/// What an incident looks like once it is over.
+/// How an episode began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Onset {
+    /// What it adds to the score for random refusals, if no second refusal follows.
+    pub random_score: u8,
+    pub while_cruising: bool,
+}
+
+/// What an episode turns out to have been, once the site has reopened.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Hindsight {
-    Limit,
+pub(crate) enum Closure {
+    /// A limit, or nothing that calls for more than the cut already made.
+    Ordinary,
     Outage {
         lasted: Duration,
     },
-    Chance,
-    /// A limit that the staircase was too short to meet.
+    /// The latest of several isolated refusals that the rate does not explain.
+    Random,
+    /// A limit that the search was too short to meet.
     LongWindow(Cycle),
 }
 
+/// The end of the hold after which a request was accepted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reopening {
+    pub at: Moment,
+    /// An episode longer than this is more than an ordinary limiter needs to recover.
+    pub long_after: Duration,
+    pub during_search: bool,
+}
+
 impl Recovery {
-    /// Opens an incident or prolongs the open one, and returns how long it has lasted.
-    pub fn refused(&mut self, now: Moment, signal: Signal) -> Duration {
-        let fresh =
-            Episode { signal, since: now, last_refusal: now, backoff: Duration::ZERO, doubt: 0, began_cruising: false };
+    pub fn is_stale(&self, sent: Moment) -> bool {
+        sent <= self.started_at
+    }
+
+    /// Opens an episode or prolongs the open one, and returns how long it has lasted.
+    pub fn on_refusal(&mut self, now: Moment, signal: Signal) -> Duration {
+        let fresh = Episode { signal, since: now, last_refusal: now, backoff: Duration::ZERO, onset: Onset::default() };
         let episode = self.episode.get_or_insert(fresh);
-        (episode.signal, episode.last_refusal, self.started_at) = (signal, now, now);
+        episode.signal = signal;
+        episode.last_refusal = now;
+        self.started_at = now;
         now.since(episode.since)
     }
 
-    /// Notes how the incident began: in which phase, and whether with a `lone` plain refusal.
-    pub fn weigh(&mut self, lone: bool, phase: Phase) {
-        let weight = match phase {
-            Phase::Cruise | Phase::Rest => DOUBT / 2,
-            Phase::Confirm => DOUBT / 3,
-            Phase::Climb | Phase::Creep => 0,
-        };
+    pub fn set_onset(&mut self, onset: Onset) {
         if let Some(episode) = &mut self.episode {
-            episode.doubt = if lone { weight } else { 0 };
-            episode.began_cruising = phase == Phase::Cruise;
+            episode.onset = onset;
         }
     }
 
-    /// The next hold, when the site names no time.
-    pub fn back_off(&mut self, shortest: Duration, window: Duration) -> Duration {
-        let Some(Episode { backoff, .. }) = &mut self.episode else { return shortest };
+    /// The episode's next hold, when the site names no time.
+    pub fn next_backoff(&mut self, shortest: Duration, memory: Duration) -> Duration {
+        let Some(episode) = &mut self.episode else { return shortest };
+        let mut backoff = episode.backoff;
         if !backoff.is_zero() {
-            // A site that is still shut after the first hold counts over a window, and each early try is a refusal.
-            let as_before = if self.known_shut > window { self.known_shut } else { Duration::ZERO };
-            *backoff = backoff.saturating_mul(2).max(window / 4).max(as_before).min(window.saturating_mul(4));
+            backoff = backoff.saturating_mul(TUNING.backoff_factor).max(memory / TUNING.min_backoff_divisor);
+            if self.last_closure > memory {
+                backoff = backoff.max(self.last_closure);
+            }
+            backoff = backoff.min(memory.saturating_mul(TUNING.max_backoff_windows));
         }
-        *backoff = shortest.max(*backoff);
-        *backoff
+        episode.backoff = backoff.max(shortest);
+        episode.backoff
     }
 
-    /// Ends the incident, since the site accepted a request after a hold that lasted until `opened`. Any closure over
-    /// `long` is more than the limiter catching its breath.
-    pub fn close(&mut self, opened: Moment, long: Duration, searching: bool) -> Option<Hindsight> {
-        let episode = self.episode.take()?;
-        self.known_shut = episode.last_refusal.since(episode.since);
-        let (lasted, prolonged) = (opened.since(episode.since), !self.known_shut.is_zero());
-        if !prolonged {
-            self.doubt = self.doubt.saturating_add(episode.doubt);
+    /// What the open episode was, if it ends with this `reopening`.
+    pub fn explain(&self, reopening: Reopening) -> Closure {
+        let Some(episode) = self.episode else { return Closure::Ordinary };
+        let lasted = reopening.at.since(episode.since);
+        if lasted > reopening.long_after {
+            let looks_like_outage = episode.signal.suggests_outage();
+            if episode.onset.while_cruising
+                && (!looks_like_outage || self.long_window.repeats_its_allowance())
+                && let Some(cycle) = self.long_window.cycle(reopening.at, lasted)
+            {
+                return Closure::LongWindow(cycle);
+            }
+            let may_be_a_ban = reopening.during_search && self.search_had_outage;
+            if looks_like_outage && episode.was_refused_again() && !may_be_a_ban {
+                return Closure::Outage { lasted };
+            }
         }
-        let failing = episode.signal.suggests_outage();
-        let turn = if lasted > long { self.cycle.open(opened, lasted, failing) } else { None };
-        if let Some(turn) = turn.filter(|_| episode.began_cruising) {
-            return Some(Hindsight::LongWindow(turn));
+        if self.random_refusals.is_none() && self.random_score_after(episode) >= TUNING.random_score_threshold {
+            return Closure::Random;
         }
-        if failing && prolonged && lasted > long && !(searching && self.excused) {
-            (self.cut_at, self.excused) = (None, searching);
-            return Some(Hindsight::Outage { lasted });
+        Closure::Ordinary
+    }
+
+    pub fn end_episode(&mut self, reopening: Reopening, closure: Closure) {
+        let Some(episode) = self.episode.take() else { return };
+        self.last_closure = episode.last_refusal.since(episode.since);
+        self.random_score = self.random_score_after(episode);
+        if reopening.at.since(episode.since) > reopening.long_after {
+            self.long_window.on_long_closure_ended(reopening.at);
         }
-        Some(if self.doubt >= DOUBT && self.noise.is_none() { Hindsight::Chance } else { Hindsight::Limit })
+        if let Closure::Outage { .. } = closure {
+            self.cut_at = None;
+            self.search_had_outage = reopening.during_search;
+        }
     }
 
     /// Counts a clean answer, the last of `clean_run`.
-    pub fn accepted(&mut self, clean_run: u32) {
-        self.cycle.accept();
-        if RandomRefusalDetector::is_disproved_by(clean_run) {
-            self.expect_noise(false);
+    pub fn on_clean(&mut self, clean_run: u32) {
+        self.long_window.on_clean();
+        if clean_run > TUNING.random_max_gap {
+            self.random_refusals = None;
+            self.random_score = 0;
         }
     }
 
-    /// Notes a cut, and returns whether it is the second in a short while.
-    pub fn cut(&mut self, now: Moment, clean_before: u32, window: Duration) -> bool {
-        let earlier = self.cut_at.replace(now);
-        earlier.is_some_and(|at| now.since(at) <= window.saturating_mul(10) || clean_before < SOON_AFTER)
+    /// Notes a cut that came after `clean_run` answers, and returns whether it is the second in a short while.
+    pub fn on_cut(&mut self, now: Moment, clean_run: u32, memory: Duration) -> bool {
+        let Some(earlier) = self.cut_at.replace(now) else { return false };
+        now.since(earlier) <= memory.saturating_mul(TUNING.repeat_cut_memories) || clean_run < TUNING.repeat_cut_answers
     }
 
-    pub fn forget_cut(&mut self) {
+    pub fn on_cut_undone(&mut self) {
         self.cut_at = None;
     }
 
-    pub fn close_search(&mut self) {
-        (self.cut_at, self.excused) = (None, false);
+    pub fn on_search_concluded(&mut self) {
+        self.cut_at = None;
+        self.search_had_outage = false;
     }
 
-    pub fn expect_noise(&mut self, expected: bool) {
-        (self.noise, self.doubt) = (expected.then(RandomRefusalDetector::default), 0);
+    pub fn expect_random_refusals(&mut self) {
+        self.random_refusals = Some(RandomRefusalDetector::default());
+        self.random_score = 0;
     }
 
     pub fn save(&self, clock: ClockOffset) -> working::Recovery {
@@ -141,18 +177,18 @@ impl Recovery {
             since: clock.time(episode.since),
             last_refusal: clock.time(episode.last_refusal),
             backoff: episode.backoff,
-            doubt: (episode.doubt > 0).then_some(episode.doubt),
-            began_cruising: episode.began_cruising,
+            doubt: (episode.onset.random_score > 0).then_some(episode.onset.random_score),
+            began_cruising: episode.onset.while_cruising,
         });
         working::Recovery {
             started_at: clock.time(self.started_at),
             episode,
-            random_refusals: self.noise.map(|noise| noise.save(clock)),
-            long_window: self.cycle.save(clock),
-            doubt: self.doubt,
-            known_shut: self.known_shut,
+            random_refusals: self.random_refusals.map(|detector| detector.save(clock)),
+            long_window: self.long_window.save(clock),
+            doubt: self.random_score,
+            known_shut: self.last_closure,
             cut_at: self.cut_at.map(|at| clock.time(at)),
-            excused: self.excused,
+            excused: self.search_had_outage,
         }
     }
 
@@ -162,23 +198,96 @@ impl Recovery {
             since: clock.moment(episode.since),
             last_refusal: clock.moment(episode.last_refusal),
             backoff: episode.backoff,
-            doubt: episode.doubt.unwrap_or(0),
-            began_cruising: episode.began_cruising,
+            onset: Onset { random_score: episode.doubt.unwrap_or(0), while_cruising: episode.began_cruising },
         });
         Self {
             started_at: clock.moment(stored.started_at),
             episode,
-            noise: stored.random_refusals.map(|noise| RandomRefusalDetector::restore(&noise, clock)),
-            cycle: LongWindowDetector::restore(&stored.long_window, clock),
-            doubt: stored.doubt,
-            known_shut: stored.known_shut,
+            random_refusals: stored.random_refusals.map(|stored| RandomRefusalDetector::restore(&stored, clock)),
+            long_window: LongWindowDetector::restore(&stored.long_window, clock),
+            random_score: stored.doubt,
+            last_closure: stored.known_shut,
             cut_at: stored.cut_at.map(|at| clock.moment(at)),
-            excused: stored.excused,
+            search_had_outage: stored.excused,
         }
+    }
+
+    fn random_score_after(&self, episode: Episode) -> u8 {
+        let added = if episode.was_refused_again() { 0 } else { episode.onset.random_score };
+        self.random_score.saturating_add(added)
     }
 }
 
-/// Two lone refusals at a safe rate, or three while confirming, where a real limit causes some too.
-const DOUBT: u8 = 6;
-/// At slow rates ten windows hold too few requests for a second refusal to show.
-const SOON_AFTER: u32 = 1000;
+impl Episode {
+    fn was_refused_again(&self) -> bool {
+        self.last_refusal > self.since
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, secs};
+
+    fn reopen(recovery: &mut Recovery, seconds: f64) -> Closure {
+        let reopening = Reopening { at: at(seconds), long_after: secs(60.0), during_search: true };
+        let closure = recovery.explain(reopening);
+        recovery.end_episode(reopening, closure);
+        closure
+    }
+
+    fn closed_for_ten_minutes(recovery: &mut Recovery, from: f64, signal: Signal) -> Closure {
+        recovery.on_refusal(at(from), signal);
+        recovery.on_refusal(at(from + 200.0), signal);
+        reopen(recovery, from + 600.0)
+    }
+
+    fn backoffs<const N: usize>(recovery: &mut Recovery) -> [u64; N] {
+        recovery.on_refusal(at(1000.0), Signal::TooManyRequests);
+        [(); N].map(|()| recovery.next_backoff(secs(1.0), secs(60.0)).as_secs())
+    }
+
+    #[test]
+    fn backoff_jumps_to_a_quarter_of_the_window_and_doubles_up_to_four() {
+        assert_eq!(backoffs(&mut Recovery::default()), [1, 15, 30, 60, 120, 240, 240]);
+    }
+
+    #[test]
+    fn backoff_jumps_to_the_last_closure_if_that_was_long() {
+        let mut recovery = Recovery::default();
+        closed_for_ten_minutes(&mut recovery, 0.0, Signal::TooManyRequests);
+        assert_eq!(backoffs(&mut recovery), [1, 200, 240]);
+    }
+
+    #[test]
+    fn long_failures_are_an_outage_once_per_search() {
+        let mut recovery = Recovery::default();
+        let outage = Closure::Outage { lasted: secs(600.0) };
+        assert_eq!(closed_for_ten_minutes(&mut recovery, 0.0, Signal::TooManyRequests), Closure::Ordinary);
+        assert_eq!(closed_for_ten_minutes(&mut recovery, 1000.0, Signal::Timeout), outage);
+        assert_eq!(closed_for_ten_minutes(&mut recovery, 2000.0, Signal::Timeout), Closure::Ordinary);
+        recovery.on_search_concluded();
+        assert_eq!(closed_for_ten_minutes(&mut recovery, 3000.0, Signal::Timeout), outage);
+    }
+
+    #[test]
+    fn the_second_isolated_refusal_at_a_safe_rate_is_random() {
+        let mut recovery = Recovery::default();
+        let closures = [0.0, 100.0].map(|seconds| {
+            recovery.on_refusal(at(seconds), Signal::TooManyRequests);
+            recovery.set_onset(Onset { random_score: TUNING.random_score_safe, while_cruising: true });
+            reopen(&mut recovery, seconds + 1.0)
+        });
+        assert_eq!(closures, [Closure::Ordinary, Closure::Random]);
+    }
+
+    #[test]
+    fn a_cut_repeats_the_last_if_it_is_close_in_time_or_in_answers() {
+        let repeats = |(seconds, answers)| {
+            let mut recovery = Recovery::default();
+            assert!(!recovery.on_cut(at(0.0), 0, secs(60.0)));
+            recovery.on_cut(at(seconds), answers, secs(60.0))
+        };
+        assert_eq!([(600.0, 5000), (9000.0, 999), (601.0, 1000)].map(repeats), [true, true, false]);
+    }
+}

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use schema::{history, working};
+use schema::history;
 
-use crate::ClockOffset;
-use crate::{ExitId, Moment, Outcome, Rate, Report, Signal};
+use crate::{ClockOffset, ExitId, Moment, Rate};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaircaseView {
@@ -60,79 +59,6 @@ pub enum Trigger {
     Schedule,
     Failures,
     Manual,
-}
-
-/// The answers of the stage under way. No decision rests on it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
-    requests: u32,
-    soft_blocks: u32,
-    statuses: Vec<(u16, u32)>,
-    /// Microseconds and bytes of evenly spread answers; 0 where unknown.
-    samples: Vec<(u32, u32)>,
-    /// The samples have been thinned by half this many times.
-    thinned: u8,
-}
-
-impl Tally {
-    pub fn add(&mut self, report: &Report) {
-        self.requests = self.requests.saturating_add(1);
-        self.soft_blocks =
-            self.soft_blocks.saturating_add((report.outcome == Outcome::Pushback(Signal::BlockPage)).into());
-        if let Some(status) = report.status {
-            match self.statuses.binary_search_by_key(&status, |&(status, _)| status) {
-                Ok(found) => self.statuses[found].1 = self.statuses[found].1.saturating_add(1),
-                Err(place) if self.statuses.len() < MAX_STATUSES => self.statuses.insert(place, (status, 1)),
-                Err(_) => {}
-            }
-        }
-        if self.requests.trailing_zeros() >= self.thinned.into() {
-            let micros = report.latency.map_or(0, |latency| latency.as_micros().clamp(1, u32::MAX.into()) as u32);
-            self.samples.push((micros, report.body_bytes.map_or(0, |bytes| bytes.min(u32::MAX.into()) as u32)));
-        }
-        if self.samples.len() == MAX_SAMPLES {
-            self.samples = self.samples.iter().copied().step_by(2).collect();
-            self.thinned += 1;
-        }
-    }
-
-    pub fn requests(&self) -> u32 {
-        self.requests
-    }
-
-    pub fn to_stage(&self, phase: Phase, rate: Rate, verdict: Option<Verdict>) -> Stage {
-        let latency = |percent| percentile(self.samples.iter().map(|s| s.0), percent).map(Duration::from_micros);
-        Stage {
-            phase,
-            rate,
-            requests: self.requests,
-            statuses: self.statuses.clone(),
-            p50: latency(50),
-            p95: latency(95),
-            median_bytes: percentile(self.samples.iter().map(|s| s.1), 50),
-            soft_blocks: self.soft_blocks,
-            verdict,
-        }
-    }
-
-    pub fn save(&self) -> working::Tally {
-        working::Tally { requests: self.requests, soft_blocks: self.soft_blocks, statuses: self.statuses.clone() }
-    }
-
-    pub fn restore(stored: &working::Tally) -> Self {
-        Self {
-            requests: stored.requests,
-            soft_blocks: stored.soft_blocks,
-            statuses: stored.statuses.clone(),
-            ..Self::default()
-        }
-    }
-}
-
-fn percentile(values: impl Iterator<Item = u32>, percent: usize) -> Option<u64> {
-    let mut known: Vec<u32> = values.filter(|&value| value > 0).collect();
-    known.sort_unstable();
-    known.get((known.len() * percent).div_ceil(100).checked_sub(1)?).map(|&value| value.into())
 }
 
 impl Phase {
@@ -210,7 +136,3 @@ impl StaircaseView {
         })
     }
 }
-
-const MAX_STATUSES: usize = 16;
-/// Exact for a textbook stage of 40, and small enough to keep for every origin.
-const MAX_SAMPLES: usize = 64;

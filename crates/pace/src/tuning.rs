@@ -62,4 +62,177 @@ tuning! {
     quota_answer_timeout: Duration = Duration::from_secs(2),
     /// A quota with a shorter window is not saved as it is spent, since it resets before a restart is over.
     quota_min_saved_window: Duration = Duration::from_secs(30),
+
+    // Recovery.
+
+    /// The shortest hold after a refusal. Sites count in whole seconds.
+    min_hold: Duration = Duration::from_secs(1),
+    /// A Retry-After up to this long says nothing about the limiter, since sites round any wait up to a second or two.
+    rounded_retry_after: Duration = Duration::from_secs(2),
+    /// Each further hold of an episode is this many times as long.
+    backoff_factor: u32 = 2,
+    /// An episode's second hold is at least a window divided by this. A site that is still closed counts over a
+    /// window, and each early try is one more refusal.
+    min_backoff_divisor: u32 = 4,
+    /// The longest hold that the site did not ask for, in windows. It bounds the time lost after an outage.
+    max_backoff_windows: u32 = 4,
+    /// A closure is long if it exceeds a window and this many shortest holds. A slow bucket's one hold is not.
+    long_closure_holds: u32 = 2,
+    /// A second cut within this many memories puts the knee in doubt.
+    repeat_cut_memories: u32 = 10,
+    /// So does one within this many answers. At slow rates, ten memories hold too few requests for a second refusal.
+    repeat_cut_answers: u32 = 1000,
+    /// Rates within this ratio count as equal, since a cut is kept as an `f32`.
+    rate_tolerance: f64 = 1.001,
+    /// A robots.txt fetch takes no slot at a longer interval. The first request waits for that fetch already.
+    max_robots_interval: Duration = Duration::from_millis(250),
+    /// A bucket is reported as limited by demand once a slot has gone unused for this long.
+    idle_after: Duration = Duration::from_secs(1),
+
+    // Failures and denials.
+
+    /// What each answer takes off the sum of failures. Healthy sites fail 1% of the time; only over 4% builds up.
+    failure_drain: f32 = 0.04,
+    /// The sum that counts as a refusal: about five failures close together.
+    failure_threshold: f32 = 4.0,
+    /// Failures in a row that count as a refusal. At 1% that is one chance in a million.
+    failure_run: u8 = 3,
+    /// Denials in a row that count as a refusal. A few forbidden pages side by side are common.
+    denial_run: u8 = 5,
+
+    // Latency.
+
+    /// Answers per median, which a few slow pages cannot move. The stored form has this length too.
+    latency_batch: usize = 10,
+    /// A median over this many baselines is a queue.
+    latency_rise_factor: f32 = 3.0,
+    /// But only if it is this many milliseconds over the baseline. Three times a very short time is still no queue.
+    latency_min_rise: f32 = 100.0,
+    /// Medians that the baseline needs before anything is compared with it.
+    latency_min_medians: u8 = 2,
+    /// Medians that the baseline takes in unconditionally, so that one lucky batch does not fix it.
+    latency_warm_up: u8 = 3,
+    /// During a search, a median this many milliseconds over the baseline is left out of it: it may be a young queue.
+    latency_max_drift: f32 = 50.0,
+    /// The baseline averages over this many medians.
+    latency_smoothing: u8 = 64,
+    /// After a cut, a median over this many times the last one means that the queue still grows.
+    latency_growing: f32 = 1.25,
+    /// And one under this many times the last means that it drains. Between the two, the rate was not the cause.
+    latency_draining: f32 = 0.85,
+
+    // Limits that are not on the rate, and refusals that are not limits.
+
+    /// Accepted requests that prove a higher concurrency. One or two do not: the site finishes before we do.
+    concurrency_proofs: u8 = 3,
+    /// Refusals of one URL before it is blamed. A request and its two retries can all meet a real limit.
+    url_refusals: u8 = 3,
+    /// A refusal is isolated after this many clean answers. At 0.5%, nine gaps in ten are so long.
+    random_min_gap: u32 = 20,
+    /// A clean run of more answers than this shows that the site does not refuse at random.
+    random_max_gap: u32 = 2000,
+    /// The score of isolated refusals at which they are taken to be random.
+    random_score_threshold: u8 = 6,
+    /// The score of one while cruising or resting: two are enough.
+    random_score_safe: u8 = 3,
+    /// The score of one while confirming, where a real limit causes some too: it takes three.
+    random_score_confirming: u8 = 2,
+    /// Random refusals are rare: at most this share of answers.
+    random_max_share: f32 = 0.02,
+    /// The excess over that share, in refusals, that shows a real limit.
+    random_excess_threshold: f32 = 3.5,
+    /// Random refusals are brief: their holds take at most this share of the time.
+    random_max_held_share: f32 = 0.25,
+    /// A brief hold is at most a window divided by this, or a rounded Retry-After. A longer one is believed.
+    random_brief_divisor: u32 = 6,
+    /// Two gaps are alike if they differ by at most the first divided by this.
+    random_alike_divisor: u32 = 4,
+    /// This many alike gaps in a row show a real limit. By chance that happens once in four thousand refusals.
+    random_max_alike_gaps: u8 = 4,
+    /// The longest cycle of a long window, in closures. A longer one spans several windows or unrelated closures.
+    cycle_max_closures: u32 = 5,
+    /// The fewest requests accepted in a cycle. Fewer is one closure with a gap in it.
+    cycle_min_accepted: u32 = 10,
+    /// Two cycles accepted the same number if they differ by at most the first divided by this.
+    cycle_alike_divisor: u32 = 20,
+
+    // The search: lengths of stages.
+
+    /// A climbing stage lasts a window divided by this. It only has to find the order of magnitude.
+    climbs_per_window: u32 = 6,
+    /// The fewest answers in a climbing stage.
+    climb_answers: u32 = 10,
+    /// A rest at first lasts a window divided by this, which lets a token bucket refill.
+    rests_per_window: u32 = 2,
+    /// The fewest answers in a rest. It proves nothing, so it needs few.
+    rest_answers: u32 = 3,
+    /// The fewest answers in any other stage, and in a stage of a pool's ramp or solo trial.
+    stage_answers: u32 = 20,
+    /// Memories in a confirming stage. A fixed window refuses only once most of one lies inside the stage.
+    confirm_memories: f64 = 1.5,
+    /// Memories in a creeping stage, which continues the load of the one before.
+    creep_memories: f64 = 1.0,
+    /// Memories in the stage at `max_rate`, so that it holds a whole fixed window wherever that begins.
+    max_rate_memories: f64 = 2.0,
+    /// Allowances in a proving stage. A fixed window can let two through back to back.
+    prove_allowances: u32 = 2,
+    /// A proving stage lasts this many times as long as the alternative token bucket would take to run dry.
+    prove_drain_margin: f64 = 1.5,
+    /// The least share of a proving stage's requests taken to exceed that bucket's rate. It bounds the stage's length.
+    prove_min_excess: f64 = 0.1,
+    /// Requests after which a requested probe gives up if none was accepted: one page and its two retries.
+    probe_give_up_requests: u32 = 3,
+
+    // The search: rates.
+
+    /// From one climbing stage to the next, as in TCP's slow start.
+    climb_factor: f64 = 2.0,
+    /// The candidate for a token bucket, as a share of the refused rate: the last clean stage.
+    candidate_share: f64 = 0.5,
+    /// The same when even the first stage was refused, so the limit may be far lower.
+    first_candidate_share: f64 = 0.25,
+    /// A candidate is this share of its estimate, since a failed confirmation costs a refusal.
+    candidate_discount: f64 = 0.9,
+    /// A rest's rate, as a share of the candidate or of a refused rest.
+    rest_share: f64 = 0.5,
+    /// And at most this share of the rate at which a window was filled, since it frees its slots at that rate.
+    rest_drain_share: f64 = 0.8,
+    /// The allowance is counted over this many times the climb's busy time, to take in its gaps.
+    allowance_span: f64 = 1.25,
+    /// A stage was under load throughout if it reached this share of its rate. Slow answers can keep it from more.
+    loaded_share: f64 = 0.4,
+    /// The most windows that such a stage counts for, so that a long idle time does not dilute the estimate.
+    max_loaded_windows: u32 = 10,
+    /// From one creeping stage to the next. It bounds the error of the knee.
+    creep_factor: f64 = 1.15,
+    /// The same once the candidate has proved far too low.
+    fast_creep_factor: f64 = 1.27,
+    /// That takes this many clean creeping stages,
+    fast_creep_after: u32 = 2,
+    /// with the refused rate still more than this many times higher.
+    fast_creep_distance: f64 = 2.0,
+    /// Two estimates within this ratio are not worth another refusal to tell apart.
+    agreement_ratio: f64 = 1.25,
+    /// The weight of the window estimate in the knee, if the site reopened as quickly as a token bucket does.
+    window_weight_if_quick: f64 = 0.25,
+    /// The same if it stayed closed, as a window does.
+    window_weight_if_closed: f64 = 0.75,
+    /// It stayed closed if that took longer than this many tokens would.
+    closed_tokens: u32 = 2,
+    /// A rate to be proved, or taken as proved, is at most this share of the one that was refused.
+    prove_share: f64 = 0.95,
+    /// A proved rate is the knee if the refused one is at most this many times higher. Otherwise the creep resumes.
+    proved_distance: f64 = 1.5,
+    /// After a failed confirmation, the next candidate is at most this share of it: one creeping step lower.
+    step_down_share: f64 = 0.85,
+    /// A search that was interrupted climbs again from this share of its rate: one climbing step lower.
+    restart_share: f64 = 0.5,
+    /// One that has crept past the refused rate climbs again from this many times its rate.
+    overtake_factor: f64 = 1.5,
+    /// The token bucket estimate is sought in steps of this ratio.
+    refill_resolution: f64 = 1.01,
+    /// The uncertainty of a count, in requests. A refusal shows only that less than one token was left.
+    count_uncertainty: f64 = 0.5,
+    /// A textbook stage counts at its nominal rate if it reached this share of it. The rest is start-up and latency.
+    textbook_reached_share: f64 = 0.7,
 }

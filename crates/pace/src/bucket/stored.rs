@@ -3,18 +3,15 @@
 use schema::{commitments, learned, working};
 
 use super::Bucket;
-use crate::detect::ConcurrencyDetector;
-use crate::detect::FailureAccrual;
-use crate::detect::LatencyDetector;
+use crate::detect::{ConcurrencyDetector, Detectors, FailureAccrual, LatencyDetector};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
-use crate::limit::Aimd;
-use crate::limit::Hold;
-use crate::limit::Pacer;
+use crate::limit::{Aimd, Hold, Pacer};
 use crate::recovery::Recovery;
 use crate::search::Staircase;
 use crate::{ClockOffset, ExitId, Rate};
 
+#[derive(Debug, PartialEq)]
 pub(crate) struct StoredBucket {
     pub committed: commitments::Bucket,
     pub learned: learned::Bucket,
@@ -22,34 +19,35 @@ pub(crate) struct StoredBucket {
 }
 
 impl Bucket {
-    pub fn save(&self, terms: &EffectivePolicy, clock: ClockOffset) -> StoredBucket {
+    pub fn save(&self, policy: &EffectivePolicy, clock: ClockOffset) -> StoredBucket {
         let (cut_to, increase_progress) = self.aimd.save();
-        let concurrency = self.overlap.save();
+        let concurrency = self.detectors.concurrency.save();
         let committed = commitments::Bucket {
             slot: self.pacer.save(clock),
             hold: (self.hold != Hold::default()).then(|| self.hold.save(clock)),
             cut_to,
-            rate: if terms.regime == Regime::Measured { self.rate(terms).map(Rate::get) } else { None },
+            rate: if policy.regime == Regime::Measured { self.rate(policy).map(Rate::get) } else { None },
             max_in_flight: concurrency.limited.then_some(concurrency.accepted),
         };
         let working = working::Bucket {
             staircase: self.staircase().map(|staircase| Box::new(staircase.save(clock))),
             recovery: self.recovery.as_ref().map(|recovery| Box::new(recovery.save(clock))),
             increase_progress,
-            failures: self.strain.save(),
-            latency: self.latency.save(),
+            failures: self.detectors.failures.save(),
+            latency: self.detectors.latency.save(),
             concurrency,
-            clean_run: self.clean_run,
+            clean_run: self.detectors.clean_run,
         };
-        let learned = learned::Bucket { knee: self.knee().map(|knee| knee.save(clock)), answered: self.answered };
+        let learned =
+            learned::Bucket { knee: self.knee().map(|knee| knee.save(clock)), answered: self.detectors.has_answered };
         StoredBucket { committed, learned, working }
     }
 
     pub fn restore(exit: Option<ExitId>, stored: &StoredBucket, clock: ClockOffset) -> Self {
         let StoredBucket { committed, learned, working } = stored;
-        let mut overlap = ConcurrencyDetector::restore(&working.concurrency);
+        let mut concurrency = ConcurrencyDetector::restore(&working.concurrency);
         if let Some(limit) = committed.max_in_flight {
-            overlap.limit_to(limit);
+            concurrency.limit_to(limit);
         }
         Self {
             exit,
@@ -59,12 +57,13 @@ impl Bucket {
             knee: learned.knee.map(|knee| Box::new(Knee::restore(&knee, clock))),
             staircase: working.staircase.as_ref().and_then(|stored| Staircase::restore(stored, clock)).map(Box::new),
             recovery: working.recovery.as_ref().map(|recovery| Box::new(Recovery::restore(recovery, clock))),
-            strain: FailureAccrual::restore(&working.failures),
-            latency: LatencyDetector::restore(&working.latency),
-            overlap,
-            clean_run: working.clean_run,
-            answered: learned.answered,
-            filled: false,
+            detectors: Detectors {
+                failures: FailureAccrual::restore(&working.failures),
+                latency: LatencyDetector::restore(&working.latency),
+                concurrency,
+                clean_run: working.clean_run,
+                has_answered: learned.answered,
+            },
         }
     }
 }

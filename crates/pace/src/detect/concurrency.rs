@@ -1,37 +1,42 @@
-//! Notices a site that limits requests in flight and not their rate.
+//! Detects a site that limits requests in flight and not their rate.
 
 use schema::working;
 
+use crate::tuning::TUNING;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct ConcurrencyDetector {
-    /// The most requests in flight at which several were accepted.
+    /// The highest concurrency at which several requests were accepted.
     accepted: u16,
-    /// Requests accepted with more than that in flight. A few prove nothing: the site is done before we are.
+    /// Requests accepted at a higher concurrency than that.
     beyond: u8,
-    /// How many were in flight at the last refusal.
+    /// The concurrency at the last refusal.
     refused: u16,
+    /// `accepted` is the site's limit.
     limited: bool,
 }
 
 impl ConcurrencyDetector {
-    pub fn accept(&mut self, in_flight: u32) {
-        if in_flight > self.accepted.into() && !self.limited {
-            self.beyond = self.beyond.saturating_add(1);
-            if self.beyond >= SEVERAL {
-                (self.accepted, self.beyond) = (self.accepted.saturating_add(1), 0);
-            }
+    pub fn on_clean(&mut self, in_flight: u32) {
+        if self.limited || in_flight <= self.accepted.into() {
+            return;
+        }
+        self.beyond = self.beyond.saturating_add(1);
+        if self.beyond >= TUNING.concurrency_proofs {
+            self.accepted = self.accepted.saturating_add(1);
+            self.beyond = 0;
         }
     }
 
-    /// Counts a refusal, and returns whether it shows that overlap is the cause. That takes two in a row with more in
-    /// flight than is ever accepted: the rate is cut after the first, so a rate limit would not set a record twice.
-    pub fn refuse(&mut self, in_flight: u32) -> bool {
+    /// Counts a refusal, and returns whether it reveals a limit. That takes two in a row at a concurrency that is never
+    /// accepted. The first one cuts the rate, so under a rate limit the second would come with fewer in flight.
+    pub fn on_refusal(&mut self, in_flight: u32) -> bool {
         if self.limited {
             return false;
         }
-        let in_flight = u16::try_from(in_flight).unwrap_or(u16::MAX);
-        let fewest = in_flight.min(std::mem::replace(&mut self.refused, in_flight));
-        self.limited = self.accepted > 0 && fewest > self.accepted;
+        let previous = self.refused;
+        self.refused = u16::try_from(in_flight).unwrap_or(u16::MAX);
+        self.limited = self.accepted > 0 && previous.min(self.refused) > self.accepted;
         self.limited
     }
 
@@ -46,17 +51,33 @@ impl ConcurrencyDetector {
     }
 
     pub fn save(&self) -> working::Concurrency {
-        working::Concurrency {
-            accepted: self.accepted,
-            beyond: self.beyond,
-            refused: self.refused,
-            limited: self.limited,
-        }
+        let Self { accepted, beyond, refused, limited } = *self;
+        working::Concurrency { accepted, beyond, refused, limited }
     }
 
     pub fn restore(stored: &working::Concurrency) -> Self {
-        Self { accepted: stored.accepted, beyond: stored.beyond, refused: stored.refused, limited: stored.limited }
+        let working::Concurrency { accepted, beyond, refused, limited } = *stored;
+        Self { accepted, beyond, refused, limited }
     }
 }
 
-const SEVERAL: u8 = 3;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limit_after(refusals: [u32; 2]) -> Option<u32> {
+        let mut detector = ConcurrencyDetector::default();
+        for in_flight in [2, 2, 2, 2, 2, 2, 3] {
+            detector.on_clean(in_flight);
+        }
+        for in_flight in refusals {
+            detector.on_refusal(in_flight);
+        }
+        detector.limit()
+    }
+
+    #[test]
+    fn only_two_refusals_in_a_row_above_what_is_accepted_reveal_a_limit() {
+        assert_eq!([[3, 3], [8, 2], [2, 8]].map(limit_after), [Some(2), None, None]);
+    }
+}

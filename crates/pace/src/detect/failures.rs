@@ -1,6 +1,8 @@
-//! Tells trouble from chance among answers that prove nothing alone: bare 5xx, timeouts and 403s.
+//! Tells overload from chance among answers that prove nothing alone: bare 5xx, timeouts and 403s.
 
 use schema::working;
+
+use crate::tuning::TUNING;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct FailureAccrual {
@@ -11,40 +13,62 @@ pub(crate) struct FailureAccrual {
 }
 
 impl FailureAccrual {
-    pub fn clean(&mut self) {
-        *self = Self { sum: (self.sum - DRAIN).max(0.0), ..Self::default() };
+    pub fn on_clean(&mut self) {
+        *self = Self { sum: (self.sum - TUNING.failure_drain).max(0.0), ..Self::default() };
     }
 
     /// Counts a failure, and returns whether there have been too many for chance.
-    pub fn fail(&mut self) -> bool {
-        self.sum += 1.0 - DRAIN;
+    pub fn on_failure(&mut self) -> bool {
+        self.sum += 1.0 - TUNING.failure_drain;
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-        self.sum >= TRIP || self.failures_in_a_row >= FAILURE_RUN
+        self.sum >= TUNING.failure_threshold || self.failures_in_a_row >= TUNING.failure_run
     }
 
     /// Counts a denial, and returns whether it completes an unbroken run.
-    pub fn deny(&mut self) -> bool {
+    pub fn on_denial(&mut self) -> bool {
         self.denials_in_a_row = self.denials_in_a_row.saturating_add(1);
-        self.denials_in_a_row >= DENIAL_RUN
+        self.denials_in_a_row >= TUNING.denial_run
     }
 
     pub fn save(&self) -> working::Failures {
-        working::Failures {
-            sum: self.sum,
-            failures_in_a_row: self.failures_in_a_row,
-            denials_in_a_row: self.denials_in_a_row,
-        }
+        let Self { sum, failures_in_a_row, denials_in_a_row } = *self;
+        working::Failures { sum, failures_in_a_row, denials_in_a_row }
     }
 
     pub fn restore(stored: &working::Failures) -> Self {
-        Self { sum: stored.sum, failures_in_a_row: stored.failures_in_a_row, denials_in_a_row: stored.denials_in_a_row }
+        let working::Failures { sum, failures_in_a_row, denials_in_a_row } = *stored;
+        Self { sum, failures_in_a_row, denials_in_a_row }
     }
 }
 
-/// Healthy sites fail 1% of the time. Only more than 4% builds up.
-const DRAIN: f32 = 0.04;
-const TRIP: f32 = 4.0;
-/// One in a million at 1%.
-const FAILURE_RUN: u8 = 3;
-/// A few forbidden pages side by side are common.
-const DENIAL_RUN: u8 = 5;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which failure is one too many, with `gap` clean answers after each.
+    fn tripping_failure(gap: usize) -> Option<usize> {
+        let mut accrual = FailureAccrual::default();
+        for failure in 1..=1000 {
+            if accrual.on_failure() {
+                return Some(failure);
+            }
+            for _ in 0..gap {
+                accrual.on_clean();
+            }
+        }
+        None
+    }
+
+    #[test]
+    fn three_failures_in_a_row_or_five_close_together_are_too_many() {
+        assert_eq!([0, 1, 30].map(tripping_failure), [Some(3), Some(5), None]);
+    }
+
+    #[test]
+    fn a_clean_answer_breaks_a_run_of_denials() {
+        let mut accrual = FailureAccrual::default();
+        assert!((0..4).all(|_| !accrual.on_denial()));
+        accrual.on_clean();
+        assert_eq!((1..=9).find(|_| accrual.on_denial()), Some(5));
+    }
+}

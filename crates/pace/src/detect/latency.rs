@@ -1,36 +1,38 @@
-//! Notices a site that queues requests instead of refusing them.
+//! Detects a site that queues requests instead of refusing them.
 
 use std::time::Duration;
 
 use schema::working;
 
 use crate::Rate;
+use crate::tuning::TUNING;
 
-/// Judges by the median of each ten answers, which a few slow pages cannot move. Times are in milliseconds.
+/// Compares the median of each batch of answers with a baseline. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct LatencyDetector {
     baseline: f32,
     /// How many medians the baseline rests on.
     medians: u8,
-    watch: Watch,
-    /// Answers to pass over, while the site's queue has time to change.
+    state: State,
+    /// Answers to ignore: those that were already in the site's queue, and so cannot show the effect of a cut.
     skip: u16,
-    batch: [u16; BATCH],
-    filled: u8,
+    batch: [u16; TUNING.latency_batch],
+    batch_len: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Watch {
+enum State {
     #[default]
-    Calm,
+    Normal,
     JustCut,
-    /// The last median since the cut.
+    /// With the last median since the cut.
     StillSlow(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trend {
     Steady,
+    /// A queue has built up, or has grown since the last cut.
     Rising,
     /// The rate has been cut, and the effect is not yet known.
     Pending,
@@ -38,30 +40,48 @@ pub(crate) enum Trend {
     Unmoved,
 }
 
+/// Whether the baseline may follow the site upwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Baseline {
+    Drifting,
+    /// For a search, in which a slowly growing queue would otherwise carry the baseline along.
+    Pinned,
+}
+
 impl LatencyDetector {
-    /// `may_drift` lets the baseline follow the site upwards, which it must not while the rate is being raised.
-    pub fn observe(&mut self, latency: Duration, rate: Rate, may_drift: bool) -> Trend {
-        let Some(median) = self.median_with(latency) else {
-            return if self.watch == Watch::Calm { Trend::Steady } else { Trend::Pending };
+    /// Takes in the `latency` of a request sent under `rate`.
+    pub fn observe(&mut self, latency: Duration, rate: Rate, baseline: Baseline) -> Trend {
+        let Some(median) = self.add_to_batch(latency) else {
+            return if self.state == State::Normal { Trend::Steady } else { Trend::Pending };
         };
         let level = f32::from(median);
-        if self.medians < 2 || level <= (3.0 * self.baseline).max(self.baseline + LEAST_RISE) {
-            self.watch = Watch::Calm;
-            self.follow(level, may_drift);
+        let threshold = (TUNING.latency_rise_factor * self.baseline).max(self.baseline + TUNING.latency_min_rise);
+        if self.medians < TUNING.latency_min_medians || level <= threshold {
+            self.state = State::Normal;
+            self.update_baseline(level, baseline);
             return Trend::Steady;
         }
-        let (watch, trend) = match self.watch {
-            Watch::Calm => (Watch::JustCut, Trend::Rising),
-            Watch::StillSlow(before) if level > 1.25 * f32::from(before) => (Watch::JustCut, Trend::Rising),
-            Watch::StillSlow(before) if level >= 0.85 * f32::from(before) => {
-                self.baseline = level;
-                (Watch::Calm, Trend::Unmoved)
+        match self.state {
+            State::Normal => {
+                self.state = State::JustCut;
+                Trend::Rising
             }
-            Watch::JustCut | Watch::StillSlow(_) => (Watch::StillSlow(median), Trend::Pending),
-        };
-        (self.watch, self.skip) =
-            (watch, if trend == Trend::Pending { (rate.get() * f64::from(level) / 1e3) as u16 } else { 0 });
-        trend
+            State::StillSlow(before) if level > TUNING.latency_growing * f32::from(before) => {
+                self.state = State::JustCut;
+                Trend::Rising
+            }
+            State::StillSlow(before) if level >= TUNING.latency_draining * f32::from(before) => {
+                self.state = State::Normal;
+                self.baseline = level;
+                Trend::Unmoved
+            }
+            State::JustCut | State::StillSlow(_) => {
+                self.state = State::StillSlow(median);
+                // Little's law: the queue holds rate × latency requests.
+                self.skip = (rate.get() * f64::from(level) / 1e3) as u16;
+                Trend::Pending
+            }
+        }
     }
 
     pub fn baseline(&self) -> Option<Duration> {
@@ -69,45 +89,82 @@ impl LatencyDetector {
     }
 
     pub fn save(&self) -> working::Latency {
-        let Self { baseline, medians, skip, batch, filled, .. } = *self;
-        let watch = match self.watch {
-            Watch::Calm => working::LatencyWatch::Calm,
-            Watch::JustCut => working::LatencyWatch::JustCut,
-            Watch::StillSlow(median) => working::LatencyWatch::StillSlow(median),
+        let Self { baseline, medians, skip, batch, batch_len, .. } = *self;
+        let watch = match self.state {
+            State::Normal => working::LatencyWatch::Calm,
+            State::JustCut => working::LatencyWatch::JustCut,
+            State::StillSlow(median) => working::LatencyWatch::StillSlow(median),
         };
-        working::Latency { baseline, medians, watch, skip, batch, filled }
+        working::Latency { baseline, medians, watch, skip, batch, filled: batch_len }
     }
 
     pub fn restore(stored: &working::Latency) -> Self {
         let working::Latency { baseline, medians, skip, batch, filled, .. } = *stored;
-        let watch = match stored.watch {
-            working::LatencyWatch::Calm => Watch::Calm,
-            working::LatencyWatch::JustCut => Watch::JustCut,
-            working::LatencyWatch::StillSlow(median) => Watch::StillSlow(median),
+        let state = match stored.watch {
+            working::LatencyWatch::Calm => State::Normal,
+            working::LatencyWatch::JustCut => State::JustCut,
+            working::LatencyWatch::StillSlow(median) => State::StillSlow(median),
         };
-        Self { baseline, medians, watch, skip, batch, filled }
+        Self { baseline, medians, state, skip, batch, batch_len: filled }
     }
 
-    fn follow(&mut self, level: f32, may_drift: bool) {
-        if self.medians < 3 || may_drift || level < self.baseline + LEAST_RISE / 2.0 {
-            self.medians = self.medians.saturating_add(1).min(SMOOTHING);
+    fn update_baseline(&mut self, level: f32, baseline: Baseline) {
+        let is_warming_up = self.medians < TUNING.latency_warm_up;
+        if is_warming_up || baseline == Baseline::Drifting || level < self.baseline + TUNING.latency_max_drift {
+            self.medians = self.medians.saturating_add(1).min(TUNING.latency_smoothing);
             self.baseline += (level - self.baseline) / f32::from(self.medians);
         }
     }
 
-    fn median_with(&mut self, latency: Duration) -> Option<u16> {
-        if let Some(fewer) = self.skip.checked_sub(1) {
-            self.skip = fewer;
+    /// Returns the batch's median if this completes it.
+    fn add_to_batch(&mut self, latency: Duration) -> Option<u16> {
+        if self.skip > 0 {
+            self.skip -= 1;
             return None;
         }
-        let position = usize::from(self.filled) % BATCH;
+        let position = usize::from(self.batch_len) % TUNING.latency_batch;
         self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
-        self.filled = ((position + 1) % BATCH) as u8;
-        (self.filled == 0).then(|| *self.batch.select_nth_unstable(BATCH / 2 - 1).1)
+        self.batch_len = ((position + 1) % TUNING.latency_batch) as u8;
+        if self.batch_len > 0 {
+            return None;
+        }
+        let (_, median, _) = self.batch.select_nth_unstable(TUNING.latency_batch / 2 - 1);
+        Some(*median)
     }
 }
 
-const BATCH: usize = 10;
-/// Three times a very short time is still no queue.
-const LEAST_RISE: f32 = 100.0;
-const SMOOTHING: u8 = 64;
+#[cfg(test)]
+mod tests {
+    use super::Trend::*;
+    use super::*;
+    use crate::fixtures::rate;
+
+    /// The trend after each batch, at a rate so low that no answers are skipped.
+    fn trends<const N: usize>(medians: [u64; N], baseline: Baseline) -> [Trend; N] {
+        let mut detector = LatencyDetector::default();
+        medians.map(|millis| {
+            let mut observe = || detector.observe(Duration::from_millis(millis), rate(0.01), baseline);
+            std::array::from_fn::<_, 10, _>(|_| observe())[9]
+        })
+    }
+
+    #[test]
+    fn a_rise_must_be_both_threefold_and_a_tenth_of_a_second() {
+        assert_eq!(trends([5, 5, 90], Baseline::Drifting), [Steady; 3]);
+        assert_eq!(trends([200, 200, 550], Baseline::Drifting), [Steady; 3]);
+        assert_eq!(trends([200, 200, 650], Baseline::Drifting), [Steady, Steady, Rising]);
+    }
+
+    #[test]
+    fn after_a_cut_the_queue_grows_or_drains_or_was_none() {
+        for (next, trend) in [(1300, Rising), (800, Pending), (100, Steady), (1000, Unmoved)] {
+            assert_eq!(trends([100, 100, 1000, 1000, next], Baseline::Drifting)[3..], [Pending, trend]);
+        }
+    }
+
+    #[test]
+    fn a_pinned_baseline_does_not_follow_a_slow_rise() {
+        let medians = [100, 100, 100, 200, 250, 290, 350];
+        assert_eq!([Baseline::Pinned, Baseline::Drifting].map(|mode| trends(medians, mode)[6]), [Rising, Steady]);
+    }
+}

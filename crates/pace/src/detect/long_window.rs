@@ -1,66 +1,87 @@
-//! Notices a limit over a span far longer than any stage, such as 1,000 requests an hour.
+//! Detects a limit over a span far longer than any stage, such as 1,000 requests an hour.
 
 use std::time::Duration;
 
 use schema::working;
 
-use crate::ClockOffset;
-use crate::{Moment, Rate};
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment, Rate};
 
-/// Such a site opens, lets its allowance through at any rate, and is shut for the rest of its window.
+/// Such a site opens, lets its allowance through at any rate, and is closed for the rest of its window.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LongWindowDetector {
     /// The end of the last long closure.
     opened_at: Option<Moment>,
+    /// Requests accepted since then.
     accepted: u32,
-    /// The same for the turn before.
-    before: u32,
+    /// The same for the cycle before.
+    accepted_before: u32,
 }
 
-/// From one opening to the next.
+/// From one opening of a long window to the next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cycle {
     pub accepted: u32,
     pub rate: Rate,
-    pub shut_for: Duration,
+    pub closed_for: Duration,
 }
 
 impl LongWindowDetector {
-    pub fn accept(&mut self) {
+    pub fn on_clean(&mut self) {
         self.accepted = self.accepted.saturating_add(1);
     }
 
-    /// Notes the end of a long closure, and returns the turn that it completes. One that `looks_like_outage` counts
-    /// only if it came after as many requests as the last, which outages do not.
-    pub fn open(&mut self, now: Moment, shut_for: Duration, looks_like_outage: bool) -> Option<Cycle> {
-        let fresh = Self { opened_at: Some(now), accepted: 0, before: self.accepted };
-        let Self { opened_at, accepted, before } = std::mem::replace(self, fresh);
-        if looks_like_outage && accepted.abs_diff(before) > before / 20 {
+    /// The cycle that a long closure completes by ending at `opened_at`, if it followed closely on the last one.
+    pub fn cycle(&self, opened_at: Moment, closed_for: Duration) -> Option<Cycle> {
+        let length = opened_at.since(self.opened_at?);
+        if length > closed_for.saturating_mul(TUNING.cycle_max_closures) || self.accepted < TUNING.cycle_min_accepted {
             return None;
         }
-        let length = now.since(opened_at?);
-        let back_to_back = length <= shut_for.saturating_mul(LONGEST_TURN) && accepted >= FEWEST_ACCEPTED;
-        back_to_back.then(|| Cycle { accepted, rate: Rate::of(accepted.into(), length), shut_for })
+        Some(Cycle { accepted: self.accepted, rate: Rate::of(self.accepted.into(), length), closed_for })
+    }
+
+    /// Whether the site accepted as many requests in this cycle as in the last. Between outages it does not.
+    pub fn repeats_its_allowance(&self) -> bool {
+        self.accepted.abs_diff(self.accepted_before) <= self.accepted_before / TUNING.cycle_alike_divisor
+    }
+
+    pub fn on_long_closure_ended(&mut self, opened_at: Moment) {
+        *self = Self { opened_at: Some(opened_at), accepted: 0, accepted_before: self.accepted };
     }
 
     pub fn save(&self, clock: ClockOffset) -> working::LongWindow {
-        working::LongWindow {
-            opened_at: self.opened_at.map(|at| clock.time(at)),
-            accepted: self.accepted,
-            before: self.before,
-        }
+        let opened_at = self.opened_at.map(|at| clock.time(at));
+        working::LongWindow { opened_at, accepted: self.accepted, before: self.accepted_before }
     }
 
     pub fn restore(stored: &working::LongWindow, clock: ClockOffset) -> Self {
-        Self {
-            opened_at: stored.opened_at.map(|at| clock.moment(at)),
-            accepted: stored.accepted,
-            before: stored.before,
-        }
+        let opened_at = stored.opened_at.map(|at| clock.moment(at));
+        Self { opened_at, accepted: stored.accepted, accepted_before: stored.before }
     }
 }
 
-/// In closures. Anything longer has spanned several windows, or the closures were unrelated.
-const LONGEST_TURN: u32 = 5;
-/// Fewer is one closure with a gap in it.
-const FEWEST_ACCEPTED: u32 = 10;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, rate, secs};
+
+    fn accept(detector: &mut LongWindowDetector, requests: u32) {
+        for _ in 0..requests {
+            detector.on_clean();
+        }
+    }
+
+    #[test]
+    fn two_closures_in_close_succession_give_the_rate_between_their_ends() {
+        let mut detector = LongWindowDetector::default();
+        accept(&mut detector, 900);
+        assert_eq!(detector.cycle(at(0.0), secs(3000.0)), None);
+        detector.on_long_closure_ended(at(0.0));
+        accept(&mut detector, 900);
+        assert_eq!(detector.cycle(at(3600.0), secs(3000.0)).map(|cycle| cycle.rate), Some(rate(0.25)));
+        assert_eq!(detector.cycle(at(3600.0), secs(600.0)), None);
+        assert!(detector.repeats_its_allowance());
+        accept(&mut detector, 100);
+        assert!(!detector.repeats_its_allowance());
+    }
+}

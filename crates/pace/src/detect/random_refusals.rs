@@ -1,82 +1,93 @@
 //! Tells refusals that come at random from those that the rate causes.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use schema::working;
 
-use crate::ClockOffset;
-use crate::Moment;
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment};
 
-/// Exists only while a site is suspected of refusing at random. Refusals then pass as strays for as long as they are
-/// both rare and cheap; a real limit soon makes them one or the other no longer.
+/// Exists only while a site is suspected of refusing at random. Refusals then count as random for as long as they are
+/// rare, brief and irregular. A real limit soon breaks one of the three.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct RandomRefusalDetector {
     /// A CUSUM of refusals against answers.
     refusals: f32,
     /// A CUSUM of seconds held against seconds passed.
     held: f32,
-    last: Moment,
+    last_refusal: Moment,
     /// Clean answers before the last refusal.
     gap: u32,
-    /// Gaps in a row that were much alike. Chance is never so punctual.
-    regular: u8,
+    /// Consecutive gaps that were within 25% of each other. Even spacing points to a limiter, not to random loss.
+    alike_gaps: u8,
 }
 
 impl RandomRefusalDetector {
-    /// Whether a refusal could be a stray: it came out of the blue, and asked for no long wait.
-    pub fn resembles(clean_before: u32, retry_after: Option<Duration>, window: Duration) -> bool {
-        LONE_AFTER.contains(&clean_before) && retry_after.is_none_or(|span| span <= cheap(window))
+    /// Whether a refusal looks random by itself: it followed a long `gap` of clean answers, and asked for no long wait.
+    pub fn is_isolated(gap: u32, retry_after: Option<Duration>, window: Duration) -> bool {
+        (TUNING.random_min_gap..TUNING.random_max_gap).contains(&gap)
+            && retry_after.is_none_or(|span| span <= longest_brief_hold(window))
     }
 
-    /// Whether a clean run is too long for a site that refuses at random.
-    pub fn is_disproved_by(clean_run: u32) -> bool {
-        clean_run > LONE_AFTER.end
-    }
+    /// Counts a refusal, and returns whether it can pass as random. If not, the counts start again.
+    pub fn on_refusal(&mut self, now: Moment, gap: u32, hold: Duration, window: Duration) -> bool {
+        let passed = now.since(self.last_refusal).as_secs_f32();
+        self.refusals = (self.refusals - gap as f32 * TUNING.random_max_share).max(0.0) + 1.0;
+        self.held = (self.held - passed * TUNING.random_max_held_share).max(0.0) + hold.as_secs_f32();
+        let is_alike = gap.abs_diff(self.gap) <= self.gap / TUNING.random_alike_divisor;
+        self.alike_gaps = if is_alike { self.alike_gaps.saturating_add(1) } else { 0 };
+        self.last_refusal = now;
+        self.gap = gap;
 
-    /// Counts a refusal, and returns whether it can pass as a stray.
-    pub fn absorbs(&mut self, now: Moment, clean_before: u32, hold: Duration, window: Duration) -> bool {
-        let passed = now.since(self.last).as_secs_f32();
-        self.refusals = (self.refusals - clean_before as f32 * RARE).max(0.0) + 1.0;
-        self.held = (self.held - passed * CHEAP_SHARE).max(0.0) + hold.as_secs_f32();
-        self.regular = if clean_before.abs_diff(self.gap) <= self.gap / 4 { self.regular.saturating_add(1) } else { 0 };
-        (self.last, self.gap) = (now, clean_before);
-        let stray = self.refusals < TRIP && self.regular < REGULAR && self.held <= cheap(window).as_secs_f32();
-        if !stray {
+        let are_rare = self.refusals < TUNING.random_excess_threshold;
+        let are_brief = self.held <= longest_brief_hold(window).as_secs_f32();
+        let are_irregular = self.alike_gaps < TUNING.random_max_alike_gaps;
+        let is_random = are_rare && are_brief && are_irregular;
+        if !is_random {
             *self = Self::default();
         }
-        stray
+        is_random
     }
 
     pub fn save(&self, clock: ClockOffset) -> working::RandomRefusals {
-        working::RandomRefusals {
-            refusals: self.refusals,
-            held: self.held,
-            last: clock.time(self.last),
-            gap: self.gap,
-            regular: self.regular,
-        }
+        let Self { refusals, held, last_refusal, gap, alike_gaps } = *self;
+        working::RandomRefusals { refusals, held, last: clock.time(last_refusal), gap, regular: alike_gaps }
     }
 
     pub fn restore(stored: &working::RandomRefusals, clock: ClockOffset) -> Self {
-        Self {
-            refusals: stored.refusals,
-            held: stored.held,
-            last: clock.moment(stored.last),
-            gap: stored.gap,
-            regular: stored.regular,
-        }
+        let working::RandomRefusals { refusals, held, last, gap, regular } = *stored;
+        Self { refusals, held, last_refusal: clock.moment(last), gap, alike_gaps: regular }
     }
 }
 
-fn cheap(window: Duration) -> Duration {
-    (window / 6).max(Duration::from_secs(2))
+fn longest_brief_hold(window: Duration) -> Duration {
+    (window / TUNING.random_brief_divisor).max(TUNING.rounded_retry_after)
 }
 
-/// At 0.5%, nine gaps in ten are this long.
-const LONE_AFTER: Range<u32> = 20..2000;
-const RARE: f32 = 0.02;
-const CHEAP_SHARE: f32 = 0.25;
-/// By chance, once in four thousand refusals.
-const REGULAR: u8 = 4;
-const TRIP: f32 = 3.5;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, secs};
+
+    /// Which refusal is the first that does not pass as random, at one answer a second.
+    fn first_real(gaps: &[u32], hold: f64) -> Option<usize> {
+        let mut detector = RandomRefusalDetector::default();
+        let mut now = 0.0;
+        gaps.iter().position(|&gap| {
+            now += f64::from(gap);
+            !detector.on_refusal(at(now), gap, secs(hold), secs(60.0))
+        })
+    }
+
+    #[test]
+    fn rare_brief_and_irregular_refusals_are_random() {
+        assert_eq!(first_real(&[200, 30, 500, 90, 10, 300, 700, 100], 1.0), None);
+    }
+
+    #[test]
+    fn frequent_or_long_or_evenly_spaced_refusals_are_not() {
+        assert_eq!(first_real(&[200, 2, 9, 4, 1], 1.0), Some(3));
+        assert_eq!(first_real(&[200], 11.0), Some(0));
+        assert_eq!(first_real(&[200, 210, 190, 200, 205], 1.0), Some(4));
+    }
+}

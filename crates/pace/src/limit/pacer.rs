@@ -16,6 +16,8 @@ pub(crate) struct Pacer {
     borrowed: f32,
     /// The same as `slot` for requests as they are written, which may be a connect later.
     written: Moment,
+    /// No slot went unused before the last request.
+    saturated: bool,
 }
 
 /// A rate and a burst, as one copy of an origin applies them.
@@ -49,7 +51,18 @@ impl Pacer {
         };
         self.slot = now - credit;
         self.borrowed = due.since(now).div_duration_f32(pace.interval);
-        (late - credit).div_duration_f32(pace.interval).round() as u32
+        let unused = (late - credit).div_duration_f32(pace.interval).round() as u32;
+        self.saturated = unused == 0;
+        unused
+    }
+
+    pub fn was_saturated(&self) -> bool {
+        self.saturated
+    }
+
+    /// The same slots, with nothing known about demand.
+    pub fn without_demand(self) -> Self {
+        Self { saturated: false, ..self }
     }
 
     /// When the next admitted request may be written, so that a slow connect does not bunch two.
@@ -69,11 +82,15 @@ impl Pacer {
         }
     }
 
-    /// Puts the next slot `part` of an interval away, so that copies which divide a pace do not send together.
-    pub fn stagger(&mut self, now: Moment, pace: Pace, part: f64) {
+    /// Puts the next slot `phase` of an interval away, so that copies which divide a pace do not send together.
+    pub fn stagger(&mut self, now: Moment, pace: Pace, phase: f64) {
         if pace.copies > 1 {
             let soonest = self.rested_at(Pace { interval: pace.interval / pace.copies, ..pace }).max(now);
-            *self = Self { slot: soonest - scale(pace.interval, 1.0 - part), ..Self::default() };
+            *self = Self {
+                slot: soonest - scale(pace.interval, 1.0 - phase),
+                saturated: self.saturated,
+                ..Self::default()
+            };
         }
     }
 
@@ -82,7 +99,7 @@ impl Pacer {
     }
 
     pub fn restore(stored: &commitments::Slot, clock: ClockOffset) -> Self {
-        Self { slot: clock.moment(stored.at), borrowed: stored.borrowed, written: Moment::EPOCH }
+        Self { slot: clock.moment(stored.at), borrowed: stored.borrowed, ..Self::default() }
     }
 }
 

@@ -133,7 +133,7 @@ impl Origin {
         }
         let seat = self.exits.position(ticket.exit).map(|position| &mut self.exits.seats_mut()[position].bucket);
         for bucket in seat.into_iter().chain(self.shared.as_mut().map(|shared| &mut shared.bucket)) {
-            bucket.cancel_half_open(ticket.sent);
+            bucket.hold_mut().cancel_half_open(ticket.sent);
         }
     }
 
@@ -165,7 +165,7 @@ impl Origin {
             .map_or(Ok(()), |pace| Blocked::until(self.gate.ready_at(pace), Cause::Pace, now));
         let shared = self.shared().map_or(Ok(()), |bucket| {
             bucket.check(&self.shared_terms(now, rules))?;
-            if bucket.overlap_limit().is_some_and(|limit| self.in_flight >= limit) {
+            if bucket.detectors().concurrency.limit().is_some_and(|limit| self.in_flight >= limit) {
                 return Err(Blocked::pending(Cause::Concurrency));
             }
             Ok(())

@@ -86,7 +86,7 @@ impl Origin {
                 if position == 0 {
                     doubtful = seat.bucket.knee();
                 }
-                seat.bucket.on_address_change();
+                seat.bucket.on_address_change(&terms, &mut self.journal);
             }
             match successor {
                 Successor::One(exit) if taken.insert(exit.id) => {
@@ -156,7 +156,7 @@ impl Origin {
         let ours = &mut self.exits.seats_mut()[position];
         ours.keep_commitments_of(theirs, inherit, &terms);
         if self.shared.is_some() {
-            ours.bucket.step_aside(false);
+            ours.bucket.defer_to_shared_bucket();
         }
     }
 }

@@ -17,8 +17,8 @@ impl Origin {
         self.journal.rng = Rng(self.journal.rng.0 ^ now.to_unix().as_nanos() as u64);
         let (part, terms, shared_terms) =
             (self.journal.rng.fraction(), self.terms(now, rules), self.shared_terms(now, rules));
-        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.follow_share(part, &terms));
-        self.shared.iter_mut().for_each(|shared| shared.bucket.follow_share(part, &shared_terms));
+        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.on_copies_changed(part, &terms));
+        self.shared.iter_mut().for_each(|shared| shared.bucket.on_copies_changed(part, &shared_terms));
         self.spread.iter_mut().for_each(|spread| spread.ramp.restart(now));
         if let Some(pace) = self.gate_pace(&terms, rules) {
             self.gate.stagger(now, pace, part);

@@ -2,10 +2,10 @@
 
 use super::Origin;
 use super::shared::Why;
-use crate::bucket::{Bucket, Lesson};
+use crate::bucket::{Bucket, Effects, Setback};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::pool_state::{FEW, PoolState, Ramp, SoloTrial};
-use crate::search::Staircase;
+use crate::search::Start;
 use crate::wait::{Blocked, Obstacle};
 use crate::{
     Cause, EventKind, ExitId, Kind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Signal, Ticket, Trigger,
@@ -78,16 +78,18 @@ impl Origin {
         rules: &Rules,
         ticket: &Ticket,
         report: &Report,
-        lesson: &Lesson,
+        lesson: &Effects,
     ) {
         let several = self.exits.open() > 1;
         match (report.outcome, &mut self.spread) {
-            _ if lesson.surprised => self.one_was_refused(terms, rules, ticket, report, lesson.remeasure),
+            _ if lesson.setback.is_some() => {
+                self.one_was_refused(terms, rules, ticket, report, lesson.setback == Some(Setback::Repeated))
+            }
             (Outcome::Clean, Some(_)) => self.one_was_accepted(terms, rules, ticket),
             (Outcome::Failure(_) | Outcome::Denial(Signal::ConnectionRefused), Some(spread)) if several => {
                 let site_is_down = spread.suspicion.fail();
                 if site_is_down {
-                    self.share_after(terms.now, rules, Why::Interrupted, ticket, report);
+                    self.share_after(terms.now, rules, Why::Interrupted, report);
                 }
             }
             _ => {}
@@ -113,10 +115,10 @@ impl Origin {
             if spread.trial.take_if(|trial| trial.exit == exit).is_some() {
                 remeasure = true;
             } else if may_share && spread.suspicion.refuse(now, exit, open, terms.memory(None)) {
-                return self.share_after(now, rules, Why::Suspected, ticket, report);
+                return self.share_after(now, rules, Why::Suspected, report);
             } else if twice && may_share && spread.may_try_alone(open) && terms.sees_all_traffic() {
                 spread.trial = Some(SoloTrial::new(exit));
-                return self.exits.bucket_mut(exit).into_iter().for_each(Bucket::restore_rate);
+                return self.exits.bucket_mut(exit).into_iter().for_each(Bucket::undo_cuts);
             }
         }
         if let Some(bucket) = self.exits.bucket_mut(exit).filter(|_| remeasure) {
@@ -145,10 +147,13 @@ impl Origin {
     /// Has a busy exit check the lead's knee, unless it sits near the lead or has had trouble of its own.
     fn examine(&mut self, terms: &EffectivePolicy, exit: ExitId) {
         let far = self.exits.position(exit).is_some_and(|position| 2 * position >= self.exits.seats().len());
-        let bucket = self.exits.bucket_mut(exit).filter(|bucket| far && bucket.is_untroubled());
+        let bucket = self
+            .exits
+            .bucket_mut(exit)
+            .filter(|bucket| far && bucket.knee().is_none() && bucket.staircase().is_none() && !bucket.is_cut());
         if let (Some(bucket), Some(spread), Some(from)) = (bucket, &mut self.spread, terms.ceiling(None)) {
             spread.examiner = Some(exit);
-            bucket.start(Staircase::search(Trigger::First, from, terms), terms, &mut self.journal);
+            bucket.start_search(Start::Climb { trigger: Trigger::First, from }, terms, &mut self.journal);
         }
     }
 }

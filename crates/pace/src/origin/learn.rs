@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Origin;
 use super::carry::follow_rename;
 use super::shared::Why;
+use crate::answer::Answer;
 use crate::bucket::Bucket;
 use crate::detect::Blame;
 use crate::ticket::Retry;
@@ -72,11 +73,17 @@ impl Origin {
     }
 
     fn teach(&mut self, now: Moment, rules: &Rules, position: usize, ticket: &mut Ticket, report: &Report) {
+        let delay = report.retry_after.unwrap_or_default().min(rules.policy.max_hold);
+        ticket.retry = match report.outcome {
+            Outcome::Pushback(_) | Outcome::SecondLook => Retry::AfterHold,
+            _ => Retry::Charged { not_before: now + delay },
+        };
+        let answer = Answer::new(ticket, report);
         if self.shared.is_some() {
-            return self.teach_shared(now, rules, ticket, report);
+            return self.teach_shared(now, rules, &answer);
         }
         let terms = self.terms(now, rules);
-        let mut lesson = self.exits.seats_mut()[position].bucket.learn(ticket, report, &terms, &mut self.journal);
+        let mut lesson = self.exits.seats_mut()[position].bucket.on_answer(&answer, &terms, &mut self.journal);
         match lesson.finished.take() {
             Some(view) => self.conclude(now, rules, view),
             None => self.compare(&terms, rules, ticket, report, &lesson),
@@ -128,21 +135,24 @@ impl Origin {
             (Outcome::Pushback(Signal::Feedback), _) => return false,
             (Outcome::Pushback(signal), _) if ticket.request.kind != Kind::Probe => signal,
             (Outcome::Clean, Some(extras)) => {
-                extras.grudges.accept(ticket.request.url);
+                extras.grudges.on_clean(ticket.request.url);
                 return false;
             }
             _ => return false,
         };
-        let Blame::Url { news } = self.extras().grudges.refuse(ticket.request.url) else { return false };
+        let blame = self.extras().grudges.on_refusal(ticket.request.url);
+        if blame == Blame::Rate {
+            return false;
+        }
         self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
-        if news {
+        if blame == Blame::NewUrl {
             self.journal.record(now, None, EventKind::UrlAlwaysRefused);
         }
         ticket.retry = Retry::Pointless;
         let terms = self.terms(now, rules);
         let bucket = self.shared.as_mut().map(|shared| &mut shared.bucket).or(self.exits.bucket_mut(ticket.exit));
-        if let Some((bucket, span)) = bucket.zip(report.retry_after) {
-            bucket.hold_for(span, true, &terms, &mut self.journal);
+        if let Some(bucket) = bucket {
+            bucket.obey(report.retry_after, &terms, &mut self.journal);
         }
         true
     }

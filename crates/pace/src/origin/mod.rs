@@ -26,7 +26,7 @@ use crate::wait::Unblocked;
 use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
 use shared::Shared;
 
-pub use probe::{Plan, ProbeRefused};
+pub use probe::ProbeRefused;
 
 /// It holds neither its rules nor its waiters, and can be saved and restored at any point.
 #[derive(Clone, Debug, Default)]
@@ -88,10 +88,10 @@ impl Origin {
     /// Call on a restored origin whose last owner is gone, along with the requests that it had in flight.
     pub fn restarted(&mut self, now: Moment, rules: &Rules) {
         self.in_flight = 0;
-        self.shared.iter_mut().for_each(|shared| shared.bucket.abandon_half_open());
+        self.shared.iter_mut().for_each(|shared| shared.bucket.hold_mut().abandon_half_open());
         for seat in self.exits.seats_mut() {
             seat.in_flight = 0;
-            seat.bucket.abandon_half_open();
+            seat.bucket.hold_mut().abandon_half_open();
             seat.quotas.iter_mut().for_each(|quotas| quotas.assume_unsaved_spending());
         }
         self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::assume_unsaved_spending);
@@ -128,10 +128,20 @@ impl Origin {
 
     /// Drops what was learned. A pause stays, and so does a wait that the site asked for, unless `also_holds`.
     pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
-        self.shared.iter_mut().for_each(|shared| shared.bucket.forget(also_holds));
+        self.shared.iter_mut().for_each(|shared| {
+            shared.bucket.forget(if also_holds {
+                crate::bucket::Forget::LearnedAndHolds
+            } else {
+                crate::bucket::Forget::Learned
+            })
+        });
         self.unshare(now, rules);
         for seat in self.exits.seats_mut() {
-            seat.bucket.forget(also_holds);
+            seat.bucket.forget(if also_holds {
+                crate::bucket::Forget::LearnedAndHolds
+            } else {
+                crate::bucket::Forget::Learned
+            });
             seat.quotas.take_if(|_| also_holds);
         }
         if let Some(extras) = self.extras.take() {
@@ -176,10 +186,10 @@ impl Origin {
     fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> EffectivePolicy<'r> {
         let policy = &*rules.policy;
         let lead = self.exits.lead();
-        let top = policy.top_rate();
+        let top = policy.max_exit_rate();
         let announced = self.announced();
         let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
-        let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.is_noisy());
+        let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.expects_random_refusals());
         let regime = match policy.rate {
             RateMode::Auto => Regime::Measured,
             RateMode::Fixed(rate) => Regime::Fixed(rate),

@@ -1,24 +1,15 @@
 //! When a staircase starts, on which exit, and what becomes of its knee.
 
 use super::Origin;
-use crate::bucket::Bucket;
+use crate::bucket::{Bucket, End};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::journal::Journal;
 use crate::knee::{Basis, Knee};
 use crate::moment::scale;
 use crate::pool_state::{PoolState, Ramp};
 use crate::schedule::Schedule;
-use crate::search::{MAX_STAGES, Staircase};
-use crate::{ExitId, Kind, Moment, Phase, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
-
-/// A probe that someone asked for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    pub exit: Option<ExitId>,
-    /// Empty for curtsy's own staircase. Otherwise the textbook method, at exactly these rates.
-    pub stages: Vec<Rate>,
-    pub requests_per_stage: u32,
-}
+use crate::search::{MAX_STAGES, Start};
+use crate::{ExitId, Kind, Moment, Phase, Plan, Rate, RateMode, Rules, StaircaseView, Trigger, Want};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ProbeRefused {
@@ -62,16 +53,16 @@ impl Origin {
         }
         let terms = self.prober_terms(now, rules);
         let top = terms.announced.map_or(terms.max_rate, |limit| limit.min(terms.max_rate));
-        let textbook = Staircase::textbook(&plan.stages, plan.requests_per_stage, top, now);
+        let textbook = Start::textbook(&plan, top);
         if textbook.is_none() && !plan.stages.is_empty() {
             return Err(ProbeRefused::TooFast(top));
         }
-        self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
+        self.with_prober(now, rules, |bucket, terms, journal| bucket.end_search(End::Abandoned, terms, journal));
         self.appoint(now, rules, plan.exit);
         self.with_prober(now, rules, |bucket, terms, journal| {
             let from =
                 bucket.rate(terms).map_or(terms.configured.start_rate, |rate| rate.min(terms.configured.start_rate));
-            bucket.start(textbook.unwrap_or_else(|| Staircase::search(Trigger::Manual, from, terms)), terms, journal);
+            bucket.start_search(textbook.unwrap_or(Start::Climb { trigger: Trigger::Manual, from }), terms, journal);
         });
         self.refresh(now, rules);
         Ok(())
@@ -79,14 +70,20 @@ impl Origin {
 
     /// Ends the staircase with the stages done. If nothing pushed back, its knee is a lower bound.
     pub fn stop_probe(&mut self, now: Moment, rules: &Rules) {
-        if let Some(view) = self.with_prober(now, rules, Bucket::stop).flatten() {
+        if let Some(view) = self
+            .with_prober(now, rules, |bucket, terms, journal| bucket.end_search(End::Stopped, terms, journal))
+            .flatten()
+        {
             self.conclude(now, rules, view);
         }
     }
 
     /// Ends the staircase and concludes nothing: any earlier knee stays, and the rate does not rise.
     pub fn abandon_probe(&mut self, now: Moment, rules: &Rules) {
-        let Some(view) = self.with_prober(now, rules, |bucket, terms, _| bucket.give_up(terms)).flatten() else {
+        let Some(view) = self
+            .with_prober(now, rules, |bucket, terms, journal| bucket.end_search(End::Abandoned, terms, journal))
+            .flatten()
+        else {
             return;
         };
         // A schedule that is already counting down keeps its date.
@@ -149,7 +146,7 @@ impl Origin {
         if !rules.pool.any_up() || self.prober_terms(now, rules).regime != Regime::Measured && !running {
             return;
         }
-        self.with_prober(now, rules, |bucket, terms, _| bucket.abandon(terms));
+        self.with_prober(now, rules, |bucket, terms, journal| bucket.end_search(End::Abandoned, terms, journal));
         self.appoint(now, rules, request.exit.filter(|&exit| !measured && rules.pool.is_up(exit)));
         let hint = self.extras.as_ref().and_then(|extras| extras.hint);
         self.with_prober(now, rules, |bucket, terms, journal| {
@@ -157,8 +154,8 @@ impl Origin {
                 (Trigger::First, Some(hint)) if !bucket.is_cut() => hint.times(terms.configured.margin / 2.0),
                 _ => bucket.rate(terms).unwrap_or(terms.configured.start_rate),
             };
-            bucket.forget_overlap();
-            bucket.start(Staircase::search(trigger, from, terms), terms, journal);
+            bucket.forget_concurrency_limit();
+            bucket.start_search(Start::Climb { trigger, from }, terms, journal);
         });
         self.refresh(now, rules);
     }
@@ -199,7 +196,11 @@ impl Origin {
     /// A knee that only shows how far the probe was allowed to go is out of date once it may go further.
     pub(super) fn review_knee(&mut self, now: Moment, rules: &Rules) {
         let top = self.prober_terms(now, rules).max_rate;
-        if self.prober_bucket().and_then(Bucket::knee).is_some_and(|knee| knee.basis == Basis::Top && knee.rate < top) {
+        if self
+            .prober_bucket()
+            .and_then(Bucket::knee)
+            .is_some_and(|knee| knee.basis == Basis::MaxRate && knee.rate < top)
+        {
             self.schedule = self.schedule.overdue();
         }
     }
@@ -223,8 +224,13 @@ impl Origin {
 
     pub(super) fn abandon_staircases(&mut self, now: Moment, rules: &Rules) {
         let (terms, shared_terms) = (self.terms(now, rules), self.shared_terms(now, rules));
-        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.abandon(&terms));
-        self.shared.iter_mut().for_each(|shared| shared.bucket.abandon(&shared_terms));
+        self.exits
+            .seats_mut()
+            .iter_mut()
+            .for_each(|seat| seat.bucket.end_search(End::Abandoned, &terms, &mut self.journal).map_or((), drop));
+        self.shared.iter_mut().for_each(|shared| {
+            shared.bucket.end_search(End::Abandoned, &shared_terms, &mut self.journal).map_or((), drop)
+        });
     }
 
     /// The bucket that scheduled and requested probes run on.

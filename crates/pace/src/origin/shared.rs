@@ -2,12 +2,14 @@
 
 use super::admit::total_limit;
 use super::{Origin, lower};
-use crate::bucket::Bucket;
+use crate::answer::Answer;
+use crate::bucket::{Bucket, End, Setback};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Basis;
 use crate::pool_state::FEW;
-use crate::search::Staircase;
-use crate::{EventKind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Ticket, Trigger};
+use crate::recovery::Closure;
+use crate::search::Start;
+use crate::{EventKind, Moment, Outcome, Rate, RateMode, Report, Rules, Scope, Trigger};
 
 /// One bucket that measures and holds for all exits. Their own only space their requests.
 #[derive(Clone, Debug)]
@@ -59,17 +61,18 @@ impl Origin {
         }
     }
 
-    pub(super) fn teach_shared(&mut self, now: Moment, rules: &Rules, ticket: &mut Ticket, report: &Report) {
+    pub(super) fn teach_shared(&mut self, now: Moment, rules: &Rules, answer: &Answer) {
         let terms = self.shared_terms(now, rules);
         let Some(Shared { bucket, why }) = self.shared.as_deref_mut() else { return };
-        let lesson = bucket.learn(ticket, report, &terms, &mut self.journal);
-        if lesson.remeasure {
+        let lesson = bucket.on_answer(answer, &terms, &mut self.journal);
+        if lesson.setback == Some(Setback::Repeated) {
             bucket.remeasure(&terms, &mut self.journal);
         }
-        let met_no_limit = lesson.finished.is_some() && bucket.knee().is_some_and(|knee| knee.basis == Basis::Top);
-        let refuted = *why == Why::Suspected && lesson.outage_over || *why == Why::Found && met_no_limit;
-        let over = refuted || *why == Why::Interrupted && lesson.reopened;
-        if *why == Why::Suspected && lesson.reopened {
+        let met_no_limit = lesson.finished.is_some() && bucket.knee().is_some_and(|knee| knee.basis == Basis::MaxRate);
+        let refuted = *why == Why::Suspected && matches!(lesson.closure, Some(Closure::Outage { .. }))
+            || *why == Why::Found && met_no_limit;
+        let over = refuted || *why == Why::Interrupted && lesson.closure.is_some();
+        if *why == Why::Suspected && lesson.closure.is_some() {
             *why = Why::Found;
         }
         if let Some(view) = lesson.finished {
@@ -85,21 +88,30 @@ impl Origin {
     }
 
     /// Makes the exits one, and holds them all for the answer that led to it.
-    pub(super) fn share_after(&mut self, now: Moment, rules: &Rules, why: Why, ticket: &Ticket, report: &Report) {
+    pub(super) fn share_after(&mut self, now: Moment, rules: &Rules, why: Why, report: &Report) {
         let (Outcome::Pushback(signal) | Outcome::Failure(signal) | Outcome::Denial(signal)) = report.outcome else {
             // Slow answers, which call for no hold.
             return self.share(now, rules, Why::Found);
         };
         self.share(now, rules, why);
-        let hold = Report { outcome: Outcome::Unrelated(signal), retry_after: report.retry_after, ..Report::default() };
-        self.teach_shared(now, rules, &mut Ticket::new(now, ticket.exit, ticket.request), &hold);
+        let terms = self.shared_terms(now, rules);
+        if let Some(shared) = &mut self.shared {
+            shared.bucket.back_off(signal, report.retry_after, &terms, &mut self.journal);
+        }
     }
 
     pub(super) fn share(&mut self, now: Moment, rules: &Rules, why: Why) {
         let total = self.summary(now, rules).rate;
-        let mut bucket = Bucket::for_all(self.exits.seats().iter().map(|seat| &seat.bucket));
-        self.shared().into_iter().for_each(|earlier| bucket.keep_hold_of(earlier));
-        self.exits.seats_mut().iter_mut().for_each(|seat| seat.bucket.step_aside(why != Why::Interrupted));
+        let mut bucket = Bucket::shared_by(self.exits.seats().iter().map(|seat| &seat.bucket));
+        self.shared().into_iter().for_each(|earlier| bucket.hold_mut().outlast(earlier.hold()));
+        let terms = self.terms(now, rules);
+        for seat in self.exits.seats_mut() {
+            seat.bucket.defer_to_shared_bucket();
+            if why != Why::Interrupted {
+                seat.bucket.end_search(End::Invalidated, &terms, &mut self.journal);
+                seat.bucket.undo_cuts();
+            }
+        }
         self.spread.iter_mut().for_each(|spread| spread.trial = None);
         if matches!(why, Why::Suspected | Why::Found) {
             self.journal.record(now, None, EventKind::LimitShared);
@@ -113,8 +125,8 @@ impl Origin {
         let terms = self.shared_terms(now, rules);
         if let (Some(shared), Some(total), Regime::Measured, false) = (&mut self.shared, total, terms.regime, measured)
         {
-            let staircase = Staircase::search(Trigger::Failures, total.times(0.25), &terms);
-            shared.bucket.start(staircase, &terms, &mut self.journal);
+            let staircase = Start::Climb { trigger: Trigger::Failures, from: total.times(0.25) };
+            shared.bucket.start_search(staircase, &terms, &mut self.journal);
         }
         self.refresh(now, rules);
     }
@@ -126,7 +138,7 @@ impl Origin {
         if let Some(only) = rules.pool.first().filter(|_| rules.pool.len() == 1) {
             let position = self.exits.seat(only, &rules.pool, &terms);
             let bucket = &mut self.exits.seats_mut()[position].bucket;
-            bucket.keep_hold_of(&shared.bucket);
+            bucket.hold_mut().outlast(shared.bucket.hold());
             bucket.set_knee(shared.bucket.knee().or(bucket.knee()));
         } else if shared.bucket.hold().until() > now {
             self.hold_all_like(now, rules, &shared.bucket);
@@ -136,8 +148,8 @@ impl Origin {
             spread.ramp.restart(now);
         }
         // The refusals that seemed shared were chance, and so the lead's knee may be too.
-        if let Some(lead) = self.exits.seats_mut().first_mut().filter(|_| shared.bucket.is_noisy()) {
-            lead.bucket.expect_noise();
+        if let Some(lead) = self.exits.seats_mut().first_mut().filter(|_| shared.bucket.expects_random_refusals()) {
+            lead.bucket.expect_random_refusals();
             self.schedule = self.schedule.overdue();
         }
     }
@@ -147,6 +159,6 @@ impl Origin {
         if self.shared.is_none() {
             self.share(now, rules, Why::Interrupted);
         }
-        self.shared.iter_mut().for_each(|shared| shared.bucket.keep_hold_of(other));
+        self.shared.iter_mut().for_each(|shared| shared.bucket.hold_mut().outlast(other.hold()));
     }
 }

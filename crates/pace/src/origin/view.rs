@@ -2,7 +2,7 @@
 
 use super::admit::total_limit;
 use super::{Origin, lower};
-use crate::bucket::Bucket;
+use crate::bucket::{Bucket, describe_bucket, notes_on_bucket};
 use crate::effective_policy::EffectivePolicy;
 use crate::{Limit, Moment, Note, Rate, RateMode, Rules, Snapshot, Source, Summary, Trigger};
 
@@ -39,17 +39,19 @@ impl Origin {
         let limits = self.limits(&prober_terms, rules, rate);
         let is_outer = |limit: &&Limit| matches!(limit.source, Source::MaxTotalRate | Source::Robots | Source::Quota);
         let outer = limits.iter().filter(is_outer).find(|limit| limit.binding);
-        let gate = self.shared_limit().map(|bucket| bucket.view(&prober_terms, outer));
+        let gate = self.shared_limit().map(|bucket| describe_bucket(bucket, &prober_terms, outer));
         let exits = self.in_use(&terms, rules).map(|bucket| {
-            let view = bucket.view(&terms, outer);
+            let view = describe_bucket(bucket, &terms, outer);
             match self.shared() {
-                Some(shared) => view.under(&shared.view(&prober_terms, outer)),
+                Some(shared) => view.under(&describe_bucket(shared, &prober_terms, outer)),
                 None => view,
             }
         });
         let last = || self.extras.as_ref()?.last_staircase.as_deref().cloned();
         // A probe that found nothing stays on show until the one that follows it has something to show.
-        let mut running = prober.and_then(|bucket| Some(bucket.staircase()?.view(bucket.exit(), self.probing())));
+        let mut running = prober.and_then(|bucket| {
+            Some(crate::StaircaseView { running: self.probing(), ..bucket.staircase()?.view(bucket.exit()) })
+        });
         Snapshot {
             paused: self.paused,
             shared_limit: gate.is_some(),
@@ -61,7 +63,7 @@ impl Origin {
                 .or(running),
             next_probe: self.next_probe(rules),
             window: prober_terms.memory(prober.and_then(Bucket::knee)),
-            latency_baseline: prober.and_then(Bucket::latency_baseline),
+            latency_baseline: prober.and_then(|bucket| bucket.detectors().latency.baseline()),
             notes: self.notes(&terms, rules),
             limits,
         }
@@ -115,9 +117,9 @@ impl Origin {
     }
 
     fn notes(&self, terms: &EffectivePolicy, rules: &Rules) -> Vec<Note> {
-        let mut notes: Vec<Note> = self.prober_bucket().into_iter().flat_map(Bucket::notes).collect();
+        let mut notes: Vec<Note> = self.prober_bucket().into_iter().flat_map(notes_on_bucket).collect();
         if let Some(extras) = &self.extras {
-            let count = extras.grudges.proven();
+            let count = extras.grudges.blamed_urls();
             notes.extend(extras.never_answered.then_some(Note::NeverAnswered));
             notes.extend((count > 0).then_some(Note::UrlsAlwaysRefused { count }));
             notes.extend(extras.hint.map(|knee| Note::KneeIsAHint { knee }));

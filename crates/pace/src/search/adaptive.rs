@@ -1,375 +1,432 @@
-//! curtsy's own method: climb until the site objects, rest, confirm a candidate, and creep up from it.
+//! curtsy's own method: climb until the site refuses, rest, confirm a candidate, and creep up from it.
+//!
+//! | State | After a clean stage | After a refusal |
+//! |---|---|---|
+//! | `Climb` | `Climb`, or `AtMaxRate` | `Rest` |
+//! | `AtMaxRate` | a lower bound | `Rest` |
+//! | `Rest` | `Confirm` | `Rest` |
+//! | `Confirm` | `Creep` | a knee, or `Rest` |
+//! | `Creep` | `Creep`, or `Climb` once past the refused rate | a knee, or `Prove` |
+//! | `Prove` | a knee, or `Creep` | a knee, or `Prove` |
+//!
+//! A clean `Confirm`, `Creep` or `Prove` at `max_rate` gives a lower bound too. docs/algorithm.md has the diagram.
 
 use std::time::Duration;
 
-use schema::working::{self, SearchState};
+use schema::working;
 
 use super::curve::{ArrivalCurve, Refusal};
-use super::{CurrentStage, Next, StagePlan};
-use crate::ClockOffset;
+use super::estimate::{self, LimiterState, TokenBucket};
+use super::stage_plan::{CurrentStage, Next, StagePlan};
+use super::state::{Climb, IfWindowed, Rest, State};
 use crate::detect::Cycle;
 use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
 use crate::moment::scale;
-use crate::{Moment, Phase, Rate};
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment, Phase, Rate};
 
 #[derive(Clone, Debug)]
-pub(super) struct Search {
+pub(super) struct AdaptiveSearch {
     state: State,
     /// The rate of the last clean stage, rests aside.
     clean: Option<Rate>,
-    /// How many requests the site lets through before it objects. No limiter can hide more than that, so stages of
+    /// How many requests the site lets through before it refuses. No limiter can hide more than that, so stages of
     /// this length outlast its memory, whatever the configured window.
     allowance: u32,
-    /// The search began just after a refusal, so it has not seen how much the site can spare when rested.
-    began_spent: bool,
-    /// The longest that the site has stayed shut after a trip.
-    shut_for: Duration,
+    limiter_at_start: LimiterState,
+    /// The longest that the site has stayed closed after a refusal.
+    closed_for: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum State {
-    Climb(Ascent),
-    /// At the highest rate allowed, with no pushback so far.
-    Summit(Ascent),
-    Rest(Rest),
-    Confirm(Refusal),
-    /// With the number of its stage.
-    Creep(Refusal, u32),
-    /// Starts while the limiter has nothing to spare, so a rate that passes is not living off a burst allowance.
-    Prove(Proof),
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Ascent {
-    from: Rate,
-    /// The busy time of the stages done.
-    took: Duration,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Rest {
-    after: Refusal,
-    candidate: Rate,
-    if_windowed: Option<Windowed>,
-}
-
-/// How to go on after the climb if the site turns out to count over a window, and not to refill steadily.
-#[derive(Clone, Copy, Debug)]
-struct Windowed {
-    candidate: Rate,
-    allowance: u32,
-    /// A window frees its slots as they were taken, so at first only as fast as the climb began.
-    rest: StagePlan,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Proof {
-    after: Refusal,
-    /// The rate and the size of the token bucket that the proof has to rule out, if any.
-    rival: Option<(Rate, f32)>,
-}
-
-impl Search {
-    pub fn start(from: Rate, began_spent: bool, terms: &EffectivePolicy) -> (Self, StagePlan) {
-        let state = State::Climb(Ascent { from, took: Duration::ZERO });
-        (
-            Self { state, clean: None, allowance: 0, began_spent, shut_for: Duration::ZERO },
-            StagePlan::climb(from, terms),
-        )
+impl AdaptiveSearch {
+    pub fn climbing(from: Rate, limiter_at_start: LimiterState, policy: &EffectivePolicy) -> (Self, StagePlan) {
+        let state = State::Climb(Climb { from, busy: Duration::ZERO });
+        let search = Self { state, clean: None, allowance: 0, limiter_at_start, closed_for: Duration::ZERO };
+        (search, StagePlan::climb(from, policy))
     }
 
-    /// Skips the climb, since a whole `turn` of a long window has given a candidate. `failed` is the rate during it.
-    pub fn start_after(turn: Cycle, failed: Rate, terms: &EffectivePolicy) -> (Self, StagePlan) {
-        let state = State::Confirm(Refusal { sent: terms.now, rate: failed, opens_at: Some(terms.now) });
-        let search = Self { state, clean: None, allowance: turn.accepted, began_spent: true, shut_for: turn.shut_for };
-        let step = search.step(turn.rate.times(UNDER), CONFIRM, terms);
-        (search, step)
+    /// Starts at the candidate that a `cycle` of a long window gives. `refused` is the rate during that.
+    pub fn confirming(cycle: Cycle, refused: Rate, policy: &EffectivePolicy) -> (Self, StagePlan) {
+        let search = Self {
+            state: State::Confirm { after: Refusal { sent: policy.now, rate: refused, opens_at: Some(policy.now) } },
+            clean: None,
+            allowance: cycle.accepted,
+            limiter_at_start: LimiterState::Drained,
+            closed_for: cycle.closed_for,
+        };
+        let first = search.plan(cycle.rate.times(TUNING.candidate_discount), TUNING.confirm_memories, policy);
+        (search, first)
     }
 
-    /// Climbs again from half the rate that was interrupted.
-    pub fn start_over(&mut self, step: StagePlan, spent: bool, terms: &EffectivePolicy) -> StagePlan {
-        self.restart(self.last_trip().map_or(step.rate, |trip| trip.rate).times(0.5), spent, terms)
-    }
-
-    pub fn restart(&mut self, from: Rate, spent: bool, terms: &EffectivePolicy) -> StagePlan {
-        let (fresh, step) = Self::start(from, spent, terms);
+    /// Forgets everything but a clean rate under `from`.
+    pub fn climb_again(&mut self, from: Rate, limiter: LimiterState, policy: &EffectivePolicy) -> StagePlan {
+        let (fresh, first) = Self::climbing(from, limiter, policy);
         *self = Self { clean: self.clean.filter(|&clean| clean < from), ..fresh };
-        step
+        first
     }
 
     pub fn phase(&self) -> Phase {
-        match self.state {
-            State::Climb(_) => Phase::Climb,
-            State::Rest(_) => Phase::Rest,
-            State::Summit(_) | State::Confirm(_) | State::Prove(_) => Phase::Confirm,
-            State::Creep(..) => Phase::Creep,
-        }
+        self.state.phase()
     }
 
-    /// What follows a clean stage.
-    pub fn pass(&mut self, step: StagePlan, terms: &EffectivePolicy) -> Next {
-        let (rate, at_top) = (step.rate, step.rate >= terms.max_rate);
+    pub fn refused_rate(&self) -> Option<Rate> {
+        self.state.last_refusal().map(|refusal| refusal.rate)
+    }
+
+    pub fn on_stage_passed(&mut self, passed: StagePlan, policy: &EffectivePolicy) -> Next {
+        let rate = passed.rate;
+        let is_at_max_rate = rate >= policy.max_rate;
         if self.phase() != Phase::Rest {
             self.clean = Some(rate);
         }
-        let (state, next) = match self.state {
-            State::Climb(ascent) if at_top => (State::Summit(ascent.and(step.span())), self.step(rate, SUMMIT, terms)),
-            State::Climb(ascent) => (State::Climb(ascent.and(step.span())), StagePlan::climb(rate.times(2.0), terms)),
-            State::Summit(_) => return self.finish(rate, Basis::Top, terms),
-            State::Rest(rest) => (State::Confirm(rest.after), self.step(rest.candidate, CONFIRM, terms)),
-            State::Prove(proof) if proof.after.rate <= rate.times(PROVEN) => {
-                return self.finish(rate, Basis::Pushback, terms);
-            }
-            _ if at_top => return self.finish(terms.max_rate, Basis::Top, terms),
-            // Clean above the rate that failed, so that was no limit.
-            State::Creep(after, _) if rate > after.rate => {
-                return Next::Stage(self.restart(rate.times(1.5), self.began_spent, terms));
-            }
-            State::Creep(after, stage) => {
-                // The candidate has proved too low, and the rate that failed is still far off.
-                let factor = if stage >= 2 && rate.times(2.0) < after.rate { STRIDE } else { CREEP };
-                (State::Creep(after, stage.saturating_add(1)), self.step(rate.times(factor), 1.0, terms))
-            }
-            State::Confirm(after) | State::Prove(Proof { after, .. }) => {
-                (State::Creep(after, 1), self.step(rate.times(CREEP), 1.0, terms))
-            }
-        };
-        self.state = state;
-        Next::Stage(next)
-    }
-
-    /// What follows a refusal.
-    pub fn fail(&mut self, trip: Refusal, stage: &CurrentStage, trace: &ArrivalCurve, terms: &EffectivePolicy) -> Next {
         match self.state {
-            State::Climb(ascent) | State::Summit(ascent) => {
-                self.end_climb(trip, ascent.and(stage.busy_for(trip.sent, trace, terms)), trace, terms)
+            State::Climb(climb) if is_at_max_rate => {
+                self.state = State::AtMaxRate(climb.longer_by(passed.span()));
+                Next::Stage(self.plan(rate, TUNING.max_rate_memories, policy))
             }
-            State::Rest(rest) => self.rest_longer(trip, rest, stage.step, trace, terms),
-            State::Creep(after, _) => self.end_creep(after, trip, stage.step, trace, terms),
-            State::Confirm(after) | State::Prove(Proof { after, .. }) => self.step_down(after, trip, trace, terms),
+            State::Climb(climb) => {
+                self.state = State::Climb(climb.longer_by(passed.span()));
+                Next::Stage(StagePlan::climb(rate.times(TUNING.climb_factor), policy))
+            }
+            State::AtMaxRate(_) => self.finish(rate, Basis::MaxRate, policy),
+            State::Rest(rest) => {
+                self.state = State::Confirm { after: rest.after };
+                Next::Stage(self.plan(rest.candidate, TUNING.confirm_memories, policy))
+            }
+            State::Prove { after, .. } if after.rate <= rate.times(TUNING.proved_distance) => {
+                self.finish(rate, Basis::Pushback, policy)
+            }
+            _ if is_at_max_rate => self.finish(policy.max_rate, Basis::MaxRate, policy),
+            // Clean above the rate that was refused, so that was no limit.
+            State::Creep { after, .. } if rate > after.rate => {
+                Next::Stage(self.climb_again(rate.times(TUNING.overtake_factor), self.limiter_at_start, policy))
+            }
+            State::Creep { after, stage } => self.creep(rate, after, stage, policy),
+            State::Confirm { after } | State::Prove { after, .. } => self.creep(rate, after, 0, policy),
         }
     }
 
-    /// The site has stayed shut for `span` after the last trip.
-    pub fn stayed_shut(&mut self, step: StagePlan, span: Duration) -> StagePlan {
-        self.shut_for = self.shut_for.max(span);
+    pub fn on_refusal(
+        &mut self,
+        refusal: Refusal,
+        stage: &CurrentStage,
+        curve: &ArrivalCurve,
+        policy: &EffectivePolicy,
+    ) -> Next {
         match self.state {
-            // A token bucket is shut for no longer than one token takes.
-            State::Rest(rest) if span > rest.candidate.interval() => self.assume_window(rest, step).1,
-            State::Prove(proof) => proof.lengthen(step, span),
-            _ => step,
+            State::Climb(climb) | State::AtMaxRate(climb) => {
+                let climb = climb.longer_by(stage.busy_until(refusal.sent, curve, policy));
+                self.end_climb(refusal, climb, curve, policy)
+            }
+            State::Rest(rest) => self.rest_longer(refusal, rest, stage.plan, curve, policy),
+            State::Creep { after, .. } => self.end_creep(after, refusal, stage.plan, curve, policy),
+            State::Confirm { after } | State::Prove { after, .. } => self.step_down(after, refusal, curve, policy),
         }
     }
 
-    /// The most that can be said if the search has to end now.
+    /// The site stays closed for `span` after the last refusal. Returns what the `current` stage should now be.
+    pub fn on_closed_for(&mut self, current: StagePlan, span: Duration) -> StagePlan {
+        self.closed_for = self.closed_for.max(span);
+        match self.state {
+            // A token bucket is closed for no longer than one token takes.
+            State::Rest(rest) if span > rest.candidate.interval() => self.assume_window(rest, current).1,
+            State::Prove { alternative: Some(bucket), .. } => {
+                current.at_least(estimate::requests_to_drain(bucket, current.rate, span))
+            }
+            _ => current,
+        }
+    }
+
+    /// The most that can be said if the search has to end now. `failed` is the last rate that failed on record.
     pub fn best_so_far(&self, failed: Option<Rate>, now: Moment) -> Option<Knee> {
-        let (limit, basis) = match (self.state, self.last_trip().map(|trip| trip.rate).or(failed)) {
-            (State::Rest(rest), _) => (rest.if_windowed.map_or(rest.candidate, |w| w.candidate), Basis::Pushback),
-            (_, Some(failed)) => (failed.times(STEP_DOWN), Basis::Pushback),
+        let (limit, basis) = match (self.state, self.refused_rate().or(failed)) {
+            (State::Rest(Rest { if_windowed: Some(windowed), .. }), _) => (windowed.candidate, Basis::Pushback),
+            (State::Rest(rest), _) => (rest.candidate, Basis::Pushback),
+            (_, Some(refused)) => (refused.times(TUNING.step_down_share), Basis::Pushback),
             (_, None) => (Rate::MAX, Basis::Stopped),
         };
         Some(Knee { rate: self.clean?.min(limit), basis, measured_at: now, allowance: self.allowance })
     }
 
     pub fn save(&self, clock: ClockOffset) -> working::Search {
-        let state = match self.state {
-            State::Climb(Ascent { from, took }) => SearchState::Climb { from: from.get(), took },
-            State::Summit(Ascent { from, took }) => SearchState::AtMaxRate { from: from.get(), took },
-            State::Rest(rest) => SearchState::Rest {
-                after: rest.after.save(clock),
-                candidate: rest.candidate.get(),
-                if_windowed: rest.if_windowed.map(|windowed| working::Windowed {
-                    candidate: windowed.candidate.get(),
-                    allowance: windowed.allowance,
-                    rest: windowed.rest.save(),
-                }),
-            },
-            State::Confirm(after) => SearchState::Confirm(after.save(clock)),
-            State::Creep(after, stage) => SearchState::Creep(after.save(clock), stage),
-            State::Prove(proof) => SearchState::Prove {
-                after: proof.after.save(clock),
-                alternative: proof.rival.map(|(rate, size)| (rate.get(), size)),
-            },
-        };
-        let Self { allowance, began_spent, shut_for, .. } = *self;
-        working::Search { state, clean: self.clean.map(Rate::get), allowance, began_spent, shut_for }
+        working::Search {
+            state: self.state.save(clock),
+            clean: self.clean.map(Rate::get),
+            allowance: self.allowance,
+            began_spent: self.limiter_at_start == LimiterState::Drained,
+            shut_for: self.closed_for,
+        }
     }
 
     pub fn restore(stored: &working::Search, clock: ClockOffset) -> Self {
-        let state = match stored.state {
-            SearchState::Climb { from, took } => State::Climb(Ascent { from: from.into(), took }),
-            SearchState::AtMaxRate { from, took } => State::Summit(Ascent { from: from.into(), took }),
-            SearchState::Rest { after, candidate, if_windowed } => State::Rest(Rest {
-                after: Refusal::restore(&after, clock),
-                candidate: candidate.into(),
-                if_windowed: if_windowed.map(|windowed| Windowed {
-                    candidate: windowed.candidate.into(),
-                    allowance: windowed.allowance,
-                    rest: StagePlan::restore(&windowed.rest),
-                }),
-            }),
-            SearchState::Confirm(after) => State::Confirm(Refusal::restore(&after, clock)),
-            SearchState::Creep(after, stage) => State::Creep(Refusal::restore(&after, clock), stage),
-            SearchState::Prove { after, alternative } => State::Prove(Proof {
-                after: Refusal::restore(&after, clock),
-                rival: alternative.map(|(rate, size)| (rate.into(), size)),
-            }),
-        };
-        let working::Search { allowance, began_spent, shut_for, .. } = *stored;
-        Self { state, clean: stored.clean.map(Rate::from), allowance, began_spent, shut_for }
+        Self {
+            state: State::restore(&stored.state, clock),
+            clean: stored.clean.map(Rate::from),
+            allowance: stored.allowance,
+            limiter_at_start: if stored.began_spent { LimiterState::Drained } else { LimiterState::Rested },
+            closed_for: stored.shut_for,
+        }
     }
 
-    fn end_climb(
-        &mut self,
-        trip: Refusal,
-        Ascent { from, took }: Ascent,
-        trace: &ArrivalCurve,
-        terms: &EffectivePolicy,
-    ) -> Next {
-        let window = terms.configured.window;
-        let per_window = trace.rate(trip.sent, took.max(window)).min(trip.rate).times(UNDER);
-        let windowed = Windowed {
+    /// Prepares one candidate for a token bucket and one for a window. How the site reopens will choose between them.
+    fn end_climb(&mut self, refusal: Refusal, climb: Climb, curve: &ArrivalCurve, policy: &EffectivePolicy) -> Next {
+        let window = policy.configured.window;
+        let per_window = estimate::window_estimate(curve, refusal, climb.busy.max(window), Rate::MIN)
+            .times(TUNING.candidate_discount);
+        // A window frees its slots as they were taken, so at first only as fast as the climb began.
+        let rest_rate = per_window.times(TUNING.rest_share).min(climb.from.times(TUNING.rest_drain_share));
+        let counted = scale(climb.busy, TUNING.allowance_span).max(window);
+        let windowed = IfWindowed {
             candidate: per_window,
-            allowance: trace.accepted(trip.sent, scale(took, 1.25).max(window)).round() as u32,
-            rest: StagePlan::rest(per_window.times(0.5).min(from.times(0.8)), took.min(window), terms),
+            allowance: curve.accepted(refusal.sent, counted).round() as u32,
+            rest: StagePlan::rest(rest_rate, climb.busy.min(window), policy),
         };
-        let if_steady = trip.rate.times(if self.clean.is_some() { 0.5 } else { 0.25 }).max(per_window);
-        self.allowance = windowed.allowance.min(trace.backlog(if_steady.times(0.5), trip.sent) as u32);
-        self.rest(Rest { after: trip, candidate: if_steady, if_windowed: Some(windowed) }, terms)
+        let share = if self.clean.is_some() { TUNING.candidate_share } else { TUNING.first_candidate_share };
+        let candidate = refusal.rate.times(share).max(per_window);
+        let burst = curve.backlog(candidate.times(TUNING.rest_share), refusal.sent);
+        self.allowance = windowed.allowance.min(burst as u32);
+        self.rest(Rest { after: refusal, candidate, if_windowed: Some(windowed) }, policy)
     }
 
     /// A refusal while resting may only mean that the window has not drained, so the candidate hardly moves.
     fn rest_longer(
         &mut self,
-        trip: Refusal,
+        refusal: Refusal,
         rest: Rest,
-        step: StagePlan,
-        trace: &ArrivalCurve,
-        terms: &EffectivePolicy,
+        current: StagePlan,
+        curve: &ArrivalCurve,
+        policy: &EffectivePolicy,
     ) -> Next {
-        let since = trace.rate(trip.sent, trip.sent.since(rest.after.sent));
-        let (rest, step) = self.assume_window(rest, step);
-        let (after, candidate) = (Refusal { rate: rest.after.rate, ..trip }, rest.candidate.times(UNDER));
-        self.state = State::Rest(Rest { after, candidate, ..rest });
-        let rate = step.rate.min(trip.rate.times(0.5)).min(since.times(0.8));
-        Next::Stage(StagePlan::rest(rate, step.span().min(terms.configured.window), terms))
+        let accepted_rate = curve.rate(refusal.sent, refusal.sent.since(rest.after.sent));
+        let (rest, planned) = self.assume_window(rest, current);
+        self.state = State::Rest(Rest {
+            after: Refusal { rate: rest.after.rate, ..refusal },
+            candidate: rest.candidate.times(TUNING.candidate_discount),
+            ..rest
+        });
+        let rate = planned.rate.min(refusal.rate.times(TUNING.rest_share));
+        let rate = rate.min(accepted_rate.times(TUNING.rest_drain_share));
+        Next::Stage(StagePlan::rest(rate, planned.span().min(policy.configured.window), policy))
     }
 
-    /// Reads the trip in two ways: as a window that the last stage filled, and as a token bucket that ran dry at last.
+    /// Reads the refusal both as a window that the last stage filled and as a token bucket that has run dry.
     fn end_creep(
         &mut self,
-        after: Refusal,
-        trip: Refusal,
-        step: StagePlan,
-        trace: &ArrivalCurve,
-        terms: &EffectivePolicy,
+        earlier: Refusal,
+        refusal: Refusal,
+        current: StagePlan,
+        curve: &ArrivalCurve,
+        policy: &EffectivePolicy,
     ) -> Next {
-        let clean = self.clean.map_or(Rate::MIN, |clean| clean.times(UNDER));
-        let hope = trace.rate(trip.sent, step.span()).max(clean).min(trip.rate);
-        let floor = self.floor(after, trip, trace).min(hope);
-        let rival = (floor, self.note_allowance(floor, trip, trace));
-        if hope > floor.times(AGREEMENT) {
-            return self.prove(Proof { after: trip, rival: Some(rival) }, hope.times(0.95), terms);
+        let at_least = self.clean.map_or(Rate::MIN, |clean| clean.times(TUNING.candidate_discount));
+        let by_window = estimate::window_estimate(curve, refusal, current.span(), at_least);
+        let by_tokens = estimate::token_bucket_estimate(curve, earlier, refusal, self.limiter_at_start).min(by_window);
+        let alternative = TokenBucket::that_refuses(curve, refusal, by_tokens);
+        self.allowance = self.allowance.max(alternative.size as u32);
+        if by_window > by_tokens.times(TUNING.agreement_ratio) {
+            return self.prove(by_window.times(TUNING.prove_share), refusal, Some(alternative), policy);
         }
-        let towards_hope = if self.shut_for > floor.interval().saturating_mul(2) { 0.75 } else { 0.25 };
-        self.finish(floor.times((hope.get() / floor.get()).powf(towards_hope)), Basis::Pushback, terms)
+        self.finish(estimate::blend(by_tokens, by_window, self.closed_for), Basis::Pushback, policy)
     }
 
-    /// A rate that should have held has failed.
-    fn step_down(&mut self, after: Refusal, trip: Refusal, trace: &ArrivalCurve, terms: &EffectivePolicy) -> Next {
-        let rival = if let State::Prove(Proof { rival: Some((rate, _)), .. }) = self.state { rate } else { Rate::MIN };
-        let sure = trace.sustained(after, trip).max(rival).min(trip.rate.times(0.95));
-        let candidate = self.floor(after, trip, trace).min(trip.rate.times(STEP_DOWN)).max(sure);
-        self.note_allowance(candidate, trip, trace);
-        if trip.rate <= sure.times(AGREEMENT).max(terms.configured.min_rate) {
-            self.finish(candidate, Basis::Pushback, terms)
-        } else if let State::Prove(_) = self.state {
-            self.prove(Proof { after: trip, rival: None }, candidate, terms)
+    /// A rate that should have held was refused. Tries a lower one, unless a rate known to hold is close to it.
+    fn step_down(
+        &mut self,
+        earlier: Refusal,
+        refusal: Refusal,
+        curve: &ArrivalCurve,
+        policy: &EffectivePolicy,
+    ) -> Next {
+        let mut known_to_hold = estimate::sustained_rate(curve, earlier, refusal);
+        if let State::Prove { alternative: Some(bucket), .. } = self.state {
+            known_to_hold = known_to_hold.max(bucket.rate);
+        }
+        let known_to_hold = known_to_hold.min(refusal.rate.times(TUNING.prove_share));
+        let by_tokens = estimate::token_bucket_estimate(curve, earlier, refusal, self.limiter_at_start);
+        let candidate = by_tokens.min(refusal.rate.times(TUNING.step_down_share)).max(known_to_hold);
+        self.allowance = self.allowance.max(TokenBucket::that_refuses(curve, refusal, candidate).size as u32);
+        if refusal.rate <= known_to_hold.times(TUNING.agreement_ratio).max(policy.configured.min_rate) {
+            self.finish(candidate, Basis::Pushback, policy)
+        } else if let State::Prove { .. } = self.state {
+            self.prove(candidate, refusal, None, policy)
         } else {
-            self.rest(Rest { after: trip, candidate, if_windowed: None }, terms)
+            self.rest(Rest { after: refusal, candidate, if_windowed: None }, policy)
         }
     }
 
-    /// The lowest limit that explains two trips.
-    fn floor(&self, first: Refusal, second: Refusal, trace: &ArrivalCurve) -> Rate {
-        if self.began_spent { trace.sustained(first, second) } else { trace.refill(first, second) }
-    }
-
-    /// What the site accepted beyond `rate` was allowance. Returns how much that is.
-    fn note_allowance(&mut self, rate: Rate, trip: Refusal, trace: &ArrivalCurve) -> f32 {
-        let backlog = trace.backlog(rate, trip.sent) as f32;
-        self.allowance = self.allowance.max(backlog as u32);
-        backlog
-    }
-
-    fn assume_window(&mut self, rest: Rest, step: StagePlan) -> (Rest, StagePlan) {
-        let Some(windowed) = rest.if_windowed else { return (rest, step) };
+    /// Switches a rest to what the climb prepared for a window, if it has not switched yet.
+    fn assume_window(&mut self, rest: Rest, current: StagePlan) -> (Rest, StagePlan) {
+        let Some(windowed) = rest.if_windowed else { return (rest, current) };
         let rest = Rest { candidate: windowed.candidate, if_windowed: None, ..rest };
-        (self.state, self.allowance) = (State::Rest(rest), windowed.allowance);
+        self.state = State::Rest(rest);
+        self.allowance = windowed.allowance;
         (rest, windowed.rest)
     }
 
-    fn rest(&mut self, rest: Rest, terms: &EffectivePolicy) -> Next {
+    fn rest(&mut self, rest: Rest, policy: &EffectivePolicy) -> Next {
         self.state = State::Rest(rest);
-        Next::Stage(StagePlan::rest(rest.candidate.times(0.5), terms.configured.window / 2, terms))
+        let span = policy.configured.window / TUNING.rests_per_window;
+        Next::Stage(StagePlan::rest(rest.candidate.times(TUNING.rest_share), span, policy))
     }
 
-    fn prove(&mut self, proof: Proof, rate: Rate, terms: &EffectivePolicy) -> Next {
-        self.state = State::Prove(proof);
-        let step = self.step(rate, CONFIRM, terms);
-        // A fixed window can let two allowances through back to back.
-        let step = StagePlan { length: step.length.max(self.allowance.saturating_mul(2)), ..step };
-        Next::Stage(proof.lengthen(step, Duration::from_secs(1)))
+    /// The stage after one that was `clean`, with so many creeping stages `done`.
+    fn creep(&mut self, clean: Rate, after: Refusal, done: u32, policy: &EffectivePolicy) -> Next {
+        let is_far_too_low = done >= TUNING.fast_creep_after && clean.times(TUNING.fast_creep_distance) < after.rate;
+        let factor = if is_far_too_low { TUNING.fast_creep_factor } else { TUNING.creep_factor };
+        self.state = State::Creep { after, stage: done.saturating_add(1) };
+        Next::Stage(self.plan(clean.times(factor), TUNING.creep_memories, policy))
+    }
+
+    fn prove(
+        &mut self,
+        rate: Rate,
+        after: Refusal,
+        alternative: Option<TokenBucket>,
+        policy: &EffectivePolicy,
+    ) -> Next {
+        self.state = State::Prove { after, alternative };
+        let mut plan = self.plan(rate, TUNING.confirm_memories, policy);
+        plan = plan.at_least(self.allowance.saturating_mul(TUNING.prove_allowances));
+        if let Some(bucket) = alternative {
+            plan = plan.at_least(estimate::requests_to_drain(bucket, plan.rate, TUNING.min_hold));
+        }
+        Next::Stage(plan)
     }
 
     /// A stage that lasts `memories` times as long as the site may remember.
-    fn step(&self, rate: Rate, memories: f64, terms: &EffectivePolicy) -> StagePlan {
+    fn plan(&self, rate: Rate, memories: f64, policy: &EffectivePolicy) -> StagePlan {
         let answers = (f64::from(self.allowance) * memories) as u32;
-        StagePlan::new(rate, scale(terms.configured.window, memories), answers.max(STAGE_ANSWERS), terms)
+        StagePlan::new(rate, scale(policy.configured.window, memories), answers.max(TUNING.stage_answers), policy)
     }
 
-    fn finish(&self, rate: Rate, basis: Basis, terms: &EffectivePolicy) -> Next {
-        Next::Finish(Some(Knee { rate, basis, measured_at: terms.now, allowance: self.allowance }))
+    fn finish(&self, rate: Rate, basis: Basis, policy: &EffectivePolicy) -> Next {
+        Next::Finish(Some(Knee { rate, basis, measured_at: policy.now, allowance: self.allowance }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{assert_near, at, policy_at, rate, secs};
+
+    /// A search, and a site that accepts whatever it is sent until a test makes it refuse.
+    struct Bench {
+        search: AdaptiveSearch,
+        stage: CurrentStage,
+        curve: ArrivalCurve,
+        policy: EffectivePolicy<'static>,
+        knee: Option<Knee>,
     }
 
-    fn last_trip(&self) -> Option<Refusal> {
-        match self.state {
-            State::Climb(_) | State::Summit(_) => None,
-            State::Rest(Rest { after, .. }) | State::Prove(Proof { after, .. }) => Some(after),
-            State::Confirm(after) | State::Creep(after, _) => Some(after),
+    impl Bench {
+        fn new(max_rate: f64) -> Self {
+            let policy = EffectivePolicy { max_rate: rate(max_rate), ..policy_at(0.0) };
+            let (search, first) = AdaptiveSearch::climbing(rate(1.0), LimiterState::Rested, &policy);
+            Self {
+                search,
+                stage: CurrentStage::new(first, at(0.0)),
+                curve: ArrivalCurve::default(),
+                policy,
+                knee: None,
+            }
+        }
+
+        /// Clean up to 4/s, and refused soon after reaching 8/s.
+        fn after_the_climb() -> Self {
+            let mut bench = Self::new(1000.0);
+            bench.pass(3);
+            bench.refuse_after(10);
+            bench
+        }
+
+        fn pass(&mut self, stages: usize) {
+            for _ in 0..stages {
+                self.send(self.stage.plan.length);
+                let next = self.search.on_stage_passed(self.stage.plan, &self.policy);
+                self.follow(next);
+            }
+        }
+
+        fn refuse_after(&mut self, accepted: u32) {
+            self.send(accepted);
+            let refusal = Refusal { sent: self.policy.now, rate: self.stage.plan.rate, opens_at: None };
+            let next = self.search.on_refusal(refusal, &self.stage, &self.curve, &self.policy);
+            self.follow(next);
+        }
+
+        fn send(&mut self, requests: u32) {
+            for _ in 0..requests {
+                self.curve.accept(self.policy.now, 48);
+                self.policy.now = self.policy.now + self.stage.plan.rate.interval();
+            }
+        }
+
+        fn follow(&mut self, next: Next) {
+            match next {
+                Next::Stage(plan) => self.stage = CurrentStage::new(plan, self.policy.now),
+                Next::Finish(knee) => self.knee = knee,
+            }
+        }
+
+        #[track_caller]
+        fn assert_at(&self, phase: Phase, per_second: f64) {
+            assert_eq!((self.search.phase(), self.knee), (phase, None));
+            assert_near(self.stage.plan.rate, per_second);
         }
     }
-}
 
-impl Ascent {
-    fn and(self, span: Duration) -> Self {
-        Self { took: self.took.saturating_add(span), ..self }
+    #[test]
+    fn max_rate_is_held_for_two_windows_and_gives_a_lower_bound() {
+        let mut bench = Bench::new(3.0);
+        bench.pass(3);
+        bench.assert_at(Phase::Confirm, 3.0);
+        assert_eq!(bench.stage.plan.length, 360);
+        bench.pass(1);
+        assert_eq!(bench.knee.map(|knee| (knee.rate, knee.basis)), Some((rate(3.0), Basis::MaxRate)));
+    }
+
+    #[test]
+    fn a_site_that_reopens_at_once_is_confirmed_at_the_last_clean_rate() {
+        let mut bench = Bench::after_the_climb();
+        bench.assert_at(Phase::Rest, 2.0);
+        bench.pass(1);
+        bench.assert_at(Phase::Confirm, 4.0);
+        bench.pass(1);
+        bench.assert_at(Phase::Creep, 4.6);
+    }
+
+    #[test]
+    fn a_site_that_stays_closed_is_confirmed_at_what_it_accepted_in_a_window() {
+        let mut bench = Bench::after_the_climb();
+        bench.stage.plan = bench.search.on_closed_for(bench.stage.plan, secs(30.0));
+        bench.pass(1);
+        bench.assert_at(Phase::Confirm, 0.9 * 80.0 / 60.0);
+    }
+
+    #[test]
+    fn a_creep_that_passes_the_refused_rate_climbs_again() {
+        let mut bench = Bench::after_the_climb();
+        bench.pass(2 + 5);
+        bench.assert_at(Phase::Climb, 1.5 * 4.0 * 1.15f64.powi(5));
+    }
+
+    #[test]
+    fn estimates_that_agree_give_a_knee_under_the_refused_rate() {
+        let mut bench = Bench::after_the_climb();
+        bench.pass(2);
+        bench.refuse_after(50);
+        let knee = bench.knee.unwrap();
+        assert!(knee.basis == Basis::Pushback && (3.6..4.6).contains(&knee.rate.get()), "{knee:?}");
+    }
+
+    #[test]
+    fn an_early_refusal_of_the_candidate_rests_and_tries_a_lower_one() {
+        let mut bench = Bench::after_the_climb();
+        bench.pass(1);
+        bench.refuse_after(5);
+        assert_eq!(bench.search.phase(), Phase::Rest);
+        bench.pass(1);
+        assert!(bench.search.phase() == Phase::Confirm && bench.stage.plan.rate <= rate(3.4));
     }
 }
-
-impl Proof {
-    /// Long enough to use up what the rival would have saved during a hold of `span`.
-    fn lengthen(self, step: StagePlan, span: Duration) -> StagePlan {
-        let Some((rate, size)) = self.rival else { return step };
-        let saved = f64::from(size).min(rate.get() * span.as_secs_f64());
-        let excess = (1.0 - rate.get() / step.rate.get()).max(0.1);
-        StagePlan { length: step.length.max((1.5 * saved / excess) as u32), ..step }
-    }
-}
-
-pub(super) const STAGE_ANSWERS: u32 = 20;
-// Lengths of stages, in spans of the site's memory. A fixed window trips only once a whole one is inside the stage.
-pub(super) const SUMMIT: f64 = 2.0;
-const CONFIRM: f64 = 1.5;
-
-// The factors were tuned in the simulator.
-const CREEP: f64 = 1.15;
-const STRIDE: f64 = 1.27;
-const STEP_DOWN: f64 = 0.85;
-/// A candidate starts this far under its estimate, since a failed confirmation costs a refusal.
-const UNDER: f64 = 0.9;
-/// Two estimates this close are not worth another refusal to tell apart.
-const AGREEMENT: f64 = 1.25;
-/// A proven rate further than this under the one that failed is only a start.
-const PROVEN: f64 = 1.5;

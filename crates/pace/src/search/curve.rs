@@ -1,15 +1,14 @@
-//! What a site accepted during a staircase, and what that says about its limit.
+//! What a site accepted during a search.
 
 use std::time::Duration;
 
 use schema::{Time, working};
 
-use crate::ClockOffset;
-use crate::{Moment, Rate};
+use crate::{ClockOffset, Moment, Rate};
 
-/// The running count of accepted requests over time, as a line with few corners.
+/// `A(t)`: the running count of accepted requests by the time that they were sent, as a line with few corners.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ArrivalCurve(Vec<Corner>);
+pub(super) struct ArrivalCurve(Vec<Corner>);
 
 #[derive(Clone, Copy, Debug)]
 struct Corner(Moment, u32);
@@ -18,8 +17,9 @@ struct Corner(Moment, u32);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {
     pub sent: Moment,
+    /// The rate in force when it left.
     pub rate: Rate,
-    /// By its Retry-After.
+    /// When the site reopens, by its Retry-After.
     pub opens_at: Option<Moment>,
 }
 
@@ -45,32 +45,13 @@ impl ArrivalCurve {
         self.count(end) - self.count(end - span)
     }
 
+    /// The mean rate over the same span, as if at least one request was accepted.
     pub fn rate(&self, end: Moment, span: Duration) -> Rate {
         Rate::of(self.accepted(end, span).max(1.0), span)
     }
 
-    /// A rate that the site has been seen to keep up: it had nothing to spare at either trip, or on opening after them.
-    pub fn sustained(&self, first: Refusal, second: Refusal) -> Rate {
-        let between = second.sent.since(first.sent);
-        let between_openings =
-            second.opens_at.zip(first.opens_at).map_or(between, |(second, first)| second.since(first));
-        let span = if between_openings.is_zero() { between } else { between.min(between_openings) };
-        Rate::of((self.accepted(second.sent, between) - 0.5).max(1.0), span)
-    }
-
-    /// The lowest limit that explains both trips.
-    ///
-    /// A token bucket is equally empty at each refusal, so its rate is the one at which the two backlogs are equal,
-    /// whatever its size. No other limiter forgives more slowly, so for those this errs low.
-    pub fn refill(&self, first: Refusal, second: Refusal) -> Rate {
-        let mut rate = self.sustained(first, second);
-        while rate < second.rate && self.backlog(rate, second.sent) > self.backlog(rate, first.sent) + 0.5 {
-            rate = rate.times(1.01);
-        }
-        rate.min(second.rate)
-    }
-
-    /// How far ahead of `rate` the accepted requests had got at `end`.
+    /// How far ahead of `rate` the accepted requests had got at `end`, which is what a token bucket with that rate would
+    /// then be short of full: `B(r, t) = max over s ≤ t of A(t) − A(s) − r × (t − s)`.
     pub fn backlog(&self, rate: Rate, end: Moment) -> f64 {
         let total = self.count(end);
         let since = |corner: &Corner| total - f64::from(corner.1) - rate.get() * end.since(corner.0).as_secs_f64();
@@ -120,25 +101,28 @@ fn count_at(from: Corner, to: Corner, moment: Moment) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::{assert_near, at, rate, secs};
 
-    /// Sends at `rate` from `now` until a token bucket of 50 at 2/s refuses.
-    fn drain(trace: &mut ArrivalCurve, now: &mut Moment, mut tokens: f64, rate: Rate) -> Refusal {
-        while tokens >= 1.0 {
-            trace.accept(*now, 16);
-            (*now, tokens) = (*now + rate.interval(), tokens - 1.0 + 2.0 / rate.get());
+    /// A hundred seconds at 1/s, and then ten at 10/s.
+    fn slow_then_fast() -> ArrivalCurve {
+        let mut curve = ArrivalCurve::default();
+        for seconds in (1..=100).map(f64::from).chain((1001..=1100).map(|tenths| f64::from(tenths) / 10.0)) {
+            curve.accept(at(seconds), 4);
         }
-        Refusal { sent: *now, rate, opens_at: None }
+        curve
     }
 
     #[test]
-    fn two_trips_give_a_token_buckets_rate_even_if_it_overflowed_between_them() {
-        for (idle, tokens) in [(10, 20.0), (600, 50.0)] {
-            let (mut trace, mut now) = (ArrivalCurve::default(), Moment::from_unix(Duration::from_secs(1000)));
-            let first = drain(&mut trace, &mut now, 50.0, Rate::per_second(16.0));
-            now = now + Duration::from_secs(idle);
-            let second = drain(&mut trace, &mut now, tokens, Rate::per_second(3.0));
-            let (sustained, refill) = (trace.sustained(first, second).get(), trace.refill(first, second).get());
-            assert!(sustained <= 2.02 && (1.9..2.1).contains(&refill), "{sustained} and {refill} after {idle} s");
-        }
+    fn a_few_corners_keep_a_change_of_rate() {
+        let curve = slow_then_fast();
+        assert_eq!(curve.0.len(), 4);
+        assert_near(curve.rate(at(100.0), secs(50.0)), 1.0);
+        assert_near(curve.rate(at(110.0), secs(10.0)), 10.0);
+    }
+
+    #[test]
+    fn the_backlog_is_the_largest_lead_over_the_rate() {
+        let curve = slow_then_fast();
+        assert_eq!([2.0, 20.0].map(|per_second| curve.backlog(rate(per_second), at(110.0)).round()), [80.0, 0.0]);
     }
 }

@@ -1,0 +1,48 @@
+//! One answer, as a bucket sees it.
+
+use std::time::Duration;
+
+use crate::{Kind, Moment, Outcome, Rate, Report, Signal, Ticket};
+
+/// What the site said, together with the conditions under which the request left.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Answer {
+    pub outcome: Outcome,
+    pub retry_after: Option<Duration>,
+    pub latency: Option<Duration>,
+    pub status: Option<u16>,
+    pub body_bytes: Option<u64>,
+    pub kind: Kind,
+    pub sent: Moment,
+    /// The rate in force when the request left. `None` if that was unlimited, or is not known.
+    pub rate: Option<Rate>,
+    /// Slots that went unused just before the request.
+    pub unused_slots: u32,
+    /// Requests in flight as it left, itself included.
+    pub in_flight: u32,
+}
+
+impl Answer {
+    pub fn new(ticket: &Ticket, report: &Report) -> Self {
+        let Report { outcome, retry_after, latency, status, body_bytes, .. } = *report;
+        let Ticket { sent, rate, unused_slots, in_flight, .. } = *ticket;
+        let kind = ticket.request.kind;
+        Self { outcome, retry_after, latency, status, body_bytes, kind, sent, rate, unused_slots, in_flight }
+    }
+
+    /// A block that the scraper saw and we could not. Its request is unknown, so it counts as sent `now`.
+    pub fn from_scraper(now: Moment, retry_after: Option<Duration>) -> Self {
+        Self {
+            outcome: Outcome::Pushback(Signal::Feedback),
+            retry_after,
+            latency: None,
+            status: None,
+            body_bytes: None,
+            kind: Kind::First,
+            sent: now,
+            rate: None,
+            unused_slots: 0,
+            in_flight: 1,
+        }
+    }
+}

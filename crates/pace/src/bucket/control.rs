@@ -1,0 +1,444 @@
+//! How a bucket changes its rate: by applying a diagnosis, and by starting and ending searches.
+
+use std::time::Duration;
+
+use super::Bucket;
+use crate::answer::Answer;
+use crate::detect::{FailureAccrual, Trend};
+use crate::diagnosis::{Diagnosis, Load, diagnose};
+use crate::effective_policy::EffectivePolicy;
+use crate::journal::Journal;
+use crate::knee::Knee;
+use crate::limit::{Aimd, HoldSource};
+use crate::moment::scale;
+use crate::recovery::{Closure, Onset, Recovery};
+use crate::search::{LimiterState, Progress, Refusal, Restart, Staircase, Start};
+use crate::tuning::TUNING;
+use crate::{EventKind, Kind, Outcome, Rate, Signal, StaircaseView, Trigger};
+
+/// What the rest of the origin needs to know of an answer, beyond its events.
+#[derive(Debug, Default)]
+pub(crate) struct Effects {
+    pub setback: Option<Setback>,
+    /// Set if the answer lifted a hold.
+    pub closure: Option<Closure>,
+    /// The record of a search that the answer ended.
+    pub finished: Option<Box<StaircaseView>>,
+}
+
+/// The site pushed back at a rate that was thought safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setback {
+    First,
+    /// The second in a short while, which puts the knee in doubt.
+    Repeated,
+}
+
+/// Why a search ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum End {
+    /// It has run its course, and this is what it found.
+    Finished(Option<Knee>),
+    /// Early, with the best knee that its stages give.
+    Stopped,
+    /// Early and with nothing learned. The bucket goes no faster than the search did.
+    Abandoned,
+    /// Its stages no longer say anything about this bucket, so its rate does not bind either.
+    Invalidated,
+}
+
+impl Bucket {
+    pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Effects {
+        if answer.kind != Kind::Robots
+            && answer.outcome != Outcome::Unknown
+            && let Some(staircase) = self.active_search(policy)
+        {
+            staircase.tally(answer);
+        }
+        let (diagnosis, evidence) = diagnose(answer, &self.state(policy), policy);
+        self.detectors = evidence.detectors;
+        if let Some(detector) = evidence.random_refusals {
+            self.recovery_mut().random_refusals = Some(detector);
+        }
+        let mut effects = self.apply(diagnosis, answer, policy, journal);
+        if self.staircase().is_some_and(Staircase::should_give_up) {
+            effects.finished = self.end_search(End::Stopped, policy, journal);
+        }
+        effects
+    }
+
+    /// Every reaction to an answer begins here.
+    fn apply(
+        &mut self,
+        diagnosis: Diagnosis,
+        answer: &Answer,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Effects {
+        let mut effects = Effects::default();
+        let retry_after = answer.retry_after;
+        match diagnosis {
+            Diagnosis::Clean { closure, load } => {
+                if let Some(closure) = closure {
+                    self.reopen(closure, policy, journal);
+                }
+                self.obey(retry_after, policy, journal);
+                effects = Effects { closure, ..self.follow_load(load, answer, policy, journal) };
+            }
+            Diagnosis::Inconclusive => {}
+            Diagnosis::SecondLook => {
+                let span = self.state(policy).shortest_hold().max(retry_after.unwrap_or_default());
+                self.hold_for(span, HoldSource::Backoff, policy, journal);
+            }
+            Diagnosis::Unrelated(signal) => {
+                if self.recovery_mut().is_stale(answer.sent) {
+                    self.obey(retry_after, policy, journal);
+                } else {
+                    self.back_off(signal, retry_after, policy, journal);
+                }
+            }
+            Diagnosis::Stale(signal) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+                self.obey(retry_after, policy, journal);
+            }
+            Diagnosis::StillClosed(signal) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+                self.back_off(signal, retry_after, policy, journal);
+            }
+            Diagnosis::NeverAnswered(signal) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+                self.back_off(signal, retry_after, policy, journal);
+                effects.setback = Some(Setback::First);
+            }
+            Diagnosis::Random(signal) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+                self.recovery_mut().started_at = policy.now;
+                self.detectors.clean_run = 0;
+                match retry_after {
+                    Some(span) => self.hold_for(span, HoldSource::RetryAfter, policy, journal),
+                    None => self.hold_for(TUNING.min_hold, HoldSource::Backoff, policy, journal),
+                }
+            }
+            Diagnosis::RateLimited(signal, onset) => {
+                self.begin_episode(signal, onset, policy, journal);
+                effects = self.slow_down(signal, answer, policy, journal);
+                self.hold_after_first_refusal(retry_after, policy, journal);
+            }
+            Diagnosis::ConcurrencyLimited(signal, onset) => {
+                self.begin_episode(signal, onset, policy, journal);
+                journal.record(policy.now, self.exit, EventKind::ConcurrencyLowered { to: self.concurrency(policy) });
+                self.undo_slow_down(policy);
+                self.remeasure(policy, journal);
+                self.hold_after_first_refusal(retry_after, policy, journal);
+            }
+        }
+        effects
+    }
+
+    /// Every search starts here. It replaces any that is under way.
+    pub fn start_search(&mut self, start: Start, policy: &EffectivePolicy, journal: &mut Journal) {
+        // To users, a search that a long window has given a better candidate is still the same probe.
+        let is_same_probe = self.staircase.is_some() && matches!(start, Start::AfterLongWindow { .. });
+        let staircase = Staircase::new(start, policy);
+        if !is_same_probe {
+            journal.record(policy.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
+            self.undo_cuts();
+        }
+        self.staircase = Some(Box::new(staircase));
+    }
+
+    /// Every search ends here. Returns its record, or `None` if there was no search.
+    pub fn end_search(
+        &mut self,
+        end: End,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Option<Box<StaircaseView>> {
+        let rate_before = self.rate(policy);
+        let mut staircase = self.staircase.take()?;
+        let found = match end {
+            End::Finished(found) => {
+                self.conclude(found, policy, journal);
+                found
+            }
+            End::Stopped => {
+                let mut found = staircase.stop(policy.now);
+                // A few short stages can live off a burst allowance, so they do not outbid a knee that was really met.
+                if let (Some(new), Some(old)) = (found, self.knee())
+                    && !staircase.is_textbook()
+                    && !old.is_lower_bound()
+                    && old.rate < new.rate
+                {
+                    found = Some(old);
+                }
+                self.conclude(found, policy, journal);
+                found
+            }
+            End::Abandoned => {
+                staircase.stop(policy.now);
+                if let Some(rate) = rate_before {
+                    self.cut_until_under(rate, policy);
+                }
+                None
+            }
+            End::Invalidated => None,
+        };
+        Some(Box::new(staircase.into_view(self.exit, found)))
+    }
+
+    /// Searches from the rate in force because the knee is in doubt, unless a search is under way or none may run.
+    pub fn remeasure(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {
+        if policy.may_search()
+            && self.staircase.is_none()
+            && let Some(from) = self.rate(policy)
+        {
+            self.start_search(Start::Climb { trigger: Trigger::Failures, from }, policy, journal);
+        }
+    }
+
+    /// Opens or prolongs an episode and holds, without any conclusion about the rate.
+    pub fn back_off(
+        &mut self,
+        signal: Signal,
+        retry_after: Option<Duration>,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) {
+        let closed_for = self.recovery_mut().on_refusal(policy.now, signal);
+        if let Some(staircase) = self.active_search(policy) {
+            staircase.on_closed_for(closed_for);
+        }
+        self.hold_in_episode(retry_after, policy, journal);
+    }
+
+    /// Holds for as long as the site asked, if it did.
+    pub fn obey(&mut self, retry_after: Option<Duration>, policy: &EffectivePolicy, journal: &mut Journal) {
+        if let Some(span) = retry_after {
+            self.hold_for(span, HoldSource::RetryAfter, policy, journal);
+        }
+    }
+
+    /// Lifts the hold, ends its episode, and acts on what that turned out to be.
+    fn reopen(&mut self, closure: Closure, policy: &EffectivePolicy, journal: &mut Journal) {
+        let reopening = self.state(policy).reopening(policy);
+        self.hold.lift(policy.now);
+        journal.dirty = true;
+        if let Some(recovery) = &mut self.recovery {
+            recovery.end_episode(reopening, closure);
+        }
+        match closure {
+            Closure::Ordinary => {}
+            Closure::Outage { lasted } => {
+                journal.record(policy.now, self.exit, EventKind::OutageOver { lasted });
+                if let Some(staircase) = self.active_search(policy) {
+                    staircase.restart(Restart::FalseAlarm(LimiterState::Rested), policy);
+                }
+            }
+            Closure::Random => {
+                self.expect_random_refusals();
+                journal.record(policy.now, self.exit, EventKind::NoiseSuspected);
+                match self.active_search(policy) {
+                    Some(staircase) => staircase.restart(Restart::FalseAlarm(LimiterState::Drained), policy),
+                    None => self.remeasure(policy, journal),
+                }
+            }
+            Closure::LongWindow(cycle) => {
+                // A search that the same closures set off would climb into the window again.
+                let may_start = self.staircase().is_none_or(|staircase| staircase.trigger() == Trigger::Failures);
+                if may_start && let Some(refused) = policy.ceiling(self.knee()) {
+                    self.start_search(Start::AfterLongWindow { cycle, refused }, policy, journal);
+                }
+            }
+        }
+    }
+
+    fn follow_load(&mut self, load: Load, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Effects {
+        if load != Load::Uncounted
+            && let Some(recovery) = &mut self.recovery
+        {
+            recovery.on_clean(self.detectors.clean_run);
+        }
+        let mut effects = Effects::default();
+        match load {
+            Load::Uncounted => {}
+            Load::Stale | Load::Latency(Trend::Steady) => {
+                if let Some(staircase) = self.active_search(policy) {
+                    let progress = staircase.on_clean(answer, policy);
+                    effects.finished = self.follow_search(progress, policy, journal);
+                } else if load != Load::Stale && self.aimd.is_cut() {
+                    self.increase(answer, policy, journal);
+                }
+            }
+            Load::Latency(Trend::Pending) => {
+                if let Some(staircase) = self.active_search(policy) {
+                    staircase.count_accepted(answer.sent);
+                }
+            }
+            Load::Latency(Trend::Rising) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal: Signal::Latency });
+                effects = self.slow_down(Signal::Latency, answer, policy, journal);
+            }
+            Load::Latency(Trend::Unmoved) => {
+                let baseline = self.detectors.latency.baseline().unwrap_or_default();
+                journal.record(policy.now, self.exit, EventKind::SlowAnyway { baseline });
+                self.undo_slow_down(policy);
+            }
+        }
+        effects
+    }
+
+    fn increase(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
+        let Some(sent_at_rate) = answer.rate else { return };
+        let has_recovered = self.aimd.grow(sent_at_rate, policy.memory(self.knee()), answer.unused_slots);
+        if has_recovered {
+            let rate = self.rate(policy).unwrap_or(sent_at_rate);
+            journal.record(policy.now, self.exit, EventKind::Recovered { rate });
+        }
+    }
+
+    fn begin_episode(&mut self, signal: Signal, onset: Onset, policy: &EffectivePolicy, journal: &mut Journal) {
+        journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+        let recovery = self.recovery_mut();
+        recovery.on_refusal(policy.now, signal);
+        recovery.set_onset(onset);
+    }
+
+    /// Fails the search's stage, or cuts the cruising rate.
+    fn slow_down(
+        &mut self,
+        signal: Signal,
+        answer: &Answer,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Effects {
+        let now = policy.now;
+        let clean_run = std::mem::take(&mut self.detectors.clean_run);
+        self.detectors.failures = FailureAccrual::default();
+        self.recovery_mut().started_at = now;
+        let mut effects = Effects::default();
+        let (Some(from), Some(ceiling)) = (self.rate(policy), self.ceiling(policy)) else { return effects };
+        if let Some(staircase) = self.active_search(policy) {
+            let opens_at = answer.retry_after.map(|span| now + span);
+            let refusal = Refusal { sent: answer.sent, rate: answer.rate.unwrap_or(from), opens_at };
+            let progress = staircase.on_refusal(refusal, policy);
+            effects.finished = self.follow_search(progress, policy, journal);
+        } else {
+            self.aimd.cut(ceiling, policy.configured.min_rate);
+            let memory = policy.memory(self.knee());
+            let is_repeated = self.recovery_mut().on_cut(now, clean_run, memory);
+            effects.setback = Some(if is_repeated { Setback::Repeated } else { Setback::First });
+        }
+        if let Some(to) = self.rate(policy)
+            && to < from
+        {
+            journal.record(now, self.exit, EventKind::Cut { signal, from, to });
+        }
+        effects
+    }
+
+    /// For when the cause of the last slowing down turns out not to be the rate.
+    fn undo_slow_down(&mut self, policy: &EffectivePolicy) {
+        self.recovery_mut().on_cut_undone();
+        match self.active_search(policy) {
+            Some(staircase) => staircase.restart(Restart::FalseAlarm(LimiterState::Rested), policy),
+            None => self.aimd.undo_cut(),
+        }
+    }
+
+    /// Returns the search's record if it is over.
+    fn follow_search(
+        &mut self,
+        progress: Progress,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Option<Box<StaircaseView>> {
+        match progress {
+            Progress::SameStage => None,
+            Progress::NewStage => {
+                let staircase = self.staircase()?;
+                let event = EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() };
+                journal.record(policy.now, self.exit, event);
+                None
+            }
+            Progress::Finished(found) => self.end_search(End::Finished(found), policy, journal),
+        }
+    }
+
+    /// Cruises by the knee that a search has `found`.
+    fn conclude(&mut self, found: Option<Knee>, policy: &EffectivePolicy, journal: &mut Journal) {
+        if let Some(recovery) = &mut self.recovery {
+            recovery.on_search_concluded();
+        }
+        let Some(mut knee) = found else {
+            journal.record(policy.now, self.exit, EventKind::NoKnee);
+            return;
+        };
+        // A search that was cut short below the known knee says nothing against it.
+        let was_cut_short = knee.is_lower_bound() && knee.rate < policy.max_rate;
+        if let Some(old) = self.knee()
+            && was_cut_short
+            && old.rate > knee.rate
+        {
+            knee = old;
+        }
+        self.set_knee(Some(knee));
+        self.undo_cuts();
+        let rate = self.ceiling(policy).unwrap_or(knee.rate);
+        let event = EventKind::KneeFound { knee: knee.rate, lower_bound: knee.is_lower_bound(), rate };
+        journal.record(policy.now, self.exit, event);
+    }
+
+    fn cut_until_under(&mut self, rate: Rate, policy: &EffectivePolicy) {
+        let Some(ceiling) = self.ceiling(policy) else { return };
+        let min_rate = policy.configured.min_rate;
+        while self.aimd.rate(ceiling, min_rate) > rate.max(min_rate).times(TUNING.rate_tolerance) {
+            self.aimd.cut(ceiling, min_rate);
+        }
+    }
+
+    pub fn undo_cuts(&mut self) {
+        self.aimd = Aimd::default();
+    }
+
+    fn hold_after_first_refusal(
+        &mut self,
+        retry_after: Option<Duration>,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) {
+        if let Some(span) = retry_after
+            && span > TUNING.rounded_retry_after
+            && let Some(staircase) = self.active_search(policy)
+        {
+            staircase.on_closed_for(span);
+        }
+        self.hold_in_episode(retry_after, policy, journal);
+    }
+
+    fn hold_in_episode(&mut self, retry_after: Option<Duration>, policy: &EffectivePolicy, journal: &mut Journal) {
+        if let Some(span) = retry_after {
+            self.hold_for(span, HoldSource::RetryAfter, policy, journal);
+        } else {
+            let shortest = self.state(policy).shortest_hold();
+            let memory = policy.memory(self.knee());
+            let span = self.recovery_mut().next_backoff(shortest, memory);
+            self.hold_for(span, HoldSource::Backoff, policy, journal);
+        }
+    }
+
+    /// Holds for a little over `span`, up to `max_hold`.
+    fn hold_for(&mut self, span: Duration, source: HoldSource, policy: &EffectivePolicy, journal: &mut Journal) {
+        // Each refusal of a wave asks for much the same hold. Only the first is worth an event.
+        let is_mostly_held_already = self.hold.until() > policy.now + span / 2;
+        let jitter = scale(span, TUNING.hold_jitter * journal.rng.fraction());
+        let span = span.saturating_add(jitter).min(policy.configured.max_hold);
+        journal.dirty |= self.hold.extend(policy.now, span, source);
+        if !is_mostly_held_already {
+            journal.record(policy.now, self.exit, EventKind::Held { span, asked: source == HoldSource::RetryAfter });
+        }
+    }
+
+    pub(super) fn recovery_mut(&mut self) -> &mut Recovery {
+        self.recovery.get_or_insert_default()
+    }
+}
