@@ -1,12 +1,12 @@
 //! Values that the unit tests share.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::answer::Answer;
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::{Basis, Knee};
-use crate::{ExitId, Moment, Outcome, Policy, Rate, Report, Signal, Ticket, Want};
+use crate::{ExitId, Fingerprint, Moment, Outcome, Policy, Pool, PoolExit, Rate, Report, Rules, Signal, Ticket, Want};
 
 /// `seconds` after the start of a test.
 pub fn at(seconds: f64) -> Moment {
@@ -34,6 +34,16 @@ pub fn policy_at(seconds: f64) -> EffectivePolicy<'static> {
         expects_random_refusals: false,
         copies: None,
     }
+}
+
+/// Exit `n` has the id `n`, and is on account `n + 1`.
+pub fn rules(policy: Policy, exits: u64) -> Rules {
+    let exit = |n| PoolExit {
+        id: ExitId(n),
+        name: "exit".into(),
+        fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
+    };
+    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits).map(exit).collect())) }
 }
 
 /// A knee that was met at the start.

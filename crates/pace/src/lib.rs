@@ -3,41 +3,47 @@
 //! Time and seeds come in as arguments and deadlines go out, so the daemon and the simulator run the same code.
 //!
 //! A request's life is [`Origin::admit`] (or a wait in a [`Queue`]), [`Origin::depart`], [`Origin::report`] and
-//! [`Origin::release`]. An origin has a bucket for each exit, and a bucket joins a few small controllers that know
-//! nothing of each other.
+//! [`Origin::release`]. The path of an answer is `origin`, `scope`, `bucket`, `diagnosis`, and back to `bucket`.
+//!
+//! Modules import only from their own group and those above it, and never in a circle.
 
-// The vocabulary.
+// Values, and every factor.
 mod answer;
 mod budget;
+mod effective_policy;
 mod event;
+mod journal;
+mod knee;
 mod moment;
 mod outcome;
 mod policy;
 mod pool;
 mod rate;
+mod rng;
+mod saturated_run;
 mod snapshot;
 mod stage;
 mod ticket;
 mod tuning;
 mod wait;
 
-// The controllers, each with one question to answer.
+// Mechanisms, each with one question to answer.
 mod detect;
-mod knee;
 mod limit;
-mod pool_state;
 mod recovery;
-mod rng;
-mod saturated_run;
-mod schedule;
 mod search;
 
-// What joins them.
+// One controller.
 mod bucket;
 mod diagnosis;
-mod effective_policy;
-mod exit_table;
-mod journal;
+
+// The parts of an origin.
+mod exits;
+mod probe;
+mod refusal_history;
+mod scope;
+
+// What callers drive.
 mod origin;
 mod queue;
 
@@ -45,10 +51,11 @@ pub use bucket::Inherit;
 pub use budget::{Allowance, Period, Spending};
 pub use event::{Event, EventKind};
 pub use moment::{ClockOffset, Moment};
-pub use origin::{Origin, ProbeRefused};
+pub use origin::Origin;
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
 pub use pool::{ExitId, Fingerprint, Pool, PoolExit, Rules};
+pub use probe::ProbeRefused;
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
 pub use search::{Plan, estimate};

@@ -70,24 +70,33 @@ impl Policy {
             (RateMode::Auto, RateMode::Fixed(cap)) | (RateMode::Fixed(cap), RateMode::Auto) => (RateMode::Auto, cap),
             (RateMode::Auto, RateMode::Auto) => (RateMode::Auto, Rate::MAX),
         };
-        let scope = [Scope::Origin, Scope::Auto].into_iter().find(|scope| [self.scope, other.scope].contains(scope));
+        let scope = match (self.scope, other.scope) {
+            (Scope::Origin, _) | (_, Scope::Origin) => Scope::Origin,
+            (Scope::Auto, _) | (_, Scope::Auto) => Scope::Auto,
+            (Scope::Exit, Scope::Exit) => Scope::Exit,
+        };
+        let sets_a_total = self.max_total_rate.is_some() || other.max_total_rate.is_some();
         let path_rate = |path| lower(self.path_rate(path), other.path_rate(path));
         Self {
             rate,
             start_rate: self.start_rate.min(other.start_rate),
             min_rate: self.min_rate.min(other.min_rate),
             max_rate: self.max_rate.min(other.max_rate).min(cap),
-            max_total_rate: lower(self.total_rate(), other.total_rate())
-                .filter(|_| self.max_total_rate.or(other.max_total_rate).is_some()),
+            max_total_rate: if sets_a_total { lower(self.total_rate(), other.total_rate()) } else { None },
             margin: self.margin.min(other.margin),
             window: self.window.max(other.window),
             burst: self.burst.min(other.burst),
             concurrency: self.concurrency.min(other.concurrency),
-            scope: scope.unwrap_or(Scope::Exit),
+            scope,
             max_hold: self.max_hold.max(other.max_hold),
             path_rates: (0..self.path_rates.len().max(other.path_rates.len())).map(path_rate).collect(),
             ..self.clone()
         }
+    }
+
+    /// Whether it looks for knees and goes by them.
+    pub(crate) fn measures(&self) -> bool {
+        self.rate == RateMode::Auto && !self.observe
     }
 
     /// `max_total_rate`, or its default.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use foldhash::HashMap;
 use schema::commitments;
 
-use crate::Policy;
+use crate::{Policy, Rate};
 
 /// Shared by every origin with the same exits. Only health changes after it is made.
 #[derive(Debug)]
@@ -84,10 +84,17 @@ impl Pool {
     }
 
     pub fn set_up(&self, id: ExitId, up: bool) {
-        if self.entry(id).is_some_and(|(_, flag)| flag.swap(up, Relaxed) != up) {
-            self.up.fetch_add(if up { 1 } else { usize::MAX }, Relaxed);
-            self.revision.fetch_add(1, Release);
+        let Some((_, is_up)) = self.entry(id) else { return };
+        let was_up = is_up.swap(up, Relaxed);
+        if was_up == up {
+            return;
         }
+        if up {
+            self.up.fetch_add(1, Relaxed);
+        } else {
+            self.up.fetch_sub(1, Relaxed);
+        }
+        self.revision.fetch_add(1, Release);
     }
 
     pub fn is_up(&self, id: ExitId) -> bool {
@@ -173,6 +180,13 @@ impl Pool {
     }
 }
 
+impl Rules {
+    /// `max_total_rate`. Its default is never below the rate of one exit, so a single exit can do without that.
+    pub(crate) fn total_limit(&self) -> Option<Rate> {
+        if self.pool.len() > 1 { self.policy.total_rate() } else { self.policy.max_total_rate }
+    }
+}
+
 impl Fingerprint {
     pub const UNKNOWN_ACCOUNT: u32 = 0;
 
@@ -191,7 +205,38 @@ impl Fingerprint {
     }
 }
 
+/// The first stride from 0.618 of `len` on that is coprime with it. Steps of the golden ratio spread most evenly.
 fn golden_stride(len: usize) -> usize {
     let shares_a_factor = |stride: usize| (2..=stride).any(|n| stride.is_multiple_of(n) && len.is_multiple_of(n));
     (len * 618 / 1000..len).find(|&stride| stride > 0 && !shares_a_factor(stride)).unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::rules;
+
+    #[test]
+    fn only_a_real_change_of_health_counts() {
+        let pool = rules(Policy::default(), 2).pool;
+        for id in [0, 0, 9] {
+            pool.set_up(ExitId(id), false);
+        }
+        assert_eq!((pool.revision(), pool.any_up()), (1, true));
+        pool.set_up(ExitId(1), false);
+        assert!(!pool.any_up());
+    }
+
+    #[test]
+    fn an_exit_is_succeeded_by_the_one_that_leads_the_same_way() {
+        let pool = rules(Policy::default(), 2).pool;
+        let successor = |id, account| match pool.successor(ExitId(id), Fingerprint { account, login: 0 }) {
+            Successor::One(exit) => Some(exit.id.0),
+            Successor::AnyOnAccount | Successor::None => None,
+        };
+        assert_eq!(
+            [successor(0, 1), successor(0, 2), successor(9, 2), successor(9, 9)],
+            [Some(0), Some(1), Some(1), None]
+        );
+    }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::origin::forecast;
 use crate::wait::{Blocked, Obstacle, Unblocked};
 use crate::{Kind, Moment, Origin, Rules, Ticket, Wait, Want};
 
-/// First in, first out, with retries ahead and our own probes behind. A waiter that something of its own holds up
-/// steps into a siding and lets the others pass; only the head of a siding is ever looked at again.
+/// First in, first out, with retries ahead and our own probes behind. A waiter that an obstacle of its own blocks
+/// moves to that obstacle's queue and lets the others pass. Only the head of such a queue is ever looked at again.
 #[derive(Debug)]
 pub struct Queue<W> {
-    /// Most origins have nobody waiting.
-    waiting: Option<Box<Waiting<W>>>,
+    /// Most origins have nobody lines.
+    lines: Option<Box<Lines<W>>>,
     arrivals: u64,
 }
 
@@ -19,10 +20,10 @@ pub struct Queue<W> {
 pub struct Place(u64);
 
 #[derive(Debug)]
-struct Waiting<W> {
+struct Lines<W> {
     waiters: BTreeMap<Place, Waiter<W>>,
-    /// Those to try next: all that are in no siding, and the head of each siding that may have cleared.
-    line: BTreeSet<Place>,
+    /// Those to try next: all that no obstacle blocks, and the head of each blocked queue whose obstacle may be gone.
+    ready: BTreeSet<Place>,
     blocked: BTreeMap<Obstacle, BlockedQueue>,
     alarms: BTreeSet<(Moment, Obstacle)>,
     pool_revision: u32,
@@ -32,9 +33,10 @@ struct Waiting<W> {
 struct Waiter<W> {
     request: Want,
     payload: W,
-    queue: Option<Obstacle>,
+    blocked_by: Option<Obstacle>,
 }
 
+/// Those who wait for one obstacle.
 #[derive(Debug, Default)]
 struct BlockedQueue {
     places: BTreeSet<Place>,
@@ -45,31 +47,36 @@ impl<W> Queue<W> {
     pub fn push(&mut self, request: Want, payload: W) -> Place {
         self.arrivals += 1;
         let place = Place::new(request.kind, self.arrivals);
-        let waiting = self.waiting.get_or_insert_with(|| {
-            let (waiters, line, blocked, alarms) = Default::default();
-            Box::new(Waiting { waiters, line, blocked, alarms, pool_revision: 0 })
+        let lines = self.lines.get_or_insert_with(|| {
+            Box::new(Lines {
+                waiters: BTreeMap::new(),
+                ready: BTreeSet::new(),
+                blocked: BTreeMap::new(),
+                alarms: BTreeSet::new(),
+                pool_revision: 0,
+            })
         });
-        waiting.waiters.insert(place, Waiter { request, payload, queue: None });
-        waiting.line.insert(place);
+        lines.waiters.insert(place, Waiter { request, payload, blocked_by: None });
+        lines.ready.insert(place);
         place
     }
 
     pub fn remove(&mut self, place: Place) -> Option<W> {
-        let payload = self.waiting.as_mut()?.take(place);
-        self.waiting.take_if(|waiting| waiting.waiters.is_empty());
+        let payload = self.lines.as_mut()?.take(place);
+        self.lines.take_if(|lines| lines.waiters.is_empty());
         payload
     }
 
     pub fn len(&self) -> usize {
-        self.waiting.as_ref().map_or(0, |waiting| waiting.waiters.len())
+        self.lines.as_ref().map_or(0, |lines| lines.waiters.len())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_none()
+        self.lines.is_none()
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = W> + use<W> {
-        self.waiting.take().into_iter().flat_map(|waiting| waiting.waiters.into_values()).map(|waiter| waiter.payload)
+        self.lines.take().into_iter().flat_map(|lines| lines.waiters.into_values()).map(|waiter| waiter.payload)
     }
 
     /// Admits everyone who may leave now, and returns when to call again. Call it also after anything that changes the
@@ -82,27 +89,30 @@ impl<W> Queue<W> {
         mut leave: impl FnMut(W, Ticket),
     ) -> Option<Moment> {
         let unblocked = origin.take_unblocked();
-        let waiting = self.waiting.as_mut()?;
-        let pool_changed =
-            std::mem::replace(&mut waiting.pool_revision, rules.pool.revision()) != waiting.pool_revision;
-        waiting.wake(now, if pool_changed { Unblocked::All } else { unblocked });
+        let lines = self.lines.as_mut()?;
+        let revision = rules.pool.revision();
+        let pool_changed = revision != lines.pool_revision;
+        lines.pool_revision = revision;
+        lines.wake(now, if pool_changed { Unblocked::All } else { unblocked });
         let mut alarm = None;
-        while let Some(&place) = waiting.line.first()
-            && let Some(waiter) = waiting.waiters.get(&place)
+        while let Some(&place) = lines.ready.first()
+            && let Some(waiter) = lines.waiters.get(&place)
         {
             match origin.try_admit(now, rules, &waiter.request) {
                 Ok(ticket) => {
-                    waiting.take(place).into_iter().zip([ticket]).for_each(|(payload, ticket)| leave(payload, ticket))
+                    if let Some(payload) = lines.take(place) {
+                        leave(payload, ticket);
+                    }
                 }
-                Err(Blocked { obstacle: Some(obstacle), alarm, .. }) => waiting.block(place, obstacle, alarm),
-                Err(stop) => {
-                    alarm = stop.alarm;
+                Err(Blocked { obstacle: Some(obstacle), alarm, .. }) => lines.block(place, obstacle, alarm),
+                Err(blocked) => {
+                    alarm = blocked.alarm;
                     break;
                 }
             }
         }
-        let alarm = alarm.into_iter().chain(waiting.alarms.first().map(|&(moment, _)| moment)).min();
-        self.waiting.take_if(|waiting| waiting.waiters.is_empty());
+        let alarm = alarm.into_iter().chain(lines.alarms.first().map(|&(moment, _)| moment)).min();
+        self.lines.take_if(|lines| lines.waiters.is_empty());
         alarm
     }
 
@@ -110,24 +120,24 @@ impl<W> Queue<W> {
     pub fn forecast(&self, now: Moment, origin: &Origin, rules: &Rules, request: &Want) -> Wait {
         let last = Place::new(request.kind, self.arrivals + 1);
         let ahead = |obstacle: Option<Obstacle>| {
-            let Some(waiting) = &self.waiting else { return 0 };
+            let Some(lines) = &self.lines else { return 0 };
             let places = match obstacle {
-                Some(obstacle) => waiting.blocked.get(&obstacle).map(|queue| &queue.places),
-                None => Some(&waiting.line),
+                Some(obstacle) => lines.blocked.get(&obstacle).map(|queue| &queue.places),
+                None => Some(&lines.ready),
             };
-            // Few come after a client's first attempt, and few before anything else.
+            // Counts from the nearer end: few waiters come after a first attempt, and few before a retry.
             places.map_or(0, |places| match request.kind {
                 Kind::First | Kind::Probe => places.len() - places.range(last..).count(),
                 Kind::Retry | Kind::Robots => places.range(..last).count(),
             })
         };
-        origin.forecast(now, rules, request, ahead)
+        forecast(origin, now, rules, request, ahead)
     }
 }
 
 impl<W> Default for Queue<W> {
     fn default() -> Self {
-        Self { waiting: None, arrivals: 0 }
+        Self { lines: None, arrivals: 0 }
     }
 }
 
@@ -142,35 +152,45 @@ impl Place {
     }
 }
 
-impl<W> Waiting<W> {
+impl<W> Lines<W> {
     fn take(&mut self, place: Place) -> Option<W> {
         let waiter = self.waiters.remove(&place)?;
-        let was_awake = self.line.remove(&place);
-        if let Some(obstacle) = waiter.queue {
-            self.leave_blocked_queue(place, obstacle, was_awake);
+        let was_ready = self.ready.remove(&place);
+        if let Some(obstacle) = waiter.blocked_by {
+            self.leave_blocked_queue(place, obstacle);
+            // The obstacle may be gone for the next as well.
+            if was_ready {
+                self.wake_head(obstacle);
+            }
         }
         Some(waiter.payload)
     }
 
     fn block(&mut self, place: Place, obstacle: Obstacle, alarm: Option<Moment>) {
-        self.line.remove(&place);
-        let before = self.waiters.get_mut(&place).and_then(|waiter| waiter.queue.replace(obstacle));
-        if let Some(before) = before.filter(|&before| before != obstacle) {
-            self.leave_blocked_queue(place, before, true);
+        self.ready.remove(&place);
+        let before = self.waiters.get_mut(&place).and_then(|waiter| waiter.blocked_by.replace(obstacle));
+        if let Some(before) = before
+            && before != obstacle
+        {
+            self.leave_blocked_queue(place, before);
+            self.wake_head(before);
         }
         self.blocked.entry(obstacle).or_default().places.insert(place);
         self.set_alarm(obstacle, alarm);
     }
 
-    /// If the one who leaves `was_awake`, the obstacle may be gone for the next as well.
-    fn leave_blocked_queue(&mut self, place: Place, obstacle: Obstacle, was_awake: bool) {
+    fn leave_blocked_queue(&mut self, place: Place, obstacle: Obstacle) {
         let Some(queue) = self.blocked.get_mut(&obstacle) else { return };
         queue.places.remove(&place);
         if queue.places.is_empty() {
             self.set_alarm(obstacle, None);
             self.blocked.remove(&obstacle);
-        } else if was_awake {
-            self.line.extend(queue.places.first());
+        }
+    }
+
+    fn wake_head(&mut self, obstacle: Obstacle) {
+        if let Some(queue) = self.blocked.get(&obstacle) {
+            self.ready.extend(queue.places.first());
         }
     }
 
@@ -179,23 +199,51 @@ impl<W> Waiting<W> {
         if let Some(old) = std::mem::replace(&mut queue.alarm, alarm) {
             self.alarms.remove(&(old, obstacle));
         }
-        self.alarms.extend(alarm.map(|moment| (moment, obstacle)));
+        if let Some(moment) = alarm {
+            self.alarms.insert((moment, obstacle));
+        }
     }
 
     fn wake(&mut self, now: Moment, unblocked: Unblocked) {
         let head = |queue: &BlockedQueue| queue.places.first().copied();
-        while let Some(&(_, obstacle)) = self.alarms.first().filter(|&&(moment, _)| moment <= now) {
+        while let Some(&(moment, obstacle)) = self.alarms.first()
+            && moment <= now
+        {
             self.set_alarm(obstacle, None);
-            self.line.extend(self.blocked.get(&obstacle).and_then(head));
+            self.wake_head(obstacle);
         }
         match unblocked {
             Unblocked::Nothing => {}
-            Unblocked::All => self.line.extend(self.blocked.values().filter_map(head)),
+            Unblocked::All => self.ready.extend(self.blocked.values().filter_map(head)),
             Unblocked::Exit(exit) => {
                 let own = self.blocked.get(&Obstacle::Exit(exit));
                 let shared = self.blocked.range(Obstacle::FreeExits..).map(|(_, queue)| queue);
-                self.line.extend(own.into_iter().chain(shared).filter_map(head));
+                self.ready.extend(own.into_iter().chain(shared).filter_map(head));
             }
         }
+    }
+}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Policy;
+    use crate::fixtures::{at, rate, rules};
+
+    #[test]
+    fn waiters_behind_an_obstacle_let_others_pass_and_keep_their_own_order() {
+        let policy =
+            Policy { rate: crate::RateMode::Unlimited, path_rates: vec![Some(rate(1.0))], ..Policy::default() };
+        let rules = rules(policy, 1);
+        let mut origin = Origin::new(at(0.0), &rules, 0);
+        let mut queue = Queue::default();
+        let places = [('a', Some(0)), ('b', Some(0)), ('c', Some(0)), ('d', Some(0)), ('x', None)]
+            .map(|(name, path)| queue.push(Want { path, ..Want::default() }, name));
+        let mut order = String::new();
+        let mut alarm = queue.release(at(0.0), &mut origin, &rules, |name, _| order.push(name));
+        assert_eq!(queue.remove(places[1]), Some('b'));
+        while let Some(now) = alarm {
+            alarm = queue.release(now, &mut origin, &rules, |name, _| order.push(name));
+        }
+        assert_eq!((order.as_str(), queue.is_empty()), ("axcd", true));
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use schema::message;
 
+use crate::pool::Successor;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Fingerprint, Moment, Rate};
+use crate::{ClockOffset, ExitId, Fingerprint, Moment, Pool, Rate};
 
 /// A request, as far as pacing goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,6 +100,14 @@ impl Ticket {
     /// Notes the interval of one of the paces that it took a slot of.
     pub(crate) fn note_interval(&mut self, interval: Duration) {
         self.starts_long_interval |= interval >= TUNING.long_interval;
+    }
+
+    /// Takes its exit's new id, if a reload has renamed that while the request was in flight.
+    pub(crate) fn follow_rename(&mut self, pool: &Pool) {
+        let Some(fingerprint) = self.fingerprint else { return };
+        if let Successor::One(exit) = pool.successor(self.exit, fingerprint) {
+            self.exit = exit.id;
+        }
     }
 
     pub(crate) fn new(now: Moment, exit: ExitId, request: Want) -> Self {

@@ -235,4 +235,60 @@ tuning! {
     count_uncertainty: f64 = 0.5,
     /// A textbook stage counts at its nominal rate if it reached this share of it. The rest is start-up and latency.
     textbook_reached_share: f64 = 0.7,
+
+    // Origins.
+
+    /// Retries that the budget allows at once: enough for a short stumble at full concurrency.
+    retry_credit: f32 = 10.0,
+    /// Retries that each first attempt earns. In an outage they add at most a fifth to the traffic.
+    retries_per_request: f32 = 0.2,
+    /// A spent quota explains a refusal only if it resets this much later, or refusals could follow at full speed.
+    quota_min_wait: Duration = Duration::from_millis(500),
+    /// A search parks at this many times a quota's rate, which leaves the pacing to the quota.
+    quota_headroom: f64 = 1.2,
+    /// Probes are due up to this share of `probe.every` early, so origins measured together drift apart.
+    schedule_jitter: f64 = 0.1,
+    /// A probe that waits for `probe.hours` starts within this first share of them, so that it can end inside them.
+    schedule_hours_share: f64 = 0.5,
+    /// A knee this many times `probe.every` old has missed its probe by more than `probe.hours` explains.
+    knee_expiry: f64 = 1.5,
+    /// A search from an expired knee starts at this share of the old cruising rate.
+    hint_share: f64 = 0.5,
+    /// A new pool knee replaces exits' own knees that are older than `probe.every` divided by this.
+    exit_knee_expiry_divisor: u32 = 2,
+
+    // Pools.
+
+    /// Exits in use when a pool starts to widen: the fewest that can show a shared limit.
+    ramp_start: u32 = 2,
+    /// From one stage of the ramp to the next.
+    ramp_factor: u32 = 2,
+    /// Up to this many exits, their total is near the lead's knee, and stopping all but one costs little.
+    few_exits: usize = 4,
+    /// Windows per stage of the ramp for so few. They exceed a shared limit only just, so it shows slowly.
+    ramp_windows_if_few: u32 = 2,
+    /// The share of their capacity that exits must use to widen. Under a half, so one bad exit of two is no obstacle.
+    ramp_busy_share: f64 = 0.4,
+    /// The pace for all exits is this many times the ramp's total, so it delays no exit that keeps its own pace.
+    ramp_slack: f64 = 1.25,
+    /// Refusals of different exits count together within this many memories.
+    shared_memories: u32 = 10,
+    /// What each clean answer takes off their sum. A tenth of a pool can be weak or banned and be refused at once.
+    shared_drain: f32 = 0.25,
+    /// The sum that shows a shared limit, in refused exits.
+    shared_threshold: f32 = 8.0,
+    /// More than the exits in use divided by this, all refused, show one too.
+    shared_majority_divisor: usize = 2,
+    /// The search for a shared limit starts at this share of the refused total: under the ramp's last clean stage.
+    shared_start_share: f64 = 0.25,
+    /// Failures in a row, over all exits, that hold the whole pool. A few exits' own trouble gives fewer.
+    pool_outage_run: u32 = 12,
+    /// Memories for which an exit must do well alone to show a shared limit. A burst allowance lasts for fewer.
+    solo_trial_memories: u32 = 3,
+    /// Windows between the lead's knee and its cross-check: time for the pool to widen and show a shared limit.
+    cross_check_windows: u32 = 45,
+    /// A knee this many times another is a different limit. Two measurements of one limit differ by less.
+    distinct_knee_ratio: f64 = 1.5,
+    /// A pool of up to this many exits is used in the order written. A larger one is a list from a provider.
+    small_pool: usize = 16,
 }

@@ -19,7 +19,7 @@ use crate::tuning::TUNING;
 use crate::wait::Blocked;
 use crate::{Cause, ExitId, Kind, Moment, Rate, Ticket};
 
-pub(crate) use control::{Effects, End, Setback};
+pub(crate) use control::{End, Setback};
 pub(crate) use stored::StoredBucket;
 pub(crate) use view::{describe_bucket, notes_on_bucket};
 

@@ -1,3 +1,4 @@
+use super::control::Effects;
 use super::*;
 use crate::answer::Answer;
 use crate::fixtures::{at, clean_at, knee, policy_at, rate, refused_at, secs};

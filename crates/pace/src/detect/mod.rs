@@ -6,6 +6,7 @@ mod latency;
 mod long_window;
 mod random_refusals;
 mod refused_urls;
+mod shared_limit;
 
 pub(crate) use concurrency::ConcurrencyDetector;
 pub(crate) use failures::FailureAccrual;
@@ -13,6 +14,7 @@ pub(crate) use latency::{Baseline, LatencyDetector, Trend};
 pub(crate) use long_window::{Cycle, LongWindowDetector};
 pub(crate) use random_refusals::RandomRefusalDetector;
 pub(crate) use refused_urls::{Blame, RefusedUrlDetector};
+pub(crate) use shared_limit::SharedLimitDetector;
 
 /// The detectors that every bucket has. Those that only matter after pushback are kept in its `Recovery`.
 #[derive(Clone, Copy, Debug, Default)]

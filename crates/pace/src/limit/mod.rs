@@ -2,11 +2,15 @@
 
 mod aimd;
 mod hold;
+mod origin_limits;
 mod pacer;
 mod quota;
 mod quota_window;
+mod retry_budget;
 
 pub(crate) use aimd::Aimd;
 pub(crate) use hold::{Hold, HoldSource};
+pub(crate) use origin_limits::OriginLimits;
 pub(crate) use pacer::{Pace, Pacer};
 pub(crate) use quota::Quotas;
+pub(crate) use retry_budget::RetryBudget;

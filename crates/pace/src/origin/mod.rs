@@ -1,112 +1,103 @@
-//! All pacing state of one origin.
+//! All pacing state of one origin. This file steers it, and `request` has the life of a request.
 
-mod admit;
-mod carry;
-mod copies;
-mod exits;
-mod learn;
-mod probe;
-mod shared;
+mod forecast;
+mod request;
 mod stored;
 mod view;
 
 use std::num::NonZeroU32;
 
-use crate::detect::RefusedUrlDetector;
-use crate::effective_policy::{EffectivePolicy, Regime};
-use crate::exit_table::ExitTable;
+use crate::bucket::{Bucket, End, Forget, Inherit};
+use crate::exits::{ExitTable, Exits};
 use crate::journal::Journal;
-use crate::limit::Pacer;
-use crate::limit::Quotas;
-use crate::pool_state::PoolState;
-use crate::rate::lower;
+use crate::limit::{OriginLimits, RetryBudget};
+use crate::probe::{self, Prober};
+use crate::refusal_history::RefusalHistory;
 use crate::rng::Rng;
-use crate::schedule::Schedule;
+use crate::scope::{Context, Scopes};
 use crate::wait::Unblocked;
-use crate::{Event, EventKind, Moment, Rate, RateMode, Rules, StaircaseView};
-use shared::Shared;
+use crate::{
+    Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, Rules, Snapshot, StaircaseView, Summary, Want,
+};
 
-pub use probe::ProbeRefused;
+pub(crate) use forecast::forecast;
 
 /// It holds neither its rules nor its waiters, and can be saved and restored at any point.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
-    exits: ExitTable,
-    /// Paces all exits together.
-    gate: Pacer,
-    /// Set while the site is known to count all exits together.
-    shared: Option<Box<Shared>>,
-    /// Set once a second exit may be used.
-    spread: Option<Box<PoolState>>,
-    extras: Option<Box<Extras>>,
-    schedule: Schedule,
+    scopes: Scopes,
+    limits: OriginLimits,
+    prober: Prober,
+    refusals: RefusalHistory,
+    retry_budget: RetryBudget,
     paused: bool,
-    /// Retries taken on credit. First attempts pay it off.
-    retry_debt: f32,
     journal: Journal,
-    /// When to look at the schedule again.
-    probe_due: Moment,
-    in_flight: u32,
+    /// For the queue.
     unblocked: Unblocked,
-    /// See [`Self::set_share`].
-    copies: Option<NonZeroU32>,
-}
-
-/// What most origins never need.
-#[derive(Clone, Debug, Default)]
-struct Extras {
-    robots: Option<Rate>,
-    quotas: Option<Quotas>,
-    /// By the position of their rules.
-    paths: Vec<Pacer>,
-    grudges: RefusedUrlDetector,
-    last_staircase: Option<Box<StaircaseView>>,
-    /// A knee that can no longer be relied on, until a new one is found.
-    hint: Option<Rate>,
-    never_answered: bool,
 }
 
 impl Origin {
     pub fn new(now: Moment, rules: &Rules, seed: u64) -> Self {
         let mut rng = Rng(seed);
-        let exits = ExitTable::new((rng.fraction() * f64::from(u32::MAX)) as u32, Vec::new());
-        let mut origin = Self { exits, journal: Journal::new(rng), ..Self::default() };
+        let table = ExitTable::new((rng.fraction() * f64::from(u32::MAX)) as u32, Vec::new());
+        let mut origin = Self { scopes: Scopes::new(Exits::new(table)), journal: Journal::new(rng), ..Self::default() };
         origin.reconfigure(now, rules);
         origin
     }
 
     /// Call after the rules change. Knees, cuts and holds stay.
     pub fn reconfigure(&mut self, now: Moment, rules: &Rules) {
-        self.follow_pool(now, rules);
-        if rules.policy.rate != RateMode::Auto || rules.policy.observe {
-            self.abandon_staircases(now, rules);
-        }
-        self.review_knee(now, rules);
+        let cx = Context { now, rules, limits: &self.limits };
+        let change = self.scopes.on_rules_changed(&cx, &mut self.journal);
+        self.prober.on_rules_changed(change, &self.scopes, &cx);
         self.refresh(now, rules);
     }
 
     /// Call on a restored origin whose last owner is gone, along with the requests that it had in flight.
     pub fn restarted(&mut self, now: Moment, rules: &Rules) {
-        self.in_flight = 0;
-        self.shared.iter_mut().for_each(|shared| shared.bucket.hold_mut().abandon_half_open());
-        for seat in self.exits.seats_mut() {
-            seat.in_flight = 0;
-            seat.bucket.hold_mut().abandon_half_open();
-            seat.quotas.iter_mut().for_each(|quotas| quotas.assume_unsaved_spending());
+        self.scopes.on_restart();
+        if let Some(quotas) = self.limits.quotas_mut() {
+            quotas.assume_unsaved_spending();
         }
-        self.extras.iter_mut().flat_map(|extras| &mut extras.quotas).for_each(Quotas::assume_unsaved_spending);
         self.reconfigure(now, rules);
-        self.expire_knees(now, rules);
+        let cx = Context { now, rules, limits: &self.limits };
+        self.prober.expire_knee(&mut self.scopes, &cx, &mut self.journal);
         self.refresh(now, rules);
     }
 
     /// A ceiling for all exits together, from robots.txt.
     pub fn set_robots_limit(&mut self, now: Moment, rules: &Rules, limit: Option<Rate>) {
-        if limit != self.robots() {
-            self.extras().robots = limit;
+        if limit != self.limits.robots() {
+            self.limits.set_robots(limit);
             self.journal.dirty = true;
             self.refresh(now, rules);
         }
+    }
+
+    /// With `Some(n)`, every request costs `n` slots of each pace and quota, so that `n` copies together keep to the
+    /// rates known now. Cuts and holds work as usual, and nothing rises or is measured. It is not stored.
+    pub fn set_share(&mut self, now: Moment, rules: &Rules, copies: Option<NonZeroU32>) {
+        if copies == self.scopes.copies() {
+            return;
+        }
+        // The copies were made with the same seed, but they do not get here in the same nanosecond.
+        self.journal.rng = Rng(self.journal.rng.0 ^ now.to_unix().as_nanos() as u64);
+        let phase = self.journal.rng.fraction();
+        let cx = Context { now, rules, limits: &self.limits };
+        self.scopes.set_copies(copies, phase, &cx);
+        let policy = self.scopes.exit_policy(&cx);
+        let total_pace = self.scopes.total_pace(&policy, &cx);
+        self.limits.stagger(phase, total_pace, &policy);
+        self.refresh(now, rules);
+    }
+
+    /// Sends no sooner than `other` would. Both must be under the same `rules`. A pause is left to the caller.
+    pub fn keep_commitments_of(&mut self, now: Moment, rules: &Rules, other: &Self, inherit: Inherit) {
+        let cx = Context { now, rules, limits: &self.limits };
+        self.scopes.keep_commitments_of(&other.scopes, inherit, &cx, &mut self.journal);
+        self.limits.keep_commitments_of(&other.limits, now);
+        self.journal.dirty = true;
+        self.reconfigure(now, rules);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -114,13 +105,15 @@ impl Origin {
     }
 
     pub fn pause(&mut self, now: Moment) {
-        if !std::mem::replace(&mut self.paused, true) {
+        if !self.paused {
+            self.paused = true;
             self.journal.record(now, None, EventKind::Paused);
         }
     }
 
     pub fn resume(&mut self, now: Moment) {
-        if std::mem::take(&mut self.paused) {
+        if self.paused {
+            self.paused = false;
             self.journal.record(now, None, EventKind::Resumed);
             self.unblocked = Unblocked::All;
         }
@@ -128,30 +121,93 @@ impl Origin {
 
     /// Drops what was learned. A pause stays, and so does a wait that the site asked for, unless `also_holds`.
     pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
-        self.shared.iter_mut().for_each(|shared| {
-            shared.bucket.forget(if also_holds {
-                crate::bucket::Forget::LearnedAndHolds
-            } else {
-                crate::bucket::Forget::Learned
-            })
-        });
-        self.unshare(now, rules);
-        for seat in self.exits.seats_mut() {
-            seat.bucket.forget(if also_holds {
-                crate::bucket::Forget::LearnedAndHolds
-            } else {
-                crate::bucket::Forget::Learned
-            });
-            seat.quotas.take_if(|_| also_holds);
+        let what = if also_holds { Forget::LearnedAndHolds } else { Forget::Learned };
+        self.scopes.forget(what, &Context { now, rules, limits: &self.limits }, &mut self.journal);
+        if what == Forget::LearnedAndHolds {
+            self.limits.forget_quotas();
         }
-        if let Some(extras) = self.extras.take() {
-            let Extras { robots, quotas, paths, .. } = *extras;
-            self.extras =
-                Some(Box::new(Extras { robots, quotas: quotas.filter(|_| !also_holds), paths, ..Extras::default() }));
-        }
-        (self.spread, self.schedule, self.retry_debt) = Default::default();
+        self.prober = Prober::default();
+        self.refusals = RefusalHistory::default();
+        self.retry_budget = RetryBudget::default();
         self.journal.record(now, None, EventKind::Forgotten);
         self.reconfigure(now, rules);
+    }
+
+    pub fn start_probe(&mut self, now: Moment, rules: &Rules, plan: Plan) -> Result<(), ProbeRefused> {
+        if self.paused {
+            return Err(ProbeRefused::Paused);
+        }
+        let cx = Context { now, rules, limits: &self.limits };
+        probe::start_requested(&plan, &mut self.scopes, &cx, &mut self.journal)?;
+        self.refresh(now, rules);
+        Ok(())
+    }
+
+    /// Ends the probe with the stages done. If nothing pushed back, its knee is a lower bound.
+    pub fn stop_probe(&mut self, now: Moment, rules: &Rules) {
+        let cx = Context { now, rules, limits: &self.limits };
+        if let Some(record) = probe::end_probe(End::Stopped, &mut self.scopes, &cx, &mut self.journal) {
+            self.on_search_ended(now, rules, record);
+        }
+    }
+
+    /// Ends the probe and concludes nothing: any earlier knee stays, and the rate does not rise.
+    pub fn abandon_probe(&mut self, now: Moment, rules: &Rules) {
+        let cx = Context { now, rules, limits: &self.limits };
+        if let Some(record) = probe::end_probe(End::Abandoned, &mut self.scopes, &cx, &mut self.journal) {
+            self.prober.on_probe_abandoned(record, &mut self.scopes, &cx, &mut self.journal);
+            self.refresh(now, rules);
+        }
+    }
+
+    /// Starts the first probe, or one that is due, without waiting for a request.
+    pub fn tick(&mut self, now: Moment, rules: &Rules) {
+        if !self.paused && self.prober.is_on_time(now, &rules.policy) {
+            self.prepare_for(now, rules, &Want::default());
+        }
+    }
+
+    /// Whether a probe is under way and can use requests.
+    pub fn probing(&self) -> bool {
+        self.scopes.is_probing(&self.limits)
+    }
+
+    /// The exit that is being probed. `None` if there is no probe, or it is of all exits together.
+    pub fn probe_exit(&self) -> Option<ExitId> {
+        self.scopes.probed_exit()
+    }
+
+    /// When the knee is next measured. `None` while that is under way, and before the first time.
+    pub fn next_probe(&self, rules: &Rules) -> Option<Moment> {
+        self.prober.next_probe(&self.scopes, &rules.policy)
+    }
+
+    pub fn summary(&self, now: Moment, rules: &Rules) -> Summary {
+        view::summary(self, &Context { now, rules, limits: &self.limits })
+    }
+
+    pub fn snapshot(&self, now: Moment, rules: &Rules) -> Snapshot {
+        view::snapshot(self, &Context { now, rules, limits: &self.limits })
+    }
+
+    /// When the last hold ends, or the last spent quota resets.
+    pub fn waits_until(&self) -> Moment {
+        let holds = self.scopes.buckets().map(|bucket| bucket.hold().until());
+        let exit_quotas = self.scopes.exits.table.states().iter().filter_map(|state| state.quotas.as_deref());
+        let resets = exit_quotas.chain(self.limits.quotas()).filter_map(|quotas| quotas.spent_until());
+        holds.chain(resets).max().unwrap_or_default()
+    }
+
+    /// Whether pushback has lowered the rate of any of its buckets.
+    pub fn has_met_pushback(&self) -> bool {
+        self.scopes.buckets().any(Bucket::has_met_pushback)
+    }
+
+    /// Whether dropping it, after saving it if it was ever dirty, can speed nothing up.
+    pub fn evictable(&self, now: Moment, rules: &Rules) -> bool {
+        let cx = Context { now, rules, limits: &self.limits };
+        let policy = self.scopes.exit_policy(&cx);
+        self.scopes.is_rested(&cx) && self.limits.is_rested(self.scopes.total_pace(&policy, &cx), &policy)
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -163,92 +219,35 @@ impl Origin {
         std::mem::take(&mut self.journal.dirty)
     }
 
-    /// Whether dropping it, after saving it if it was ever dirty, can speed nothing up.
-    pub fn evictable(&self, now: Moment, rules: &Rules) -> bool {
-        let terms = self.terms(now, rules);
-        let quotas_idle = |quotas: Option<&Quotas>| quotas.is_none_or(|quotas| quotas.is_idle(now));
-        let path_rested = |(position, pacer): (usize, &Pacer)| {
-            admit::path_pace(&terms, position).is_none_or(|pace| pacer.rested_at(pace) <= now)
-        };
-        self.in_flight == 0
-            && self.exits.seats().iter().all(|s| s.bucket.rested_at(&terms) <= now && quotas_idle(s.quotas.as_deref()))
-            && self.shared().is_none_or(|gate| gate.rested_at(&self.shared_terms(now, rules)) <= now)
-            && self.gate_pace(&terms, rules).is_none_or(|pace| self.gate.rested_at(pace) <= now)
-            && self.extras.iter().all(|extras| extras.paths.iter().enumerate().all(path_rested))
-            && quotas_idle(self.quotas())
-    }
-
     pub(crate) fn take_unblocked(&mut self) -> Unblocked {
         std::mem::replace(&mut self.unblocked, Unblocked::Nothing)
     }
 
-    /// The terms for each exit's bucket.
-    fn terms<'r>(&self, now: Moment, rules: &'r Rules) -> EffectivePolicy<'r> {
-        let policy = &*rules.policy;
-        let lead = self.exits.lead();
-        let top = policy.max_exit_rate();
-        let announced = self.announced();
-        let inherited = self.spread.as_ref().and_then(|spread| spread.knee);
-        let noisy = inherited.is_some() && lead.is_some_and(|lead| lead.bucket.expects_random_refusals());
-        let regime = match policy.rate {
-            RateMode::Auto => Regime::Measured,
-            RateMode::Fixed(rate) => Regime::Fixed(rate),
-            RateMode::Unlimited => Regime::Unlimited,
-        };
-        let mut terms = EffectivePolicy {
-            now,
-            configured: policy,
-            regime,
-            max_rate: top,
-            pool_knee: inherited,
-            announced,
-            expects_random_refusals: noisy,
-            copies: self.copies,
-        };
-        if policy.rate == RateMode::Auto && inherited.is_none() {
-            if self.shared_limit().is_some() {
-                terms.regime = Regime::UnderSharedLimit;
-            } else if let Some(parked) =
-                lead.and_then(|lead| lead.bucket.staircase()).filter(|s| s.is_parked(announced))
-            {
-                terms.regime = Regime::Announced(parked.rate());
-            }
+    /// Starts the ramp and a probe, if `request` finds either due.
+    fn prepare_for(&mut self, now: Moment, rules: &Rules, request: &Want) {
+        let cx = Context { now, rules, limits: &self.limits };
+        if rules.pool.len() > 1 && self.scopes.exits.ramp_width().is_none() {
+            self.scopes.exits.start_ramp_if_needed(request, &self.scopes.exit_policy(&cx));
         }
-        terms
+        let has_started = self.prober.start_if_due(request, &mut self.scopes, &cx, &mut self.journal);
+        if has_started {
+            self.refresh(now, rules);
+        }
     }
 
-    /// The rate beyond which there is nothing to probe for, because the site has named its limit.
-    fn announced(&self) -> Option<Rate> {
-        let quotas = self.quotas().or_else(|| self.exits.lead()?.quotas.as_deref());
-        // A bucket a little faster than the quota leaves the pacing to the quota.
-        lower(self.robots(), quotas.and_then(Quotas::rate).map(|rate| rate.times(1.2)))
+    fn on_search_ended(&mut self, now: Moment, rules: &Rules, record: Box<StaircaseView>) {
+        let cx = Context { now, rules, limits: &self.limits };
+        self.prober.on_search_ended(record, &mut self.scopes, &cx, &mut self.journal);
+        self.refresh(now, rules);
     }
 
     /// Call after a change that concerns more than one bucket.
     fn refresh(&mut self, now: Moment, rules: &Rules) {
-        self.exits.reindex(&rules.pool, &self.terms(now, rules));
-        self.probe_due = self.schedule.next(Moment::EPOCH, &rules.policy).unwrap_or(Moment::NEVER);
+        self.scopes.refresh(&Context { now, rules, limits: &self.limits }, &mut self.journal);
+        self.prober.refresh(&rules.policy);
         self.unblocked = Unblocked::All;
-        self.total_events(now, rules);
-    }
-
-    /// Gives the newest events the totals that they led to.
-    fn total_events(&mut self, now: Moment, rules: &Rules) {
-        if self.journal.needs_totals() {
-            let summary = self.summary(now, rules);
-            self.journal.fill_totals(summary.rate, summary.knee);
-        }
-    }
-
-    fn robots(&self) -> Option<Rate> {
-        self.extras.as_ref()?.robots
-    }
-
-    fn quotas(&self) -> Option<&Quotas> {
-        self.extras.as_ref()?.quotas.as_ref()
-    }
-
-    fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
     }
 }
+
+#[cfg(test)]
+mod tests;

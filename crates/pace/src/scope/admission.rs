@@ -1,0 +1,154 @@
+//! The exit that a request takes, and the buckets that it waits for.
+
+use super::{Context, Scopes};
+use crate::effective_policy::EffectivePolicy;
+use crate::limit::Pace;
+use crate::tuning::TUNING;
+use crate::wait::{Blocked, Obstacle};
+use crate::{Cause, ExitId, Kind, Moment, Rate, Rules, Ticket, Want};
+
+impl Scopes {
+    /// The exit that a request would take now, or the longest of all that block it. `policy` is the exits'.
+    pub fn route(&self, request: &Want, policy: &EffectivePolicy, cx: &Context) -> Result<ExitId, Blocked> {
+        let exit = self.choose_exit(request, policy, cx.rules)?;
+        if cx.rules.policy.observe {
+            return Ok(exit);
+        }
+        let own = self.check_exit(exit, request, policy, cx.rules);
+        let origin_wide = cx.limits.check(request, self.total_pace(policy, cx), policy);
+        Blocked::longer(Blocked::longer(own, origin_wide), self.check_shared(cx))?;
+        Ok(exit)
+    }
+
+    /// Admits a request on the exit at `position`: takes its slots in the buckets, and in that exit's own quota.
+    pub fn take(&mut self, position: usize, request: &Want, policy: &EffectivePolicy, cx: &Context) -> Ticket {
+        let state = &mut self.exits.table.states_mut()[position];
+        let mut ticket = Ticket::new(cx.now, state.exit(), *request);
+        ticket.fingerprint = Some(state.fingerprint);
+        state.in_flight += 1;
+        self.in_flight += 1;
+        if !cx.rules.policy.observe {
+            ticket.in_flight = state.in_flight;
+            state.bucket.take(&mut ticket, policy);
+            if let Some(quotas) = &mut state.quotas
+                && request.kind != Kind::Robots
+            {
+                quotas.charge(&mut ticket, policy);
+            }
+            if let Some((bucket, policy)) = self.shared_with_policy(cx) {
+                bucket.take(&mut ticket, &policy);
+                ticket.in_flight = self.in_flight;
+            }
+        }
+        self.exits.table.reorder(position, request, policy);
+        ticket
+    }
+
+    /// Whether a hold has begun since the request on the exit at `position` was admitted.
+    pub fn is_held(&self, position: usize, ticket: &Ticket) -> bool {
+        self.exits.table.states()[position].bucket.hold().began_after(ticket.sent)
+            || self.shared_bucket().is_some_and(|bucket| bucket.hold().began_after(ticket.sent))
+    }
+
+    pub fn writable_at(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) -> Moment {
+        let own = self.exits.table.states()[position].bucket.writable_at(ticket, policy);
+        match self.shared_bucket() {
+            Some(shared) => own.max(shared.writable_at(ticket, &self.shared_policy(cx))),
+            None => own,
+        }
+    }
+
+    pub fn write(&mut self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) {
+        self.exits.table.states_mut()[position].bucket.write(ticket, policy);
+        if let Some((bucket, policy)) = self.shared_with_policy(cx) {
+            bucket.write(ticket, &policy);
+        }
+    }
+
+    pub fn release(&mut self, ticket: &Ticket, cx: &Context) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        if let Some(state) = self.exits.table.get_mut(ticket.exit) {
+            state.in_flight = state.in_flight.saturating_sub(1);
+        }
+        self.stop_waiting_for(ticket, cx);
+    }
+
+    /// The request has been answered or dropped, so no hold waits for it and its exit may be ready sooner.
+    pub fn stop_waiting_for(&mut self, ticket: &Ticket, cx: &Context) {
+        if ticket.half_open {
+            if let Some(state) = self.exits.table.get_mut(ticket.exit) {
+                state.bucket.hold_mut().cancel_half_open(ticket.sent);
+            }
+            if let Some(shared) = &mut self.shared {
+                shared.bucket.hold_mut().cancel_half_open(ticket.sent);
+            }
+        }
+        if self.exits.table.states().len() > 1
+            && let Some(position) = self.exits.table.position(ticket.exit)
+        {
+            self.exits.table.reorder(position, &ticket.request, &self.exit_policy(cx));
+        }
+    }
+
+    /// The pace for all exits together.
+    pub fn total_pace(&self, policy: &EffectivePolicy, cx: &Context) -> Option<Pace> {
+        cx.limits.total_pace(self.ramp_rate(policy, cx.rules), cx.rules, policy)
+    }
+
+    /// How many exits may be in use.
+    pub fn width(&self, rules: &Rules) -> usize {
+        if !rules.policy.measures() || self.shared_limit().is_some() {
+            return usize::MAX;
+        }
+        self.exits.ramp_width().unwrap_or(1)
+    }
+
+    /// The total while a pool widens. It keeps requests that name their exits to the same total as those that do not.
+    pub(super) fn ramp_rate(&self, policy: &EffectivePolicy, rules: &Rules) -> Option<Rate> {
+        let width = self.width(rules);
+        if self.exits.ramp_width().is_none() || width >= rules.pool.len() {
+            return None;
+        }
+        let each = policy.ceiling(None)?;
+        let probed = self.probed_bucket().and_then(|bucket| bucket.rate(policy)).map_or(each, |rate| rate.max(each));
+        Some(Rate::per_second(each.get() * (width as f64 - 1.0) + probed.get()).times(TUNING.ramp_slack))
+    }
+
+    /// The request's own exit, the one that all must take, a new one, or the one that comes free first.
+    fn choose_exit(&self, request: &Want, policy: &EffectivePolicy, rules: &Rules) -> Result<ExitId, Blocked> {
+        let no_exit = Blocked::pending(Cause::NoExit);
+        if let Some(exit) = request.exit {
+            return if rules.pool.is_up(exit) { Ok(exit) } else { Err(no_exit.at(Obstacle::Exit(exit))) };
+        }
+        let required = if request.kind == Kind::Probe && self.shared.is_none() {
+            self.probed_exit()
+        } else {
+            self.exits.sole_exit(policy)
+        };
+        if let Some(exit) = required
+            && rules.pool.is_up(exit)
+        {
+            return Ok(exit);
+        }
+        self.exits.next_free(self.width(rules), &rules.pool).ok_or(no_exit)
+    }
+
+    fn check_exit(&self, exit: ExitId, request: &Want, policy: &EffectivePolicy, rules: &Rules) -> Result<(), Blocked> {
+        let Some(state) = self.exits.table.get(exit) else { return Ok(()) };
+        let result = state.check(request, policy);
+        if rules.pool.len() == 1 {
+            return result;
+        }
+        let obstacle = if request.exit.is_some() { Obstacle::Exit(exit) } else { Obstacle::FreeExits };
+        result.map_err(|blocked| blocked.at(obstacle))
+    }
+
+    fn check_shared(&self, cx: &Context) -> Result<(), Blocked> {
+        let Some(bucket) = self.shared_bucket() else { return Ok(()) };
+        bucket.check(&self.shared_policy(cx))?;
+        if bucket.detectors().concurrency.limit().is_some_and(|limit| self.in_flight >= limit) {
+            return Err(Blocked::pending(Cause::Concurrency));
+        }
+        Ok(())
+    }
+}
