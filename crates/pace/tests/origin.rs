@@ -336,11 +336,12 @@ fn restricted_after(before: &[(u64, u32, u16)], after: &[(u64, u32, u16)], is_in
     origin.release(at(1.0), rules, ticket);
 
     let mut origin = reloaded(&origin, at(2.0), &new);
-    let held: Vec<u64> = after
-        .iter()
-        .map(|exit| exit.0)
-        .filter(|&id| origin.admit(at(5.0 + id as f64), &new, &on(id)).is_err())
-        .collect();
+    let mut held = Vec::new();
+    for (&(id, ..), second) in after.iter().zip(5..) {
+        if origin.admit(at(second.into()), &new, &on(id)).is_err() {
+            held.push(id);
+        }
+    }
     for bucket in origin.snapshot(at(20.0), &new).buckets {
         let is_held = held.contains(&bucket.exit.unwrap().0);
         assert!(!is_held || bucket.rate == Some(Rate::per_second(0.5)), "{bucket:?}");
