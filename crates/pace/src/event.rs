@@ -1,4 +1,4 @@
-//! The story of an origin, one sentence at a time.
+//! What happens to an origin, for logs and its history.
 
 use std::fmt;
 use std::time::Duration;

@@ -63,3 +63,22 @@ impl Knee {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{knee, secs};
+
+    #[test]
+    fn the_memory_is_the_time_in_which_the_allowance_comes_back() {
+        assert_eq!(Knee { allowance: 100, ..knee(2.0) }.memory(), secs(50.0));
+    }
+
+    #[test]
+    fn a_lower_bound_stays_one_when_it_is_restored() {
+        for basis in [Basis::Pushback, Basis::MaxRate, Basis::Stopped] {
+            let restored = Knee::restore(&Knee { basis, ..knee(2.0) }.save(ClockOffset::NONE), ClockOffset::NONE);
+            assert_eq!((restored.basis, restored.is_lower_bound()), (basis, basis != Basis::Pushback));
+        }
+    }
+}

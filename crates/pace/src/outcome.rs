@@ -157,3 +157,16 @@ pub struct Quota {
     pub reset: Option<Duration>,
     pub window: Option<Duration>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_from_a_later_release_is_still_a_refusal() {
+        let mut stored = Report { outcome: Outcome::Pushback(Signal::BlockPage), ..Report::default() }.save();
+        assert_eq!(Report::restore(&stored).outcome, Outcome::Pushback(Signal::BlockPage));
+        stored.outcome = message::Outcome::Pushback("not-invented-yet".into());
+        assert_eq!(Report::restore(&stored).outcome, Outcome::Pushback(Signal::TooManyRequests));
+    }
+}

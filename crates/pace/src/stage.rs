@@ -136,3 +136,25 @@ impl StaircaseView {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stage_is_restored_unless_its_phase_is_unknown() {
+        let stage = Stage {
+            phase: Phase::Creep,
+            rate: Rate::per_second(2.0),
+            requests: 21,
+            statuses: vec![(200, 20), (429, 1)],
+            p50: Some(Duration::from_millis(80)),
+            p95: None,
+            median_bytes: Some(900),
+            soft_blocks: 0,
+            verdict: Some(Verdict::Fail),
+        };
+        assert_eq!(Stage::restore(&history::Stage { phase: "not-invented-yet".into(), ..stage.save() }), None);
+        assert_eq!(Stage::restore(&stage.save()), Some(stage));
+    }
+}

@@ -180,3 +180,28 @@ impl Want {
         Self { exit: stored.exit.map(ExitId), path, credential, route, url, kind }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Policy;
+    use crate::fixtures::{at, rules, secs};
+
+    #[test]
+    fn a_ticket_follows_its_exit_to_a_new_id() {
+        let fingerprint = Some(Fingerprint { account: 2, login: 0 });
+        let mut ticket = Ticket { fingerprint, ..Ticket::new(at(0.0), ExitId(9), Want::default()) };
+        ticket.follow_rename(&rules(Policy::default(), 2).pool);
+        assert_eq!(ticket.exit(), ExitId(1));
+    }
+
+    #[test]
+    fn one_long_interval_among_its_paces_is_enough() {
+        let mut ticket = Ticket::new(at(0.0), ExitId(0), Want::default());
+        let is_long = [9.0, 10.0, 0.1].map(|interval| {
+            ticket.note_interval(secs(interval));
+            ticket.starts_long_interval()
+        });
+        assert_eq!(is_long, [false, true, true]);
+    }
+}

@@ -281,7 +281,7 @@ tuning! {
     shared_majority_divisor: usize = 2,
     /// The search for a shared limit starts at this share of the refused total: under the ramp's last clean stage.
     shared_start_share: f64 = 0.25,
-    /// Failures in a row, over all exits, that hold the whole pool. A few exits' own trouble gives fewer.
+    /// Failures in a row, over all exits, that hold the whole pool. A few exits' own failures give fewer.
     pool_outage_run: u32 = 12,
     /// Memories for which an exit must do well alone to show a shared limit. A burst allowance lasts for fewer.
     solo_trial_memories: u32 = 3,

@@ -95,14 +95,14 @@ fn a_forecast_counts_the_hold_and_those_ahead() {
 
 #[test]
 fn after_a_hold_one_request_goes_first_and_a_lost_one_is_replaced() {
-    let (rules, want) = (fixed(100.0), Want::default());
+    let (rules, request) = (fixed(100.0), Want::default());
     let mut origin = Origin::new(at(0.0), &rules, 0);
     exchange(&mut origin, &rules, at(0.0), &refusal(None)).unwrap();
-    let scout = origin.admit(at(2.0), &rules, &want).unwrap();
-    assert_eq!(origin.admit(at(3.0), &rules, &want).err(), Some(Wait { until: None, cause: Cause::Hold }));
-    origin.release(at(3.0), &rules, scout);
-    let _never_reported = origin.admit(at(3.0), &rules, &want).unwrap();
-    assert!(origin.admit(at(30.0), &rules, &want).is_err() && origin.admit(at(34.0), &rules, &want).is_ok());
+    let first = origin.admit(at(2.0), &rules, &request).unwrap();
+    assert_eq!(origin.admit(at(3.0), &rules, &request).err(), Some(Wait { until: None, cause: Cause::Hold }));
+    origin.release(at(3.0), &rules, first);
+    let _never_reported = origin.admit(at(3.0), &rules, &request).unwrap();
+    assert!(origin.admit(at(30.0), &rules, &request).is_err() && origin.admit(at(34.0), &rules, &request).is_ok());
 }
 
 #[test]
@@ -253,8 +253,8 @@ fn the_holds_and_spent_quotas_of_a_copy_are_kept_without_its_cut() {
             let [mut ours, mut theirs] = [(); 2].map(|()| Origin::new(at(0.0), &rules, 0));
             exchange(&mut theirs, &rules, at(0.0), &report).unwrap();
             ours.keep_commitments_of(at(1.0), &rules, &theirs, Inherit::Waits);
-            let want = Want { exit: Some(ExitId(0)), ..Want::default() };
-            assert!(ours.admit(at(89.0), &rules, &want).is_err() && ours.admit(at(100.0), &rules, &want).is_ok());
+            let request = Want { exit: Some(ExitId(0)), ..Want::default() };
+            assert!(ours.admit(at(89.0), &rules, &request).is_err() && ours.admit(at(100.0), &rules, &request).is_ok());
             assert_eq!(ours.summary(at(110.0), &rules).rate, Some(Rate::per_second(1.0)));
         }
     }

@@ -86,11 +86,11 @@ impl Bench {
     fn step(&mut self, step: Step) {
         let (now, rules, exits) = (self.now, &self.rules.clone(), self.rules.pool.len() as u64);
         match step {
-            Step::Ask(want) => {
-                let want = Want { exit: want.exit.map(|exit| ExitId(exit.0 % exits)), ..want };
+            Step::Ask(request) => {
+                let request = Want { exit: request.exit.map(|exit| ExitId(exit.0 % exits)), ..request };
                 self.asked += 1;
-                assert!(self.queue.forecast(now, &self.origin, rules, &want).until.is_none_or(|until| until >= now));
-                self.waiting.insert(self.asked, (self.queue.push(want, self.asked), want));
+                assert!(self.queue.forecast(now, &self.origin, rules, &request).until.is_none_or(|until| until >= now));
+                self.waiting.insert(self.asked, (self.queue.push(request, self.asked), request));
             }
             Step::HangUp(which) => {
                 if let Some((&id, &(place, _))) = self.waiting.iter().nth(which) {
@@ -148,7 +148,7 @@ impl Bench {
     }
 
     fn depart(&mut self, which: usize) {
-        let (mut ticket, want) = self.connecting.remove(which);
+        let (mut ticket, request) = self.connecting.remove(which);
         match self.origin.depart(self.now, &self.rules, &mut ticket) {
             Departure::Now => {
                 self.assert_may_send(ticket.exit());
@@ -156,13 +156,13 @@ impl Bench {
             }
             Departure::At(moment) => {
                 assert!(moment > self.now, "a departure that is already due would spin");
-                self.connecting.push((ticket, want));
+                self.connecting.push((ticket, request));
                 self.now = moment;
             }
             Departure::Requeue => {
                 self.origin.release(self.now, &self.rules, ticket);
                 self.asked += 1;
-                self.waiting.insert(self.asked, (self.queue.push(want, self.asked), want));
+                self.waiting.insert(self.asked, (self.queue.push(request, self.asked), request));
             }
         }
     }
@@ -182,14 +182,14 @@ impl Bench {
         self.alarm = self.queue.release(self.now, &mut self.origin, &self.rules, |id, ticket| left.push((id, ticket)));
         assert!(self.alarm.is_none_or(|alarm| alarm > self.now), "an alarm that is already due would spin");
         for (id, ticket) in left {
-            let (exit, want) = (ticket.exit(), self.finish(id));
-            assert!(self.rules.pool.is_up(exit) && want.exit.is_none_or(|wanted| wanted == exit));
+            let (exit, request) = (ticket.exit(), self.finish(id));
+            assert!(self.rules.pool.is_up(exit) && request.exit.is_none_or(|wanted| wanted == exit));
             self.assert_may_send(exit);
-            self.connecting.push((ticket, want));
+            self.connecting.push((ticket, request));
             let tickets = self.in_flight.iter().chain(self.connecting.iter().map(|(ticket, _)| ticket));
             let overlap = tickets.filter(|ticket| ticket.exit() == exit).count();
             assert!(overlap <= self.rules.policy.concurrency as usize);
-            self.sent.push((self.now, exit, want));
+            self.sent.push((self.now, exit, request));
         }
         if self.origin.take_dirty() {
             self.saved = self.origin.save(self.now, &self.rules, ClockOffset::NONE);
@@ -224,7 +224,7 @@ impl Bench {
         let crashes = if rate.interval() >= Duration::from_secs(10) { &[][..] } else { &self.crashes };
         let mut start = 0;
         for end in crashes.iter().copied().chain([self.sent.len()]) {
-            let counted = |&&(_, exit, want): &&(_, _, Want)| want.kind != Kind::Robots && counts(exit, &want);
+            let counted = |&&(_, exit, request): &&(_, _, Want)| request.kind != Kind::Robots && counts(exit, &request);
             let times: Vec<Moment> = self.sent[start..end].iter().filter(counted).map(|sent| sent.0).collect();
             Self::assert_spaced(&times, rate, burst);
             start = end;
@@ -283,10 +283,11 @@ fn scope() -> impl Strategy<Value = Scope> {
 
 fn step() -> impl Strategy<Value = Step> {
     let kind = prop::sample::select(&[Kind::First, Kind::First, Kind::First, Kind::Retry, Kind::Robots, Kind::Probe]);
-    let want = (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.25, 0..4usize), 0..2u64, 0..6u64, kind);
+    let request =
+        (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.25, 0..4usize), 0..2u64, 0..6u64, kind);
     let rates = prop::collection::vec((1..40u32).prop_map(|n| Rate::per_second(n.into())), 0..3);
     prop_oneof![
-        60 => want.prop_map(|(exit, path, credential, url, kind)| {
+        60 => request.prop_map(|(exit, path, credential, url, kind)| {
             Step::Ask(Want { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
@@ -336,8 +337,8 @@ proptest! {
         steps.into_iter().for_each(|step| bench.step(step));
         bench.drain();
         bench.assert_no_faster_than(TOTAL, policy.burst, |_, _| true);
-        bench.assert_no_faster_than(PATH, 1, |_, want| want.path == Some(0));
-        bench.assert_no_faster_than(SLOW_PATH, 1, |_, want| want.path == Some(2));
+        bench.assert_no_faster_than(PATH, 1, |_, request| request.path == Some(0));
+        bench.assert_no_faster_than(SLOW_PATH, 1, |_, request| request.path == Some(2));
         for id in (0..exits).map(ExitId).filter(|_| policy.rate != RateMode::Unlimited) {
             bench.assert_no_faster_than(EACH, policy.burst, |exit, _| exit == id);
         }

@@ -6,7 +6,7 @@ use pace::Policy;
 
 use crate::limiter::Limiter;
 use crate::rule::Curtsy;
-use crate::site::{self, Refusal, Reply, Request};
+use crate::site::{self, RefusalStyle, Reply, Request};
 use crate::steady::unbounded;
 use crate::world::{Scraper, World};
 
@@ -29,7 +29,7 @@ pub enum Hazard {
     HourlyLimit,
 }
 
-pub struct Ordeal {
+pub struct HazardRun {
     /// Of what the site would have allowed, over the last fifth of the run.
     pub share: f64,
     pub world: World<Curtsy>,
@@ -61,7 +61,7 @@ impl Hazard {
     }
 
     /// Three hours (twelve for an hourly limit), or 12,000 requests' worth of the limit if that is longer. The change comes after a third.
-    pub fn run(self, per_minute: f64, seed: u64) -> Ordeal {
+    pub fn run(self, per_minute: f64, seed: u64) -> HazardRun {
         let rate = per_minute / 60.0 * (0.8 + 0.4 * fastrand::Rng::with_seed(seed).f64());
         let hours = if self == Self::HourlyLimit { 12.0 } else { 3.0 };
         let length = ((12_000.0 / rate).max(hours * 3600.0) / 1500.0).ceil() * 1500.0;
@@ -81,7 +81,7 @@ impl Hazard {
             if down.contains(&request.at) {
                 Reply::status(503)
             } else {
-                Refusal::Bare(429).answer(&mut limiter, request)
+                RefusalStyle::Bare(429).answer(&mut limiter, request)
             }
         };
         let (stray, share) = match self {
@@ -97,7 +97,7 @@ impl Hazard {
         let scraper = Scraper { shifts, clients: if shifts.is_some() { 4 } else { 16 }, ..Scraper::BUSY };
         let mut world = World::new(Curtsy::new(Policy { probe_every, ..unbounded() }, 1, seed), scraper, seed);
         world.run(length, &mut site::with_strays(site, stray, share, !seed));
-        Ordeal { share: world.log.rate(0.8 * length..length) / (later * duty + saved), world }
+        HazardRun { share: world.log.rate(0.8 * length..length) / (later * duty + saved), world }
     }
 
     fn factor(self) -> f64 {
@@ -117,7 +117,7 @@ pub fn year(seed: u64) -> (Vec<f64>, World<Curtsy>) {
     let mut limiter = Limiter::token_bucket(limit(0.0), 20);
     let site = |request: Request| {
         limiter.set_rate(limit(request.at));
-        Refusal::RetryAfter.answer(&mut limiter, request)
+        RefusalStyle::RetryAfter.answer(&mut limiter, request)
     };
     let mut world = World::new(Curtsy::new(Policy::default(), 1, seed), Scraper::BUSY, seed);
     world.run(12.0 * MONTH, &mut site::with_strays(site, Reply::status(503), 0.01, !seed));

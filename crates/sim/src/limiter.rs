@@ -84,46 +84,57 @@ impl Limiter {
     pub fn admit(&mut self, now: f64) -> Result<(), f64> {
         match self {
             Self::TokenBucket { rate, burst, used, at } => {
-                (*used, *at) = ((*used - (now - *at) * *rate).max(0.0), now);
+                *used = (*used - (now - *at) * *rate).max(0.0);
+                *at = now;
                 let short = *used + 1.0 - *burst;
-                verdict(short <= 0.0, short / *rate).map(|()| *used += 1.0)
+                pass_or_wait(short <= 0.0, short / *rate)?;
+                *used += 1.0;
+                Ok(())
             }
             Self::FixedWindow { limit, window, offset, current, used } => {
                 let position = (now + *offset) / *window;
                 if position.floor() != *current {
-                    (*current, *used) = (position.floor(), 0);
+                    *current = position.floor();
+                    *used = 0;
                 }
-                verdict(used < limit, (1.0 - position.fract()) * *window).map(|()| *used += 1)
+                pass_or_wait(used < limit, (1.0 - position.fract()) * *window)?;
+                *used += 1;
+                Ok(())
             }
             Self::SlidingLog { limit, window, accepted } => {
                 while accepted.pop_front_if(|at| *at + *window <= now).is_some() {}
                 let wait = accepted.front().map_or(0.0, |oldest| oldest + *window - now);
-                verdict(accepted.len() < *limit as usize, wait).map(|()| accepted.push_back(now))
+                pass_or_wait(accepted.len() < *limit as usize, wait)?;
+                accepted.push_back(now);
+                Ok(())
             }
             Self::SlidingCounter { limit, window, counts_refusals, current, used, before } => {
                 let (position, limit) = (now / *window, f64::from(*limit));
                 if position.floor() != *current {
                     *before = if position.floor() == *current + 1.0 { *used } else { 0.0 };
-                    (*current, *used) = (position.floor(), 0.0);
+                    *current = position.floor();
+                    *used = 0.0;
                 }
                 let left = 1.0 - position.fract();
                 let passes = *before * left + *used < limit;
-                *used += f64::from(passes || *counts_refusals);
+                if passes || *counts_refusals {
+                    *used += 1.0;
+                }
                 let wait = if *used < limit { left - (limit - *used) / *before } else { left + 1.0 - limit / *used };
-                verdict(passes, wait * *window)
+                pass_or_wait(passes, wait * *window)
             }
             Self::Ban { inner, length, until } => {
                 if now >= *until && inner.admit(now).is_err() {
                     *until = now + *length;
                 }
-                verdict(now >= *until, *until - now)
+                pass_or_wait(now >= *until, *until - now)
             }
             Self::Stacked(all) => all.iter_mut().try_for_each(|limiter| limiter.admit(now)),
         }
     }
 }
 
-fn verdict(passes: bool, wait: f64) -> Result<(), f64> {
+fn pass_or_wait(passes: bool, wait: f64) -> Result<(), f64> {
     if passes { Ok(()) } else { Err(wait) }
 }
 

@@ -4,7 +4,7 @@ use pace::ExitId;
 
 use crate::limiter::Limiter;
 use crate::rule::Curtsy;
-use crate::site::{self, Refusal, Reply, Request};
+use crate::site::{self, RefusalStyle, Reply, Request};
 use crate::steady::unbounded;
 use crate::world::{Scraper, World};
 
@@ -24,7 +24,7 @@ pub enum Counting {
     TenthDies,
 }
 
-pub struct Outing {
+pub struct PoolRun {
     /// Of what the exits that were left alone could have had, over the last fifth of the run.
     pub share: f64,
     pub found_shared: bool,
@@ -44,7 +44,7 @@ impl Counting {
     }
 
     /// Two hours.
-    pub fn run(self, exits: usize, seed: u64) -> Outing {
+    pub fn run(self, exits: usize, seed: u64) -> PoolRun {
         const LENGTH: f64 = 7200.0;
         let each = (0.8 + 0.4 * fastrand::Rng::with_seed(seed).f64()) / 3.0;
         let (own, total) = match self {
@@ -61,21 +61,23 @@ impl Counting {
         let site = |request: Request| {
             let limiter = &mut limiters[request.exit];
             limiter.set_rate(if request.exit < unlucky && request.at >= weak_from { own / 4.0 } else { own });
-            let reply = Refusal::Bare(429).answer(limiter, request);
-            if reply.limited { reply } else { Refusal::Bare(429).answer(&mut all, request) }
+            let reply = RefusalStyle::Bare(429).answer(limiter, request);
+            if reply.limited { reply } else { RefusalStyle::Bare(429).answer(&mut all, request) }
         };
         let mut site = site::with_strays(site, Reply::status(503), 0.01, !seed);
         let scraper = Scraper { clients: 16 + exits / 2, ..Scraper::BUSY };
         let mut world = World::new(Curtsy::new(unbounded(), exits, seed), scraper, seed);
         world.run(LENGTH / 2.0, &mut site);
         if self == Self::TenthDies {
-            (0..unlucky).for_each(|exit| world.rule.rules.pool.set_up(ExitId(exit as u64), false));
+            for exit in 0..unlucky {
+                world.rule.rules.pool.set_up(ExitId(exit as u64), false);
+            }
         }
         world.run(LENGTH / 2.0, &mut site);
         let late = world.log.during(0.8 * LENGTH..LENGTH);
         let rate =
             late.iter().filter(|hit| !hit.limited && hit.exit as usize >= unlucky).count() as f64 / (0.2 * LENGTH);
         let share = rate / total.min(own * (exits - unlucky) as f64);
-        Outing { share, found_shared: world.rule.snapshot(LENGTH).shared_limit, world }
+        PoolRun { share, found_shared: world.rule.snapshot(LENGTH).shared_limit, world }
     }
 }

@@ -67,13 +67,13 @@ impl Reply {
 
 /// How a limiter words its refusals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RefusalStyle {
     Bare(u16),
     /// A 429 with the true wait, rounded up to a second.
     RetryAfter,
 }
 
-impl Refusal {
+impl RefusalStyle {
     pub fn answer(self, limiter: &mut Limiter, request: Request) -> Reply {
         let Err(wait) = limiter.admit(request.at) else { return Reply::ok() };
         let reply = match self {
@@ -85,12 +85,12 @@ impl Refusal {
 }
 
 /// One limiter for all exits together.
-pub fn limited(mut limiter: Limiter, refusal: Refusal) -> impl FnMut(Request) -> Reply {
+pub fn limited(mut limiter: Limiter, refusal: RefusalStyle) -> impl FnMut(Request) -> Reply {
     move |request| refusal.answer(&mut limiter, request)
 }
 
 /// A limiter for each exit.
-pub fn per_exit(mut limiters: Vec<Limiter>, refusal: Refusal) -> impl FnMut(Request) -> Reply {
+pub fn per_exit(mut limiters: Vec<Limiter>, refusal: RefusalStyle) -> impl FnMut(Request) -> Reply {
     move |request| refusal.answer(&mut limiters[request.exit], request)
 }
 

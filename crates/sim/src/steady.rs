@@ -7,7 +7,7 @@ use pace::{Policy, Rate};
 
 use crate::limiter::Limiter;
 use crate::rule::{Curtsy, Rival, Rule, Throttle};
-use crate::site::{self, Refusal, Reply};
+use crate::site::{self, RefusalStyle, Reply};
 use crate::world::{Scraper, World};
 
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +15,7 @@ pub struct Case {
     pub family: Family,
     /// Each seed moves it by up to a fifth, so that no rule is lucky in its steps.
     pub per_minute: f64,
-    pub refusal: Refusal,
+    pub refusal: RefusalStyle,
     pub seed: u64,
 }
 
@@ -50,7 +50,7 @@ impl Case {
         let mut cases = Vec::new();
         for family in Family::ALL {
             for per_minute in [2.0, 6.0, 20.0, 60.0, 150.0, 500.0, 1500.0] {
-                for refusal in [Refusal::RetryAfter, Refusal::Bare(429)] {
+                for refusal in [RefusalStyle::RetryAfter, RefusalStyle::Bare(429)] {
                     let first = cases.len() as u64;
                     cases.extend((first..first + seeds).map(|seed| Self { family, per_minute, refusal, seed }));
                 }
@@ -97,7 +97,7 @@ impl Case {
         let mut world = World::new(rule, Scraper::BUSY, self.seed);
         let length = (3000.0 / limit).max(3600.0);
         // A rule that hammers a slow site has shown what it does long before the end.
-        world.run_until(head_start + length, &mut site, |world| world.log.hits.len() >= MOST_REQUESTS);
+        world.run_until(head_start + length, &mut site, |world| world.log.hits.len() >= MAX_REQUESTS);
         let (log, end) = (&world.log, world.now());
         let score = Score {
             case: self,
@@ -154,4 +154,4 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 
     values.get((values.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
-const MOST_REQUESTS: usize = 120_000;
+const MAX_REQUESTS: usize = 120_000;

@@ -17,7 +17,7 @@ pub struct World<R> {
     scraper: Scraper,
     rng: Rng,
     /// By time in nanoseconds, then by the order in which they were planned.
-    agenda: BTreeMap<(u64, u64), Happening>,
+    agenda: BTreeMap<(u64, u64), Action>,
     planned: u64,
     alarm: Option<f64>,
     next_url: u64,
@@ -37,7 +37,7 @@ pub struct Scraper {
     pub latency: f64,
 }
 
-enum Happening {
+enum Action {
     Ask,
     Arrive { attempt: Attempt, sent: f64, round_trip: f64 },
     Answer { attempt: Attempt, report: Report },
@@ -69,7 +69,9 @@ impl<R: Rule> World<R> {
     }
 
     pub fn add_clients(&mut self, clients: usize) {
-        (0..clients).for_each(|_| self.plan(self.now, Happening::Ask));
+        for _ in 0..clients {
+            self.plan(self.now, Action::Ask);
+        }
     }
 
     pub fn run(&mut self, seconds: f64, site: &mut impl FnMut(Request) -> Reply) {
@@ -94,9 +96,10 @@ impl<R: Rule> World<R> {
             if self.now >= end {
                 return false;
             }
-            if let Some(due) = self.agenda.first_entry().filter(|_| next <= self.now) {
-                let happening = due.remove();
-                self.happen(happening, site);
+            if next <= self.now
+                && let Some((_, action)) = self.agenda.pop_first()
+            {
+                self.perform(action, site);
             }
         }
     }
@@ -110,17 +113,17 @@ impl<R: Rule> World<R> {
             let too_soon = self.asked_to_wait.get(&attempt.exit).is_some_and(|&until| self.now < until);
             self.log.inside_retry_after += usize::from(too_soon);
             let round_trip = self.scraper.latency * (0.5 + self.rng.f64());
-            self.plan(self.now + round_trip / 4.0, Happening::Arrive { attempt, sent: self.now, round_trip });
+            self.plan(self.now + round_trip / 4.0, Action::Arrive { attempt, sent: self.now, round_trip });
         }
     }
 
-    fn happen(&mut self, happening: Happening, site: &mut impl FnMut(Request) -> Reply) {
-        match happening {
-            Happening::Ask => {
+    fn perform(&mut self, action: Action, site: &mut impl FnMut(Request) -> Reply) {
+        match action {
+            Action::Ask => {
                 self.next_url += 1;
                 self.rule.ask(self.now, self.next_url);
             }
-            Happening::Arrive { attempt, sent, round_trip } => {
+            Action::Arrive { attempt, sent, round_trip } => {
                 let Attempt { exit, url } = attempt;
                 let reply =
                     site(Request { at: self.now, exit, url, serial: self.log.hits.len(), overlapping: self.at_site });
@@ -132,9 +135,9 @@ impl<R: Rule> World<R> {
                     limited: reply.limited,
                 });
                 let latency = round_trip + reply.delay;
-                self.plan(sent + latency, Happening::Answer { attempt, report: reply.report(latency) });
+                self.plan(sent + latency, Action::Answer { attempt, report: reply.report(latency) });
             }
-            Happening::Answer { attempt, report } => {
+            Action::Answer { attempt, report } => {
                 self.at_site -= 1;
                 if let Some(wait) = report.retry_after {
                     let until = self.asked_to_wait.entry(attempt.exit).or_default();
@@ -142,15 +145,15 @@ impl<R: Rule> World<R> {
                 }
                 if !self.rule.answer(self.now, attempt, &report) {
                     self.log.lost += usize::from(report.status != Some(200));
-                    self.plan(self.scraper.next_ask(self.now), Happening::Ask);
+                    self.plan(self.scraper.next_ask(self.now), Action::Ask);
                 }
             }
         }
     }
 
-    fn plan(&mut self, at: f64, happening: Happening) {
+    fn plan(&mut self, at: f64, action: Action) {
         self.planned += 1;
-        self.agenda.insert(((at * 1e9) as u64, self.planned), happening);
+        self.agenda.insert(((at * 1e9) as u64, self.planned), action);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Detects trouble that all exits have in common: one limit for all of them, or an outage.
+//! Detects what all exits have in common: one limit for all of them, or an outage.
 
 use std::time::Duration;
 

@@ -33,7 +33,7 @@ pub(crate) struct Exits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coverage {
     Origin,
-    /// One exit that users are watching: the lead after trouble of its own, or one probed on request.
+    /// One exit that users are watching: the lead after pushback of its own, or one probed on request.
     WatchedExit,
     OtherExit,
 }

@@ -73,7 +73,9 @@ impl Quotas {
         let expected = self.position(&ticket.request);
         if report.quotas.is_empty() {
             // The site has stopped announcing it.
-            if let Some(found) = expected.filter(|&found| self.accounts[found].is_over(ticket.sent)) {
+            if let Some(found) = expected
+                && self.accounts[found].is_over(ticket.sent)
+            {
                 self.accounts.swap_remove(found);
             }
             // A route that has shown one keeps it, since a cached answer shows none.
@@ -140,12 +142,12 @@ impl Quotas {
     pub fn describe(&self, now: Moment) -> impl Iterator<Item = (Rate, bool, String)> {
         self.accounts.iter().filter_map(move |account| {
             let window = account.tightest()?;
-            let detail = match window.remaining.filter(|_| window.resets_at > now) {
-                Some(remaining) => {
+            let detail = match window.remaining {
+                Some(remaining) if window.resets_at > now => {
                     let resets_in = Span(window.resets_at.since(now));
                     format!("the site's quota: {remaining} of {} left, resets in {resets_in}", window.limit)
                 }
-                None => format!("the site's quota of {}", window.limit),
+                _ => format!("the site's quota of {}", window.limit),
             };
             Some((window.rate(), account.ready_at(1) > now, detail))
         })

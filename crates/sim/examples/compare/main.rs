@@ -8,7 +8,7 @@ use curtsy_sim::hazards::{self, Hazard};
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
 use curtsy_sim::rule::{Curtsy, Throttle};
-use curtsy_sim::site::{self, Refusal};
+use curtsy_sim::site::{self, RefusalStyle};
 use curtsy_sim::steady::{Case, Family, Score, percentile};
 use curtsy_sim::world::{Scraper, World};
 use pace::Policy;
@@ -61,7 +61,7 @@ fn print_families(scores: &[Score]) {
     ]);
     let row = |name: &str, scores: Vec<&Score>| {
         let refusals = |told| {
-            let alike = scores.iter().filter(|score| (score.case.refusal == Refusal::RetryAfter) == told);
+            let alike = scores.iter().filter(|score| (score.case.refusal == RefusalStyle::RetryAfter) == told);
             percentile(alike.map(|score| score.refusals as f64), 50)
         };
         let searches = || scores.iter().filter(|s| s.limit >= 1.0).map(|s| s.search.unwrap_or((f64::INFINITY, 0.0)));
@@ -123,7 +123,7 @@ fn print_nginx() {
     for (rate, burst, status) in [(3.0, 20, 503), (3.0, 20, 429), (8.0, 5, 429), (1.0, 100, 429)] {
         let scraper = Scraper { clients: 8, latency: 0.002, ..Scraper::BUSY };
         let mut world = World::new(Curtsy::new(Policy::default(), 1, 0), scraper, 0);
-        world.run(1800.0, &mut site::limited(Limiter::token_bucket(rate, burst + 1), Refusal::Bare(status)));
+        world.run(1800.0, &mut site::limited(Limiter::token_bucket(rate, burst + 1), RefusalStyle::Bare(status)));
         let (share, seconds) =
             (100.0 * world.log.rate(1200.0..1800.0) / rate, world.rule.first_knee().unwrap_or(f64::NAN));
         println!("| {rate}r/s, burst={burst}, {status} | {share:.0}% | {} | {seconds:.0} |", world.log.refusals());

@@ -17,7 +17,7 @@ pub struct Curtsy {
     /// With the second of the run at which each happened.
     pub events: Vec<(f64, Event)>,
     /// What a page asks for.
-    pub want: fn(u64) -> Want,
+    pub request_for: fn(u64) -> Want,
     queue: Queue<Page>,
     admitted: Vec<(Page, Ticket)>,
     in_flight: HashMap<u64, (Page, Ticket)>,
@@ -27,7 +27,7 @@ pub struct Curtsy {
 #[derive(Clone, Copy)]
 struct Page {
     url: u64,
-    want: Want,
+    request: Want,
     retries: u32,
 }
 
@@ -46,7 +46,7 @@ impl Curtsy {
             origin,
             rules,
             events,
-            want: |url| Want { url, ..Want::default() },
+            request_for: |url| Want { url, ..Want::default() },
             queue,
             admitted,
             in_flight,
@@ -72,7 +72,7 @@ impl Curtsy {
     }
 
     /// The events as a log, to explain a failed check.
-    pub fn story(&self) -> String {
+    pub fn event_log(&self) -> String {
         let exit = |event: &Event| event.exit.map_or("*".into(), |exit| format!("e{}", exit.0));
         self.events.iter().take(300).map(|(at, event)| format!("{at:9.1} {:4} {event}\n", exit(event))).collect()
     }
@@ -80,8 +80,8 @@ impl Curtsy {
 
 impl Rule for Curtsy {
     fn ask(&mut self, _: f64, url: u64) {
-        let want = (self.want)(url);
-        self.queue.push(want, Page { url, want, retries: 0 });
+        let request = (self.request_for)(url);
+        self.queue.push(request, Page { url, request, retries: 0 });
     }
 
     fn release(&mut self, seconds: f64, leaving: &mut Vec<Attempt>) -> Option<f64> {
@@ -100,7 +100,7 @@ impl Rule for Curtsy {
                 }
                 Departure::Requeue => {
                     self.origin.release(now, &self.rules, ticket);
-                    self.queue.push(page.want, page);
+                    self.queue.push(page.request, page);
                     alarms.push(now);
                 }
             }
@@ -122,8 +122,8 @@ impl Rule for Curtsy {
             && page.retries < RETRIES
             && self.origin.retry_at(now, &self.rules, &ticket).is_some();
         if retry {
-            let want = Want { exit: Some(ticket.exit()), kind: Kind::Retry, ..page.want };
-            self.queue.push(want, Page { want, retries: page.retries + 1, ..page });
+            let request = Want { exit: Some(ticket.exit()), kind: Kind::Retry, ..page.request };
+            self.queue.push(request, Page { request, retries: page.retries + 1, ..page });
         }
         self.origin.release(now, &self.rules, ticket);
         retry

@@ -19,7 +19,7 @@ pub struct Rival {
     next_send: f64,
     /// The last hold that it chose itself, until an answer is clean.
     backoff: f64,
-    reacted_at: f64,
+    recovery_started_at: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -98,17 +98,18 @@ impl Rival {
             retries,
             next_send: 0.0,
             backoff: 0.0,
-            reacted_at: -1.0,
+            recovery_started_at: -1.0,
         }
     }
 
     /// One wave of refusals cuts once, and so does one spell of them. Stray 503s are only retried.
     fn push_back(&mut self, now: f64, sent: f64, report: &Report) {
-        if sent > self.reacted_at {
+        if sent > self.recovery_started_at {
             if self.backoff == 0.0 {
                 self.throttle.cut();
             }
-            (self.backoff, self.reacted_at) = ((self.backoff * 2.0).clamp(1.0, 240.0), now);
+            self.backoff = (self.backoff * 2.0).clamp(1.0, 240.0);
+            self.recovery_started_at = now;
         }
         let wait = report.retry_after.map_or(self.backoff, |wait| wait.as_secs_f64());
         self.next_send = self.next_send.max(now + wait * (1.0 + self.rng.f64() / 10.0));
@@ -137,7 +138,7 @@ impl Rule for Rival {
         let sent = self.sent.remove(&url).unwrap_or(now);
         self.throttle.time(report);
         match report.outcome {
-            Outcome::Clean if sent > self.reacted_at => {
+            Outcome::Clean if sent > self.recovery_started_at => {
                 self.backoff = 0.0;
                 self.throttle.accept();
             }

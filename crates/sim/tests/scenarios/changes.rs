@@ -2,7 +2,7 @@
 
 use curtsy_sim::hazards::{self, Hazard};
 use curtsy_sim::limiter::Limiter;
-use curtsy_sim::site::{Refusal, limited};
+use curtsy_sim::site::{RefusalStyle, limited};
 use pace::{EventKind, Trigger};
 
 use super::*;
@@ -10,16 +10,16 @@ use super::*;
 #[test]
 fn no_hazard_leaves_the_rate_far_from_its_margin() {
     for (hazard, seed) in Hazard::ALL.into_iter().flat_map(|hazard| seeds(2).map(move |seed| (hazard, seed))) {
-        let ordeal = hazard.run(120.0, seed);
-        check(&ordeal.world, hazard.name(), ordeal.share, 0.45..=0.7);
+        let result = hazard.run(120.0, seed);
+        check(&result.world, hazard.name(), result.share, 0.45..=0.7);
     }
 }
 
 #[test]
 fn random_refusals_are_seen_through_at_any_rate() {
     for (per_minute, seed) in [6.0, 600.0].into_iter().flat_map(|rate| seeds(2).map(move |seed| (rate, seed))) {
-        let ordeal = Hazard::RandomRefusals.run(per_minute, seed);
-        check(&ordeal.world, "share", ordeal.share, 0.4..=0.72);
+        let result = Hazard::RandomRefusals.run(per_minute, seed);
+        check(&result.world, "share", result.share, 0.4..=0.72);
     }
 }
 
@@ -37,7 +37,7 @@ fn a_year_of_monthly_probes_follows_the_limit() {
 
 #[test]
 fn an_hourly_limit_that_the_staircase_never_met_is_learned() {
-    for refusal in [Refusal::RetryAfter, Refusal::Bare(429), Refusal::Bare(503)] {
+    for refusal in [RefusalStyle::RetryAfter, RefusalStyle::Bare(429), RefusalStyle::Bare(503)] {
         let mut run = World::new(Curtsy::new(Policy::default(), 1, 0), Scraper::BUSY, 0);
         run.run(16.0 * 3600.0, &mut limited(Limiter::fixed_window(3000, 3600.0, 900.0), refusal));
         let late = run.log.during(12.0 * 3600.0..run.now());
@@ -51,14 +51,14 @@ fn an_hourly_limit_that_the_staircase_never_met_is_learned() {
 fn a_bucket_that_fills_during_a_long_ban_does_not_inflate_the_knee() {
     for rate in [0.25, 1.0] {
         let mut run = World::new(Curtsy::new(Policy::default(), 1, 0), Scraper::BUSY, 0);
-        run.run(36_000.0, &mut limited(Limiter::token_bucket(rate, 30).with_ban(3600.0), Refusal::RetryAfter));
+        run.run(36_000.0, &mut limited(Limiter::token_bucket(rate, 30).with_ban(3600.0), RefusalStyle::RetryAfter));
         check(&run, "knee", knee(&run) / rate, 0.8..=1.16);
     }
 }
 
 #[test]
 fn repeated_outages_are_still_no_knee() {
-    let mut limiter = limited(Limiter::token_bucket(2.0, 20), Refusal::RetryAfter);
+    let mut limiter = limited(Limiter::token_bucket(2.0, 20), RefusalStyle::RetryAfter);
     let mut run = World::new(Curtsy::new(Policy::default(), 1, 0), Scraper::BUSY, 0);
     run.run(1000.0, &mut limiter);
     let before = knee(&run);

@@ -2,7 +2,7 @@
 
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
-use curtsy_sim::site::{Refusal, Reply, Request, limited, per_exit, with_strays};
+use curtsy_sim::site::{RefusalStyle, Reply, Request, limited, per_exit, with_strays};
 use pace::{ExitId, Scope, Want};
 
 use super::*;
@@ -17,35 +17,35 @@ fn five_hundred_addresses_give_five_hundred_allowances() {
 #[test]
 fn one_limit_for_all_is_found_out_for_few_refusals() {
     for (seed, exits) in seeds(20).map(|seed| (seed, 2)).chain(seeds(3).map(|seed| (seed, 500))) {
-        let outing = Counting::Together.run(exits, seed);
-        assert!(outing.found_shared, "{}", outing.world.rule.story());
-        check(&outing.world, "share", outing.share, 0.45..=0.7);
-        check(&outing.world, "refusals", outing.world.log.refusals() as f64, 1.0..=30.0);
+        let result = Counting::Together.run(exits, seed);
+        assert!(result.found_shared, "{}", result.world.rule.event_log());
+        check(&result.world, "share", result.share, 0.45..=0.7);
+        check(&result.world, "refusals", result.world.log.refusals() as f64, 1.0..=30.0);
     }
 }
 
 #[test]
 fn a_limit_for_all_above_the_limit_for_each_is_found_out() {
     for seed in seeds(2) {
-        let outing = Counting::Both.run(100, seed);
-        check(&outing.world, "share", outing.share, 0.45..=0.7);
-        check(&outing.world, "refusals", outing.world.log.refusals() as f64, 1.0..=30.0);
+        let result = Counting::Both.run(100, seed);
+        check(&result.world, "share", result.share, 0.45..=0.7);
+        check(&result.world, "refusals", result.world.log.refusals() as f64, 1.0..=30.0);
     }
 }
 
 #[test]
 fn trouble_on_a_tenth_of_the_exits_leaves_the_rest_alone() {
     for counting in [Counting::TenthWeak, Counting::TenthWeakens, Counting::TenthDies] {
-        let outing = counting.run(100, 1);
-        assert!(!outing.found_shared);
-        check(&outing.world, counting.name(), outing.share, 0.55..=0.64);
+        let result = counting.run(100, 1);
+        assert!(!result.found_shared);
+        check(&result.world, counting.name(), result.share, 0.55..=0.64);
     }
 }
 
 #[test]
 fn a_small_pool_reaches_its_total_soon_after_the_knee() {
     for seed in seeds(8) {
-        let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 4], Refusal::Bare(429));
+        let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 4], RefusalStyle::Bare(429));
         let mut run = nearby(short(), 4, 16, seed);
         await_knee(&mut run, &mut site, 60);
         run.run(12.0, &mut site);
@@ -56,7 +56,7 @@ fn a_small_pool_reaches_its_total_soon_after_the_knee() {
 #[test]
 fn a_small_pool_under_one_limit_is_paced_as_one() {
     for (seed, scope) in seeds(8).flat_map(|seed| [(seed, Scope::Auto), (seed, Scope::Origin)]) {
-        let mut site = limited(Limiter::token_bucket(30.0, 11), Refusal::Bare(429));
+        let mut site = limited(Limiter::token_bucket(30.0, 11), RefusalStyle::Bare(429));
         let mut run = nearby(Policy { scope, ..short() }, 6, 16, seed);
         run.run(90.0, &mut site);
         await_knee(&mut run, &mut site, 1);
@@ -69,7 +69,7 @@ fn with_two_weak(first_weak: usize) -> impl FnMut(Request) -> Reply {
     let weak = first_weak..first_weak + 2;
     let limiter =
         |exit| if weak.contains(&exit) { Limiter::token_bucket(5.0, 3) } else { Limiter::token_bucket(20.0, 5) };
-    per_exit((0..6).map(limiter).collect(), Refusal::Bare(429))
+    per_exit((0..6).map(limiter).collect(), RefusalStyle::Bare(429))
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_large_pool_starts_as_gently_as_one_exit() {
 #[test]
 fn sessions_on_many_exits_start_gently_too_and_then_speed_up() {
     let mut run = nearby(Policy { start_rate: Rate::per_second(2.0), ..short() }, 200, 400, 0);
-    run.rule.want = |url| Want { url, exit: Some(ExitId(url % 200)), ..Want::default() };
+    run.rule.request_for = |url| Want { url, exit: Some(ExitId(url % 200)), ..Want::default() };
     run.run(200.0, &mut |_| Reply::ok());
     check(&run, "requests in the first 4 s", sent(&run, 0.0, 4.0), 8.0..=22.0);
     check(&run, "requests a second later on", sent(&run, 190.0, 10.0) / 10.0, 200.0..=1000.0);
@@ -125,7 +125,7 @@ fn a_refused_request_stays_on_its_exit_and_the_others_keep_their_pace() {
 
 #[test]
 fn the_probe_moves_on_when_its_exit_goes_down() {
-    let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 3], Refusal::Bare(429));
+    let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 3], RefusalStyle::Bare(429));
     let mut run = nearby(short(), 3, 16, 0);
     run.run(2.0, &mut site);
     run.rule.rules.pool.set_up(ExitId(0), false);
@@ -137,7 +137,7 @@ fn the_probe_moves_on_when_its_exit_goes_down() {
 #[test]
 fn random_refusals_do_not_pass_for_a_shared_limit_for_long() {
     for seed in seeds(2) {
-        let site = per_exit(vec![Limiter::token_bucket(1.0, 20); 8], Refusal::RetryAfter);
+        let site = per_exit(vec![Limiter::token_bucket(1.0, 20); 8], RefusalStyle::RetryAfter);
         let mut run = World::new(Curtsy::new(Policy::default(), 8, seed), Scraper::BUSY, seed);
         run.run(7200.0, &mut with_strays(site, Reply::status(429), 0.005, seed));
         check(&run, "share", run.log.rate(6000.0..7200.0) / 8.0, 0.4..=0.7);

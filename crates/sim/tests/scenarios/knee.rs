@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::rule::Curtsy;
-use curtsy_sim::site::{Refusal, Reply, Request, limited, with_strays};
+use curtsy_sim::site::{RefusalStyle, Reply, Request, limited, with_strays};
 use curtsy_sim::world::{Scraper, World};
 use pace::{EventKind, Plan, Policy, Rate, Trigger, Verdict};
 
 use super::*;
 
 fn thirty_a_second() -> impl FnMut(Request) -> Reply {
-    limited(Limiter::token_bucket(30.0, 11), Refusal::Bare(429))
+    limited(Limiter::token_bucket(30.0, 11), RefusalStyle::Bare(429))
 }
 
 #[track_caller]
-fn settles(policy: Policy, limiter: Limiter, refusal: Refusal, share: RangeInclusive<f64>) {
+fn settles(policy: Policy, limiter: Limiter, refusal: RefusalStyle, share: RangeInclusive<f64>) {
     for seed in seeds(8) {
         let (mut run, mut site) = (nearby(policy.clone(), 1, 8, seed), limited(limiter.clone(), refusal));
         await_knee(&mut run, &mut site, 80);
@@ -27,7 +27,7 @@ fn settles(policy: Policy, limiter: Limiter, refusal: Refusal, share: RangeInclu
 
 #[test]
 fn a_token_bucket_is_measured_whatever_its_refusals_look_like() {
-    for refusal in [Refusal::Bare(429), Refusal::Bare(503), Refusal::RetryAfter] {
+    for refusal in [RefusalStyle::Bare(429), RefusalStyle::Bare(503), RefusalStyle::RetryAfter] {
         settles(short(), Limiter::token_bucket(30.0, 11), refusal, 0.48..=0.645);
     }
 }
@@ -36,24 +36,24 @@ fn a_token_bucket_is_measured_whatever_its_refusals_look_like() {
 fn a_burst_larger_than_a_stage_hides_nothing() {
     for seconds in [2, 5] {
         let policy = Policy { window: Duration::from_secs(seconds), ..short() };
-        settles(policy, Limiter::token_bucket(30.0, 101), Refusal::Bare(429), 0.48..=0.68);
+        settles(policy, Limiter::token_bucket(30.0, 101), RefusalStyle::Bare(429), 0.48..=0.68);
     }
 }
 
 #[test]
 fn a_limiter_that_counts_its_refusals_is_measured() {
-    settles(short(), Limiter::sliding_counter(60, 2.0, true), Refusal::Bare(429), 0.44..=0.645);
+    settles(short(), Limiter::sliding_counter(60, 2.0, true), RefusalStyle::Bare(429), 0.44..=0.645);
 }
 
 #[test]
 fn a_site_slower_than_the_first_stage_is_measured() {
     let policy = Policy { start_rate: Rate::per_second(20.0), ..short() };
-    settles(policy, Limiter::token_bucket(6.0, 3), Refusal::Bare(429), 0.44..=0.65);
+    settles(policy, Limiter::token_bucket(6.0, 3), RefusalStyle::Bare(429), 0.44..=0.65);
 }
 
 #[test]
 fn a_thin_margin_uses_most_of_the_limit() {
-    settles(Policy { margin: 0.9, ..short() }, Limiter::token_bucket(30.0, 11), Refusal::Bare(429), 0.77..=0.97);
+    settles(Policy { margin: 0.9, ..short() }, Limiter::token_bucket(30.0, 11), RefusalStyle::Bare(429), 0.77..=0.97);
 }
 
 #[test]
@@ -92,12 +92,12 @@ fn a_few_broken_pages_are_not_a_knee() {
 fn a_collapse_is_measured_again() {
     for seed in seeds(8) {
         let (mut run, mut site) =
-            (nearby(short(), 1, 8, seed), limited(Limiter::token_bucket(40.0, 5), Refusal::Bare(429)));
+            (nearby(short(), 1, 8, seed), limited(Limiter::token_bucket(40.0, 5), RefusalStyle::Bare(429)));
         await_knee(&mut run, &mut site, 60);
         run.run(seed as f64, &mut site);
-        let mut site = limited(Limiter::token_bucket(12.0, 5), Refusal::Bare(429));
+        let mut site = limited(Limiter::token_bucket(12.0, 5), RefusalStyle::Bare(429));
         let again = |kind: &EventKind| *kind == EventKind::ProbeStarted { trigger: Trigger::Failures };
-        assert!(run.run_until(30.0, &mut site, |run| run.rule.count(again) > 0), "{}", run.rule.story());
+        assert!(run.run_until(30.0, &mut site, |run| run.rule.count(again) > 0), "{}", run.rule.event_log());
         await_knee(&mut run, &mut site, 70);
         cruises(&mut run, &mut site, 12.0, 0.43..=0.65, 0);
     }
@@ -107,8 +107,8 @@ fn a_collapse_is_measured_again() {
 fn a_scheduled_probe_finds_a_raised_limit() {
     for seed in seeds(8) {
         let mut run = nearby(Policy { probe_every: Duration::from_secs(15), ..short() }, 1, 8, seed);
-        await_knee(&mut run, &mut limited(Limiter::token_bucket(15.0, 5), Refusal::Bare(429)), 60);
-        run.run(45.0, &mut limited(Limiter::token_bucket(45.0, 5), Refusal::Bare(429)));
+        await_knee(&mut run, &mut limited(Limiter::token_bucket(15.0, 5), RefusalStyle::Bare(429)), 60);
+        run.run(45.0, &mut limited(Limiter::token_bucket(45.0, 5), RefusalStyle::Bare(429)));
         check(&run, "knee", knee(&run), 36.0..=48.0);
     }
 }
@@ -180,7 +180,7 @@ fn textbook(site: &mut impl FnMut(Request) -> Reply, rates: &[f64]) -> pace::Sta
     let plan =
         Plan { exit: None, stages: rates.iter().map(|&rate| Rate::per_second(rate)).collect(), requests_per_stage: 40 };
     run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, plan).unwrap();
-    run.rule.want = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
+    run.rule.request_for = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
     run.add_clients(4);
     assert!(run.run_until(60.0, site, probe_is_over));
     run.rule.snapshot(run.now()).staircase.unwrap()
@@ -188,7 +188,8 @@ fn textbook(site: &mut impl FnMut(Request) -> Reply, rates: &[f64]) -> pace::Sta
 
 #[test]
 fn the_textbook_knee_is_the_last_clean_stage() {
-    let view = textbook(&mut limited(Limiter::token_bucket(14.0, 4), Refusal::Bare(429)), &[5.0, 10.0, 20.0, 40.0]);
+    let view =
+        textbook(&mut limited(Limiter::token_bucket(14.0, 4), RefusalStyle::Bare(429)), &[5.0, 10.0, 20.0, 40.0]);
     let verdicts: Vec<_> = view.stages.iter().filter_map(|stage| stage.verdict).collect();
     assert_eq!(verdicts, [Verdict::Ok, Verdict::Ok, Verdict::Fail, Verdict::Skipped]);
     assert_eq!((view.knee, view.lower_bound), (Some(Rate::per_second(10.0)), false));
@@ -214,7 +215,7 @@ fn a_requested_probe_gives_up_on_a_site_that_never_answers() {
     for status in [429, 403, 503] {
         let mut run = nearby(short(), 1, 0, 0);
         run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, Plan::default()).unwrap();
-        run.rule.want = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
+        run.rule.request_for = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
         run.add_clients(1);
         assert!(run.run_until(60.0, &mut |_| Reply::status(status), probe_is_over), "{status}");
         check(&run, "requests", run.log.hits.len() as f64, 1.0..=12.0);
@@ -225,7 +226,7 @@ fn a_requested_probe_gives_up_on_a_site_that_never_answers() {
 fn a_probe_that_is_stopped_early_does_not_outbid_a_measured_knee() {
     for tenths in 20..50 {
         let (mut run, mut site) =
-            (nearby(short(), 1, 8, 0), limited(Limiter::token_bucket(30.0, 30), Refusal::Bare(429)));
+            (nearby(short(), 1, 8, 0), limited(Limiter::token_bucket(30.0, 30), RefusalStyle::Bare(429)));
         await_knee(&mut run, &mut site, 60);
         run.run(5.0, &mut site);
         let before = knee(&run);

@@ -42,7 +42,7 @@ fn nearby(policy: Policy, exits: usize, clients: usize, seed: u64) -> Run {
 
 #[track_caller]
 fn check(run: &Run, what: &str, value: f64, wanted: RangeInclusive<f64>) {
-    assert!(wanted.contains(&value), "{what}: {value:.3}, wanted {wanted:?}\n{}", run.rule.story());
+    assert!(wanted.contains(&value), "{what}: {value:.3}, wanted {wanted:?}\n{}", run.rule.event_log());
 }
 
 #[track_caller]
@@ -54,7 +54,7 @@ fn await_knee(run: &mut Run, site: &mut impl FnMut(Request) -> Reply, seconds: u
             return;
         }
     }
-    panic!("no knee in {seconds} s\n{}", run.rule.story());
+    panic!("no knee in {seconds} s\n{}", run.rule.event_log());
 }
 
 /// Lets the rate settle, and then expects this share of the limit and no more than so many bad replies.

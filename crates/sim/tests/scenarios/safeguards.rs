@@ -1,7 +1,7 @@
 //! Rules for situations that the published tables do not contain. Each test fails without its rule.
 
 use curtsy_sim::limiter::Limiter;
-use curtsy_sim::site::{Refusal, limited, per_exit};
+use curtsy_sim::site::{RefusalStyle, limited, per_exit};
 use pace::{EventKind, ExitId, Note, Plan, Trigger, Want};
 
 use super::*;
@@ -40,7 +40,7 @@ fn a_queue_that_grows_after_a_cut_is_cut_again() {
 
 #[test]
 fn a_ban_that_looks_like_an_outage_restarts_the_search_only_once() {
-    let mut site = limited(Limiter::token_bucket(30.0, 11).with_ban(10.0), Refusal::Bare(503));
+    let mut site = limited(Limiter::token_bucket(30.0, 11).with_ban(10.0), RefusalStyle::Bare(503));
     let mut run = nearby(short(), 1, 8, 0);
     await_knee(&mut run, &mut site, 300);
     check(&run, "outages", outages(&run), 1.0..=1.0);
@@ -49,9 +49,9 @@ fn a_ban_that_looks_like_an_outage_restarts_the_search_only_once() {
 #[test]
 fn a_small_hourly_limit_is_learned_from_its_second_closure() {
     let mut run = World::new(Curtsy::new(Policy::default(), 1, 0), Scraper::BUSY, 0);
-    await_knee(&mut run, &mut limited(Limiter::token_bucket(1.0, 20), Refusal::RetryAfter), 3600);
+    await_knee(&mut run, &mut limited(Limiter::token_bucket(1.0, 20), RefusalStyle::RetryAfter), 3600);
     let before = run.log.refusals();
-    run.run(16.0 * 3600.0, &mut limited(Limiter::fixed_window(500, 3600.0, 0.0), Refusal::RetryAfter));
+    run.run(16.0 * 3600.0, &mut limited(Limiter::fixed_window(500, 3600.0, 0.0), RefusalStyle::RetryAfter));
     check(&run, "refusals", (run.log.refusals() - before) as f64, 2.0..=4.0);
     check(&run, "knee", knee(&run) * 3600.0 / 500.0, 0.8..=1.15);
 }
@@ -75,7 +75,8 @@ fn refusals_before_the_first_answer_cut_nothing() {
 
 #[test]
 fn a_second_cut_within_a_thousand_answers_starts_a_search() {
-    let (mut run, mut site) = (nearby(short(), 1, 8, 0), limited(Limiter::token_bucket(10.0, 5), Refusal::Bare(429)));
+    let (mut run, mut site) =
+        (nearby(short(), 1, 8, 0), limited(Limiter::token_bucket(10.0, 5), RefusalStyle::Bare(429)));
     await_knee(&mut run, &mut site, 60);
     // The Retry-After is too long for a random refusal, and the gap is more than ten windows.
     let first = run.log.hits.len() + 10;
@@ -97,15 +98,15 @@ fn an_outage_holds_a_whole_pool_before_each_exit_has_failed() {
 fn the_first_probe_moves_to_the_exit_that_the_scraper_uses() {
     let mut run = nearby(short(), 3, 8, 0);
     run.run(0.3, &mut |_| Reply::ok());
-    run.rule.want = |url| Want { url, exit: Some(ExitId(2)), ..Want::default() };
-    let mut site = per_exit(vec![Limiter::token_bucket(30.0, 11); 3], Refusal::Bare(429));
+    run.rule.request_for = |url| Want { url, exit: Some(ExitId(2)), ..Want::default() };
+    let mut site = per_exit(vec![Limiter::token_bucket(30.0, 11); 3], RefusalStyle::Bare(429));
     run.run(60.0, &mut site);
     cruises(&mut run, &mut site, 30.0, 0.48..=0.645, 0);
 }
 
 #[test]
 fn an_outage_of_a_small_pool_is_not_a_shared_limit() {
-    let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 2], Refusal::Bare(429));
+    let mut site = per_exit(vec![Limiter::token_bucket(15.0, 9); 2], RefusalStyle::Bare(429));
     let mut run = nearby(short(), 2, 8, 0);
     run.run(60.0, &mut site);
     run.run(0.3, &mut |_| Reply::status(429));
@@ -124,9 +125,9 @@ fn an_exits_own_knee_lapses_at_a_later_probe() {
         let rows = run.rule.snapshot(run.now()).buckets;
         rows.iter().find(|row| row.exit == Some(ExitId(1))).and_then(|row| row.knee).map_or(0.0, Rate::get)
     };
-    run.run(90.0, &mut per_exit(limiters(5.0), Refusal::Bare(429)));
+    run.run(90.0, &mut per_exit(limiters(5.0), RefusalStyle::Bare(429)));
     check(&run, "knee while weak", knee_of_the_weak_exit(&run), 3.5..=6.0);
-    run.run(200.0, &mut per_exit(limiters(20.0), Refusal::Bare(429)));
+    run.run(200.0, &mut per_exit(limiters(20.0), RefusalStyle::Bare(429)));
     check(&run, "knee afterwards", knee_of_the_weak_exit(&run), 16.0..=23.0);
 }
 
@@ -138,8 +139,8 @@ fn a_scheduled_probe_tries_the_configured_concurrency_again() {
         run.rule.snapshot(run.now()).notes.iter().any(|note| matches!(note, Note::ConcurrencyLowered { .. }))
     };
     run.run(60.0, &mut |request| if request.overlapping < 2 { Reply::ok().delayed(0.09) } else { Reply::status(429) });
-    assert!(is_lowered(&run), "{}", run.rule.story());
+    assert!(is_lowered(&run), "{}", run.rule.event_log());
     run.rule.origin.stop_probe(Curtsy::moment(run.now()), &run.rule.rules);
     run.run(101.0, &mut |_| Reply::ok());
-    assert!(!is_lowered(&run), "{}", run.rule.story());
+    assert!(!is_lowered(&run), "{}", run.rule.event_log());
 }

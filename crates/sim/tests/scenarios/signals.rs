@@ -1,7 +1,7 @@
 //! Signs of trouble other than a plain refusal, and refusals that are not about the rate.
 
 use curtsy_sim::limiter::Limiter;
-use curtsy_sim::site::{Refusal, Reply, Request, limited};
+use curtsy_sim::site::{RefusalStyle, Reply, Request, limited};
 use fastrand::Rng;
 use pace::{EventKind, Note, Policy, Rate, Want};
 
@@ -51,7 +51,7 @@ fn a_slow_part_of_the_site_becomes_the_baseline() {
 fn a_run_of_403s_from_a_site_that_was_answering_is_a_knee() {
     for seed in seeds(8) {
         let (mut run, mut site) =
-            (nearby(short(), 1, 8, seed), limited(Limiter::sliding_counter(60, 2.0, true), Refusal::Bare(403)));
+            (nearby(short(), 1, 8, seed), limited(Limiter::sliding_counter(60, 2.0, true), RefusalStyle::Bare(403)));
         await_knee(&mut run, &mut site, 80);
         cruises(&mut run, &mut site, 30.0, 0.42..=0.66, 0);
     }
@@ -75,7 +75,7 @@ fn a_site_that_never_answers_teaches_no_knee() {
 #[test]
 fn one_url_that_is_always_refused_stops_cutting() {
     let mut run = nearby(fixed(20.0), 1, 8, 0);
-    run.rule.want = |url| Want { url: if url % 20 == 0 { 0 } else { url }, ..Want::default() };
+    run.rule.request_for = |url| Want { url: if url % 20 == 0 { 0 } else { url }, ..Want::default() };
     run.run(60.0, &mut |request| Reply::status(if request.url % 20 == 0 { 429 } else { 200 }));
     check(&run, "requests in 10 s", sent(&run, 50.0, 10.0), 199.0..=201.0);
     assert_eq!(notes(&run), [Note::UrlsAlwaysRefused { count: 1 }]);
@@ -91,7 +91,7 @@ fn refusals_of_overlapping_requests_lower_the_concurrency_and_not_the_rate() {
         };
         let mut run = nearby(short(), 1, 8, seed);
         run.run(120.0, &mut site);
-        assert_eq!(notes(&run), [Note::ConcurrencyLowered { to: 2 }], "{}", run.rule.story());
+        assert_eq!(notes(&run), [Note::ConcurrencyLowered { to: 2 }], "{}", run.rule.event_log());
         assert!(run.log.during(60.0..120.0).iter().all(|hit| hit.status == 200));
         check(&run, "requests a second, of a possible 10", sent(&run, 60.0, 60.0) / 60.0, 7.5..=10.5);
     }
@@ -100,7 +100,7 @@ fn refusals_of_overlapping_requests_lower_the_concurrency_and_not_the_rate() {
 #[test]
 fn a_rate_limit_is_not_taken_for_a_limit_on_overlap() {
     for seed in seeds(20) {
-        let mut site = limited(Limiter::token_bucket(20.0, 2 + seed as u32), Refusal::Bare(429));
+        let mut site = limited(Limiter::token_bucket(20.0, 2 + seed as u32), RefusalStyle::Bare(429));
         let mut run = World::new(Curtsy::new(short(), 1, seed), Scraper::BUSY, seed);
         run.run(60.0, &mut site);
         assert_eq!(run.rule.count(|kind| matches!(kind, EventKind::ConcurrencyLowered { .. })), 0);
