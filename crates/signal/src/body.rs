@@ -1,23 +1,13 @@
 //! Reads as little of a body as its verdict needs.
 
-use std::time::Duration;
-
 use http::Method;
 
 use crate::decode::{Coding, Decoder, STEP_BYTES};
-use crate::head::{Media, Outline};
-use crate::memory::{MAX_EXAMINED_BYTES, Sample};
+use crate::limits::{MAX_DECODED_BYTES, MAX_EXAMINED_BYTES, MAX_HELD_BYTES};
+use crate::outline::{Media, Outline};
+use crate::sample::Sample;
 use crate::search::Search;
 use crate::{Checks, Head, Usual, json, status, vendor};
-
-/// The most of a reply, in wire bytes, that is held back from the client. Nearly every HTML page is smaller.
-pub const MAX_HELD_BYTES: usize = 2 << 20;
-
-/// The longest that a reply is held back after its head. Block pages come at once; what is slow is a real page.
-pub const MAX_HELD_TIME: Duration = Duration::from_secs(2);
-
-/// Decoding stops here, whatever a body expands to.
-pub const MAX_DECODED_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use pace::{Outcome, Quota};
 
-use crate::body::{Body, Kind, MAX_HELD_TIME, SMALL_PAGE_BYTES};
-use crate::head::Outline;
+use crate::body::{Body, Kind, SMALL_PAGE_BYTES};
+use crate::limits::MAX_HELD_TIME;
 use crate::memory::Page;
+use crate::outline::Outline;
 use crate::status::{self, Hints};
 use crate::{Checks, Head, Label, Memory, Retry, Usual, Verdict, json, prose, quota, retry_after, vendor};
 
@@ -18,7 +19,7 @@ pub struct Inspection<'a> {
 
 impl<'a> Inspection<'a> {
     pub fn start(head: &Head, checks: &'a Checks, usual: Usual) -> Self {
-        let outline = head.outline();
+        let outline = Outline::of(head);
         let body = Kind::of(head, &outline).map(|kind| (kind, Body::new(kind, head, outline, checks, usual)));
         Self { checks, outline, body }
     }

@@ -16,7 +16,7 @@ pub struct Verdict {
     pub evidence: Option<String>,
     /// A block page's title and first words. Bounded and printable.
     pub excerpt: Option<String>,
-    /// Set when the page's size is not known yet: give it to [`crate::Memory::saw_size`] once the body has ended.
+    /// Set when the page's size is not known yet: give it to `Memory::saw_size` once the body has ended.
     pub sample: Option<Sample>,
 }
 

@@ -8,10 +8,10 @@ mod words;
 use pace::Moment;
 use schema::pages;
 
-use crate::Verdict;
+use crate::limits::MAX_EXAMINED_BYTES;
+use crate::{Sample, Verdict};
 use expectations::Expectations;
 use lookalikes::Lookalikes;
-pub use sizes::Sample;
 use sizes::Sizes;
 
 /// One pointer until the origin has served HTML, and a few KiB at most after that.
@@ -27,7 +27,7 @@ struct Pages {
     expectations: Expectations,
 }
 
-/// What an [`crate::Inspection`] needs from [`Memory`] before it reads a body.
+/// What an inspection needs from [`Memory`] before it reads a body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usual {
     examine_under: u64,
@@ -116,6 +116,3 @@ impl Usual {
         self.examine_under
     }
 }
-
-/// The most text that is kept of one page.
-pub(crate) const MAX_EXAMINED_BYTES: u64 = 128 << 10;

@@ -2,7 +2,8 @@
 
 use schema::pages;
 
-use super::{MAX_EXAMINED_BYTES, Page};
+use super::Page;
+use crate::limits::MAX_EXAMINED_BYTES;
 
 /// The weights of the latest pages, oldest first.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,19 +11,6 @@ pub struct Sizes {
     latest: Vec<u32>,
     /// 0 until there is a page.
     median: u32,
-}
-
-/// How to weigh a page once its length is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sample {
-    pub(crate) compressed: bool,
-}
-
-impl Sample {
-    /// Puts plain and compressed pages on one scale without decoding them: sites often compress all but the block page.
-    pub(crate) fn weigh(self, wire_bytes: u64) -> u64 {
-        wire_bytes.saturating_mul(if self.compressed { COMPRESSION } else { 1 })
-    }
 }
 
 impl Sizes {
@@ -72,9 +60,6 @@ impl Sizes {
 pub fn kib(bytes: u64) -> String {
     if bytes < 2048 { format!("{bytes} bytes") } else { format!("{} KiB", bytes / 1024) }
 }
-
-/// HTML usually shrinks to between a third and a sixth.
-const COMPRESSION: u64 = 4;
 
 /// Enough for a steady median, and few enough to follow a crawl into another part of the site.
 const KEPT: usize = 31;
