@@ -16,7 +16,7 @@ pub struct Context<W> {
     pub effects: Vec<Effect<W>>,
 }
 
-/// An instance's standing in the fleet, from its [`crate::Membership`].
+/// An instance's standing in the fleet, from its `Membership`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Link {
     pub mode: Mode,
@@ -49,11 +49,11 @@ pub enum Effect<W> {
     Progress,
     /// To one instance, or to all.
     Send(Option<InstanceId>, Message),
-    /// Ask Redis who leads, and call [`crate::Replica::on_claim`] with this `term` and the answer.
+    /// Ask Redis who leads, and call `Replica::on_claim` with this `term` and the answer.
     Claim { term: u64 },
     /// Tell Redis that this instance does not lead.
     Resign,
-    /// Call [`crate::Replica::publication`].
+    /// Call `Replica::publication`.
     Publish(Urgency),
 }
 
@@ -63,7 +63,7 @@ pub enum Urgency {
     AtOnce,
 }
 
-/// The right to send one attempt. It must be given back with [`crate::Replica::release`].
+/// The right to send one attempt. It must be given back with `Replica::release`.
 #[derive(Debug)]
 pub struct Admission {
     pub ticket: Ticket,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pace::{Moment, Place, ProbeRefused, Queue, Rate, Rules, Want};
+use pace::{Moment, Place, ProbeRefused, Queue, Rate, RequestInfo, Rules};
 
 use crate::effect::{Context, Effect, InstanceId};
 use crate::order::Order;
@@ -25,7 +25,7 @@ pub(crate) struct Gate<W> {
 pub struct WaiterId(u64);
 
 pub(crate) struct Waiter<W> {
-    pub request: Want,
+    pub request: RequestInfo,
     pub handle: W,
     pub position: Position,
 }
@@ -60,7 +60,7 @@ impl<W> Gate<W> {
         Self { state, rules, queue, waiters, last_waiter: 0, robots }
     }
 
-    pub fn add_waiter(&mut self, request: Want, handle: W) -> WaiterId {
+    pub fn add_waiter(&mut self, request: RequestInfo, handle: W) -> WaiterId {
         self.last_waiter += 1;
         let id = WaiterId(self.last_waiter);
         self.waiters.insert(id, Waiter { request, handle, position: Position::Nowhere });

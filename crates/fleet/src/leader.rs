@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pace::{ClockOffset, EventKind, ExitId, Inherit, Moment, Place, Policy, Rate, Report, Ticket, Want};
+use pace::{ClockOffset, EventKind, ExitId, Inherit, Moment, Place, Policy, Rate, Report, RequestInfo, Ticket};
 use schema::format1::Story;
 use schema::message::{Join, LeaderState, Message};
 
@@ -47,7 +47,7 @@ pub struct Publication {
     pub stored: Stored,
     pub keep_for: Duration,
     pub messages: Vec<(Option<InstanceId>, Message)>,
-    /// For [`crate::Replica::on_saved`].
+    /// For `Replica::on_saved`.
     pub receipt: SaveReceipt,
 }
 
@@ -151,7 +151,7 @@ impl Leader {
         };
         match message {
             Message::Ask { id, request, robots } => {
-                let mut request = Want::restore(&request);
+                let mut request = RequestInfo::restore(&request);
                 request.exit = request.exit.map(|exit| usable_exit(exit, gate));
                 peer.asks.insert(id, gate.queue.push(request, Claimant::Follower(from, id)));
                 if let Some(limit) = robots {

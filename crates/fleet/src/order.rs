@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pace::{ExitId, Moment, Origin, Plan, ProbeRefused, Rate, Rules};
+use pace::{ExitId, Forget, Moment, Origin, Plan, ProbeRefused, Rate, Rules};
 use schema::message;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,8 @@ impl Order {
         match *self {
             Self::Pause => origin.pause(now),
             Self::Resume => origin.resume(now),
-            Self::Forget { also_holds } => origin.forget(now, rules, also_holds),
+            Self::Forget { also_holds: true } => origin.forget(now, rules, Forget::LearnedAndHolds),
+            Self::Forget { also_holds: false } => origin.forget(now, rules, Forget::Learned),
             Self::Feedback { exit, retry_after } => origin.feedback(now, rules, exit, retry_after),
             Self::StartProbe(ref plan) => origin.start_probe(now, rules, plan.clone())?,
             Self::StopProbe => origin.stop_probe(now, rules),

@@ -66,15 +66,15 @@ mod tests {
     use std::sync::Arc;
     use std::time::Duration;
 
-    use pace::{ExitId, Fingerprint, Pool, PoolExit};
+    use pace::{ExitId, ExitPool, Fingerprint, PoolMember};
 
     use super::*;
 
     const NOW: Duration = Duration::from_secs(1_800_000_000);
 
     fn rules() -> Rules {
-        let exit = PoolExit { id: ExitId(1), name: "a".into(), fingerprint: Fingerprint::default() };
-        Rules { policy: Arc::default(), pool: Arc::new(Pool::new(vec![exit])) }
+        let exit = PoolMember { id: ExitId(1), name: "a".into(), fingerprint: Fingerprint::default() };
+        Rules { policy: Arc::default(), pool: Arc::new(ExitPool::new(vec![exit])) }
     }
 
     fn state(is_paused: bool, pause_serial: Option<u64>) -> State {

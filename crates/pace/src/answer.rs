@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Kind, Moment, Outcome, Rate, Report, Signal, Ticket};
+use crate::{Moment, Outcome, Rate, Report, RequestKind, Signal, Ticket};
 
 /// What the site said, together with the conditions under which the request left.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +12,7 @@ pub(crate) struct Answer {
     pub latency: Option<Duration>,
     pub status: Option<u16>,
     pub body_bytes: Option<u64>,
-    pub kind: Kind,
+    pub kind: RequestKind,
     pub sent: Moment,
     /// The rate in force when the request left. `None` if that was unlimited, or is not known.
     pub rate: Option<Rate>,
@@ -38,7 +38,7 @@ impl Answer {
             latency: None,
             status: None,
             body_bytes: None,
-            kind: Kind::First,
+            kind: RequestKind::First,
             sent: now,
             rate: None,
             unused_slots: 0,

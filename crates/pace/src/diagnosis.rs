@@ -12,7 +12,7 @@ use crate::limit::Hold;
 use crate::recovery::{Closure, Onset, Recovery, Reopening};
 use crate::search::Staircase;
 use crate::tuning::TUNING;
-use crate::{Kind, Outcome, Phase, Rate, Signal};
+use crate::{Outcome, Phase, Rate, RequestKind, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Diagnosis {
@@ -94,7 +94,7 @@ fn diagnose_clean(
     detectors: &mut Detectors,
 ) -> Diagnosis {
     let closure = bucket.hold.is_tested_by(answer.sent).then(|| explain_closure(bucket, policy));
-    if answer.kind == Kind::Robots {
+    if answer.kind == RequestKind::Robots {
         return Diagnosis::Clean { closure, load: Load::Uncounted };
     }
     detectors.on_clean(answer.in_flight);
@@ -133,7 +133,7 @@ fn amounts_to_refusal(signal: Signal, answer: &Answer, bucket: &BucketState, det
         return true;
     }
     // Retries of a few broken pages would add up to a refusal.
-    if answer.kind == Kind::Retry {
+    if answer.kind == RequestKind::Retry {
         return false;
     }
     if is_failure {
@@ -302,7 +302,7 @@ mod tests {
     fn failures_add_up_to_a_refusal_but_their_retries_do_not() {
         let mut bench = Bench::after_clean(1);
         let failure = answer(Outcome::Failure(Signal::Timeout));
-        for inconclusive in [failure, failure, Answer { kind: Kind::Retry, ..failure }] {
+        for inconclusive in [failure, failure, Answer { kind: RequestKind::Retry, ..failure }] {
             assert_eq!(bench.diagnose(inconclusive), Diagnosis::Inconclusive);
         }
         assert!(matches!(bench.diagnose(failure), Diagnosis::RateLimited(Signal::Timeout, _)));
@@ -342,7 +342,7 @@ mod tests {
         bench.recovery.on_refusal(at(100.0), Signal::ServerError);
         bench.hold.extend(at(100.0), secs(200.0), HoldSource::Backoff);
         let closure = Some(Closure::Outage { lasted: secs(300.0) });
-        let robots = Answer { kind: Kind::Robots, ..clean_at(300.0) };
+        let robots = Answer { kind: RequestKind::Robots, ..clean_at(300.0) };
         assert_eq!(bench.diagnose(robots), Diagnosis::Clean { closure, load: Load::Uncounted });
         assert!(!bench.detectors.has_answered);
     }

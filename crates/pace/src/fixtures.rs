@@ -6,7 +6,10 @@ use std::time::Duration;
 use crate::answer::Answer;
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::{Basis, Knee};
-use crate::{ExitId, Fingerprint, Moment, Outcome, Policy, Pool, PoolExit, Rate, Report, Rules, Signal, Ticket, Want};
+use crate::{
+    ExitId, ExitPool, Fingerprint, Moment, Outcome, Policy, PoolMember, Rate, Report, RequestInfo, Rules, Signal,
+    Ticket,
+};
 
 /// `seconds` after the start of a test.
 pub fn at(seconds: f64) -> Moment {
@@ -38,12 +41,12 @@ pub fn policy_at(seconds: f64) -> EffectivePolicy<'static> {
 
 /// Exit `n` has the id `n`, and is on account `n + 1`.
 pub fn rules(policy: Policy, exits: u64) -> Rules {
-    let exit = |n| PoolExit {
+    let exit = |n| PoolMember {
         id: ExitId(n),
         name: "exit".into(),
         fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
     };
-    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits).map(exit).collect())) }
+    Rules { policy: Arc::new(policy), pool: Arc::new(ExitPool::new((0..exits).map(exit).collect())) }
 }
 
 /// A knee that was met at the start.
@@ -53,7 +56,7 @@ pub fn knee(per_second: f64) -> Knee {
 
 /// A clean answer to a request sent `seconds` after the start.
 pub fn clean_at(seconds: f64) -> Answer {
-    Answer::new(&Ticket::new(at(seconds), ExitId(0), Want::default()), &Report::default())
+    Answer::new(&Ticket::new(at(seconds), ExitId(0), RequestInfo::default()), &Report::default())
 }
 
 /// The same for a bare 429.

@@ -47,21 +47,21 @@ mod scope;
 mod origin;
 mod queue;
 
-pub use bucket::Inherit;
+pub use bucket::{Forget, Inherit};
 pub use budget::{Allowance, Period, Spending};
 pub use event::{Event, EventKind};
 pub use moment::{ClockOffset, Moment};
 pub use origin::Origin;
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
-pub use pool::{ExitId, Fingerprint, Pool, PoolExit, Rules};
+pub use pool::{ExitId, ExitPool, Fingerprint, PoolMember, Rules};
 pub use probe::ProbeRefused;
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};
 pub use search::{Plan, estimate};
-pub use snapshot::{BucketView, Limit, Note, SetBy, Snapshot, Source, Summary};
-pub use stage::{Phase, Stage, StaircaseView, Trigger, Verdict};
-pub use ticket::{Departure, Kind, Ticket, Want};
+pub use snapshot::{BucketView, Limit, LimitDetail, Note, Reason, SetBy, Snapshot, Source, Summary};
+pub use stage::{Phase, Stage, StageResult, StaircaseView, Trigger};
+pub use ticket::{Departure, RequestInfo, RequestKind, Ticket};
 pub use wait::{Cause, Wait};
 
 #[cfg(test)]

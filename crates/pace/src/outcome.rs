@@ -72,25 +72,6 @@ impl Signal {
         name.parse().unwrap_or(Self::TooManyRequests)
     }
 
-    /// What was seen, to follow "after" or "with" in a sentence.
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::TooManyRequests => "\"too many requests\"",
-            Self::RetryAfter => "a refusal and a Retry-After",
-            Self::QuotaSpent => "a spent quota",
-            Self::BlockPage => "a block page",
-            Self::Challenge => "a bot challenge",
-            Self::Forbidden => "a run of 403s",
-            Self::CreditSpent => "spent credit",
-            Self::ServerError => "repeated server errors",
-            Self::Timeout => "repeated timeouts",
-            Self::Reset => "repeated connection resets",
-            Self::ConnectionRefused => "a run of refused connections",
-            Self::Latency => "slower answers",
-            Self::Feedback => "a block that the scraper reported",
-        }
-    }
-
     /// Whether a site that is simply down looks like this.
     pub(crate) fn suggests_outage(self) -> bool {
         matches!(self, Self::ServerError | Self::Timeout | Self::Reset | Self::ConnectionRefused)

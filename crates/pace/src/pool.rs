@@ -11,8 +11,8 @@ use crate::{Policy, Rate};
 
 /// Shared by every origin with the same exits. Only health changes after it is made.
 #[derive(Debug)]
-pub struct Pool {
-    exits: Vec<(PoolExit, AtomicBool)>,
+pub struct ExitPool {
+    exits: Vec<(PoolMember, AtomicBool)>,
     positions: HashMap<ExitId, usize>,
     /// Every exit that was listed, sorted.
     by_fingerprint: Vec<(Fingerprint, ExitId)>,
@@ -22,7 +22,7 @@ pub struct Pool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PoolExit {
+pub struct PoolMember {
     pub id: ExitId,
     pub name: Arc<str>,
     pub fingerprint: Fingerprint,
@@ -44,7 +44,7 @@ pub struct ExitId(pub u64);
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Successor<'a> {
     /// The same exit, perhaps with another name or password.
-    One(&'a PoolExit),
+    One(&'a PoolMember),
     /// Several exits could be that one.
     AnyOnAccount,
     None,
@@ -54,15 +54,15 @@ pub(crate) enum Successor<'a> {
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub policy: Arc<Policy>,
-    pub pool: Arc<Pool>,
+    pub pool: Arc<ExitPool>,
 }
 
-impl Pool {
+impl ExitPool {
     /// All exits start up. Of several with one id, the first stands for all.
-    pub fn new(listed: Vec<PoolExit>) -> Self {
+    pub fn new(listed: Vec<PoolMember>) -> Self {
         let mut by_fingerprint: Vec<_> = listed.iter().map(|exit| (exit.fingerprint, exit.id)).collect();
         by_fingerprint.sort_unstable();
-        let mut exits: Vec<(PoolExit, AtomicBool)> = Vec::new();
+        let mut exits: Vec<(PoolMember, AtomicBool)> = Vec::new();
         let mut positions = HashMap::<ExitId, usize>::default();
         for exit in listed {
             if let Some(&first) = positions.get(&exit.id) {
@@ -119,7 +119,7 @@ impl Pool {
         self.exits.is_empty()
     }
 
-    pub fn get(&self, id: ExitId) -> Option<&PoolExit> {
+    pub fn get(&self, id: ExitId) -> Option<&PoolMember> {
         self.entry(id).map(|(exit, _)| exit)
     }
 
@@ -162,17 +162,17 @@ impl Pool {
         self.stride
     }
 
-    pub(crate) fn first(&self) -> Option<&PoolExit> {
+    pub(crate) fn first(&self) -> Option<&PoolMember> {
         self.exits.first().map(|(exit, _)| exit)
     }
 
     /// The exit at `position`, counted round and round the pool, if it is up.
-    pub(crate) fn up_at(&self, position: usize) -> Option<&PoolExit> {
+    pub(crate) fn up_at(&self, position: usize) -> Option<&PoolMember> {
         let (exit, up) = self.exits.get(position.checked_rem(self.len())?)?;
         up.load(Relaxed).then_some(exit)
     }
 
-    fn entry(&self, id: ExitId) -> Option<&(PoolExit, AtomicBool)> {
+    fn entry(&self, id: ExitId) -> Option<&(PoolMember, AtomicBool)> {
         match self.exits.as_slice() {
             [only] => (only.0.id == id).then_some(only),
             exits => exits.get(*self.positions.get(&id)?),

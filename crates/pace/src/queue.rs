@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::origin::forecast;
 use crate::wait::{Blocked, Obstacle, Unblocked};
-use crate::{Kind, Moment, Origin, Rules, Ticket, Wait, Want};
+use crate::{Moment, Origin, RequestInfo, RequestKind, Rules, Ticket, Wait};
 
 /// First in, first out, with retries ahead and our own probes behind. A waiter that an obstacle of its own blocks
 /// moves to that obstacle's queue and lets the others pass. Only the head of such a queue is ever looked at again.
@@ -31,7 +31,7 @@ struct Lines<W> {
 
 #[derive(Debug)]
 struct Waiter<W> {
-    request: Want,
+    request: RequestInfo,
     payload: W,
     blocked_by: Option<Obstacle>,
 }
@@ -44,7 +44,7 @@ struct BlockedQueue {
 }
 
 impl<W> Queue<W> {
-    pub fn push(&mut self, request: Want, payload: W) -> Place {
+    pub fn push(&mut self, request: RequestInfo, payload: W) -> Place {
         self.arrivals += 1;
         let place = Place::new(request.kind, self.arrivals);
         let lines = self.lines.get_or_insert_with(|| {
@@ -117,7 +117,7 @@ impl<W> Queue<W> {
     }
 
     /// The soonest that a newcomer could leave, counting those ahead of it, and the main reason for the wait.
-    pub fn forecast(&self, now: Moment, origin: &Origin, rules: &Rules, request: &Want) -> Wait {
+    pub fn forecast(&self, now: Moment, origin: &Origin, rules: &Rules, request: &RequestInfo) -> Wait {
         let last = Place::new(request.kind, self.arrivals + 1);
         let ahead = |obstacle: Option<Obstacle>| {
             let Some(lines) = &self.lines else { return 0 };
@@ -127,8 +127,8 @@ impl<W> Queue<W> {
             };
             // Counts from the nearer end: few waiters come after a first attempt, and few before a retry.
             places.map_or(0, |places| match request.kind {
-                Kind::First | Kind::Probe => places.len() - places.range(last..).count(),
-                Kind::Retry | Kind::Robots => places.range(..last).count(),
+                RequestKind::First | RequestKind::Probe => places.len() - places.range(last..).count(),
+                RequestKind::Retry | RequestKind::Robots => places.range(..last).count(),
             })
         };
         forecast(origin, now, rules, request, ahead)
@@ -142,11 +142,11 @@ impl<W> Default for Queue<W> {
 }
 
 impl Place {
-    fn new(kind: Kind, arrival: u64) -> Self {
+    fn new(kind: RequestKind, arrival: u64) -> Self {
         let rank: u64 = match kind {
-            Kind::Retry | Kind::Robots => 0,
-            Kind::First => 1,
-            Kind::Probe => 2,
+            RequestKind::Retry | RequestKind::Robots => 0,
+            RequestKind::First => 1,
+            RequestKind::Probe => 2,
         };
         Self(rank << 62 | arrival)
     }
@@ -237,7 +237,7 @@ mod tests {
         let mut origin = Origin::new(at(0.0), &rules, 0);
         let mut queue = Queue::default();
         let places = [('a', Some(0)), ('b', Some(0)), ('c', Some(0)), ('d', Some(0)), ('x', None)]
-            .map(|(name, path)| queue.push(Want { path, ..Want::default() }, name));
+            .map(|(name, path)| queue.push(RequestInfo { path, ..RequestInfo::default() }, name));
         let mut order = String::new();
         let mut alarm = queue.release(at(0.0), &mut origin, &rules, |name, _| order.push(name));
         assert_eq!(queue.remove(places[1]), Some('b'));

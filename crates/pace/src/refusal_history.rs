@@ -3,7 +3,7 @@
 use schema::learned::Learned;
 
 use crate::detect::{Blame, RefusedUrlDetector};
-use crate::{Kind, Note, Outcome, Signal, Want};
+use crate::{Note, Outcome, RequestInfo, RequestKind, Signal};
 
 /// It takes no memory until the site has refused something.
 #[derive(Clone, Debug, Default)]
@@ -18,8 +18,8 @@ struct Refusals {
 
 impl RefusalHistory {
     /// `has_answered` tells whether any bucket has seen the site accept a request. It is asked only after a refusal.
-    pub fn note_outcome(&mut self, request: &Want, outcome: Outcome, has_answered: impl FnOnce() -> bool) {
-        if request.kind == Kind::Robots {
+    pub fn note_outcome(&mut self, request: &RequestInfo, outcome: Outcome, has_answered: impl FnOnce() -> bool) {
+        if request.kind == RequestKind::Robots {
             return;
         }
         match outcome {
@@ -38,10 +38,10 @@ impl RefusalHistory {
     }
 
     /// Counts an answer for its URL, and says what to blame if it is a refusal.
-    pub fn blame(&mut self, request: &Want, outcome: Outcome) -> Blame {
+    pub fn blame(&mut self, request: &RequestInfo, outcome: Outcome) -> Blame {
         match outcome {
             // A probe repeats its URL on purpose, and the scraper's word is about no one request.
-            Outcome::Pushback(signal) if signal != Signal::Feedback && request.kind != Kind::Probe => {
+            Outcome::Pushback(signal) if signal != Signal::Feedback && request.kind != RequestKind::Probe => {
                 return self.0.get_or_insert_default().urls.on_refusal(request.url);
             }
             Outcome::Clean => {
@@ -93,20 +93,24 @@ mod tests {
     #[test]
     fn a_site_has_never_answered_until_it_accepts_more_than_robots_txt() {
         let mut history = RefusalHistory::default();
-        history.note_outcome(&Want::default(), REFUSED, || false);
-        history.note_outcome(&Want { kind: Kind::Robots, ..Want::default() }, Outcome::Clean, || false);
+        history.note_outcome(&RequestInfo::default(), REFUSED, || false);
+        history.note_outcome(
+            &RequestInfo { kind: RequestKind::Robots, ..RequestInfo::default() },
+            Outcome::Clean,
+            || false,
+        );
         assert_eq!(history.notes(), [Note::NeverAnswered]);
-        history.note_outcome(&Want::default(), Outcome::Clean, || false);
+        history.note_outcome(&RequestInfo::default(), Outcome::Clean, || false);
         assert_eq!(history.notes(), []);
     }
 
     #[test]
     fn the_url_of_a_probe_is_never_blamed() {
-        for (kind, fourth) in [(Kind::First, Blame::NewUrl), (Kind::Probe, Blame::Rate)] {
+        for (kind, fourth) in [(RequestKind::First, Blame::NewUrl), (RequestKind::Probe, Blame::Rate)] {
             let mut history = RefusalHistory::default();
             let blames = [(); 4].map(|()| {
-                history.blame(&Want::default(), Outcome::Clean);
-                history.blame(&Want { url: 7, kind, ..Want::default() }, REFUSED)
+                history.blame(&RequestInfo::default(), Outcome::Clean);
+                history.blame(&RequestInfo { url: 7, kind, ..RequestInfo::default() }, REFUSED)
             });
             assert_eq!(blames[3], fourth);
         }

@@ -1,9 +1,8 @@
 //! An origin's state, as reports show it.
 
-use std::fmt;
 use std::time::Duration;
 
-use crate::{ExitId, Moment, Phase, Rate, StaircaseView};
+use crate::{ExitId, Moment, Phase, Rate, Signal, StaircaseView};
 
 /// Enough for a gauge or a row in a list.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +44,34 @@ pub struct BucketView {
     pub measured_at: Option<Moment>,
     pub held_for: Duration,
     pub set_by: SetBy,
-    pub reason: String,
+    pub reason: Reason,
+}
+
+/// Why a bucket has the rate that it has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    Observing,
+    HeldAsAsked,
+    BackingOff(Signal),
+    /// A limit on the whole origin is lower than the bucket's own rate.
+    OuterLimit(LimitDetail),
+    Searching(Phase),
+    AtAnnouncedLimit,
+    /// It has been cut.
+    Recovering,
+    Unlimited,
+    FixedRate,
+    /// There is no knee yet.
+    StartRate,
+    MaxRate,
+    UnderLowerBound {
+        margin: f64,
+    },
+    UnderKnee {
+        margin: f64,
+    },
+    /// One bucket paces all exits.
+    Shared,
 }
 
 /// Who would have to change something for the rate to rise.
@@ -62,7 +88,31 @@ pub struct Limit {
     /// Per exit for the knee, the fixed rate and `max_rate`; otherwise for the whole origin.
     pub rate: Rate,
     pub binding: bool,
-    pub detail: String,
+    pub detail: LimitDetail,
+}
+
+/// What lies behind a limit's rate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LimitDetail {
+    Knee {
+        knee: Rate,
+        lower_bound: bool,
+        margin: f64,
+    },
+    FixedRate,
+    MaxRate,
+    MaxTotalRate,
+    Robots,
+    /// A quota whose count is not given, or is out of date.
+    Quota {
+        limit: u64,
+    },
+    CountedQuota {
+        limit: u64,
+        remaining: u64,
+        resets_in: Duration,
+    },
+    Path,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +154,8 @@ impl BucketView {
     /// An exit's row, where one bucket measures and holds for all.
     pub(crate) fn under(self, shared: &Self) -> Self {
         let rate = self.rate.zip(shared.rate).map(|(own, all)| own.min(all));
-        let (held_for, reason) = (self.held_for.max(shared.held_for), "paced together with the other exits".into());
+        let held_for = self.held_for.max(shared.held_for);
+        let reason = Reason::Shared;
         if shared.knee.is_none() && self.knee.is_some() {
             return Self { rate, held_for, reason, ..self };
         }
@@ -143,34 +194,25 @@ impl Source {
     }
 }
 
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::NeverAnswered => f.write_str(
-                "The site has refused every request so far, so the rate is not the cause. \
-                 If it answers without curtsy, it may dislike the TLS handshake: try intercept = false.",
-            ),
-            Self::UrlsAlwaysRefused { count: 1 } => {
-                f.write_str("One URL is always refused while others pass. It does not lower the rate.")
-            }
-            Self::UrlsAlwaysRefused { count } => {
-                write!(f, "{count} URLs are always refused while others pass. They do not lower the rate.")
-            }
-            Self::ConcurrencyLowered { to } => {
-                write!(f, "The site refuses requests only when they overlap, so at most {to} are sent at a time.")
-            }
-            Self::RandomRefusals => f.write_str(
-                "The site refuses a few requests at any rate. A lone refusal holds briefly and does not cut.",
-            ),
-            Self::KneeIsAHint { knee } => {
-                write!(f, "An earlier knee of {knee} is too old, or from another address. It is being measured again.")
-            }
-            Self::Failing { .. } => {
-                f.write_str("The site is failing. If that lasts, it counts as an outage and leaves the knee as it was.")
-            }
-            Self::PoolWidening { exits } => {
-                write!(f, "Up to {exits} exits are in use. Their number doubles while they stay busy and are accepted.")
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{rate, secs};
+
+    #[test]
+    fn an_exit_under_a_shared_limit_shows_the_lower_rate_and_the_longer_hold() {
+        let view = |exit, per_second, held_for| BucketView {
+            exit,
+            phase: Phase::Cruise,
+            rate: Some(rate(per_second)),
+            knee: None,
+            lower_bound: false,
+            measured_at: None,
+            held_for: secs(held_for),
+            set_by: SetBy::Site,
+            reason: Reason::Shared,
+        };
+        let exit = Some(ExitId(1));
+        assert_eq!(view(exit, 1.0, 2.0).under(&view(None, 5.0, 9.0)), view(exit, 1.0, 9.0));
     }
 }

@@ -30,7 +30,7 @@ pub struct Stage {
     pub median_bytes: Option<u64>,
     pub soft_blocks: u32,
     /// `None` while it is under way.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<StageResult>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
@@ -45,7 +45,7 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Verdict {
+pub enum StageResult {
     Ok,
     Fail,
     Skipped,
@@ -67,7 +67,7 @@ impl Phase {
     }
 }
 
-impl Verdict {
+impl StageResult {
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -105,7 +105,7 @@ impl Stage {
             p95: stored.p95,
             median_bytes: stored.median_bytes,
             soft_blocks: stored.soft_blocks,
-            verdict: stored.verdict.as_ref().map(|verdict| verdict.parse().unwrap_or(Verdict::Skipped)),
+            verdict: stored.verdict.as_ref().map(|verdict| verdict.parse().unwrap_or(StageResult::Skipped)),
         })
     }
 }
@@ -152,7 +152,7 @@ mod tests {
             p95: None,
             median_bytes: Some(900),
             soft_blocks: 0,
-            verdict: Some(Verdict::Fail),
+            verdict: Some(StageResult::Fail),
         };
         assert_eq!(Stage::restore(&history::Stage { phase: "not-invented-yet".into(), ..stage.save() }), None);
         assert_eq!(Stage::restore(&stage.save()), Some(stage));

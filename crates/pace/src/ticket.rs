@@ -6,11 +6,11 @@ use schema::message;
 
 use crate::pool::Successor;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Fingerprint, Moment, Pool, Rate};
+use crate::{ClockOffset, ExitId, ExitPool, Fingerprint, Moment, Rate};
 
 /// A request, as far as pacing goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Want {
+pub struct RequestInfo {
     /// Set if only this exit will do: the client named it, or a refused request stays on it.
     pub exit: Option<ExitId>,
     /// An index into [`Policy::path_rates`](crate::Policy::path_rates).
@@ -21,12 +21,12 @@ pub struct Want {
     pub route: u64,
     /// A hash of the URL.
     pub url: u64,
-    pub kind: Kind,
+    pub kind: RequestKind,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Kind {
+pub enum RequestKind {
     #[default]
     First,
     Retry,
@@ -43,7 +43,7 @@ pub struct Ticket {
     pub(crate) exit: ExitId,
     /// Where that exit led, by which it is found again if a reload renames it.
     pub(crate) fingerprint: Option<Fingerprint>,
-    pub(crate) request: Want,
+    pub(crate) request: RequestInfo,
     pub(crate) sent: Moment,
     /// The pace that it left at.
     pub(crate) rate: Option<Rate>,
@@ -103,14 +103,14 @@ impl Ticket {
     }
 
     /// Takes its exit's new id, if a reload has renamed that while the request was in flight.
-    pub(crate) fn follow_rename(&mut self, pool: &Pool) {
+    pub(crate) fn follow_rename(&mut self, pool: &ExitPool) {
         let Some(fingerprint) = self.fingerprint else { return };
         if let Successor::One(exit) = pool.successor(self.exit, fingerprint) {
             self.exit = exit.id;
         }
     }
 
-    pub(crate) fn new(now: Moment, exit: ExitId, request: Want) -> Self {
+    pub(crate) fn new(now: Moment, exit: ExitId, request: RequestInfo) -> Self {
         let retry = Retry::Charged { not_before: now };
         Self {
             exit,
@@ -150,7 +150,7 @@ impl Ticket {
         Self {
             exit: ExitId(stored.exit),
             fingerprint: stored.fingerprint.map(Fingerprint::restore),
-            request: Want::restore(&stored.request),
+            request: RequestInfo::restore(&stored.request),
             sent: clock.moment(stored.sent),
             rate: stored.rate.map(Rate::from),
             unused_slots: stored.missed,
@@ -167,7 +167,7 @@ impl Ticket {
     }
 }
 
-impl Want {
+impl RequestInfo {
     pub fn save(&self) -> message::Request {
         let Self { path, credential, route, url, .. } = *self;
         let kind = <&str>::from(self.kind).to_owned();
@@ -190,14 +190,14 @@ mod tests {
     #[test]
     fn a_ticket_follows_its_exit_to_a_new_id() {
         let fingerprint = Some(Fingerprint { account: 2, login: 0 });
-        let mut ticket = Ticket { fingerprint, ..Ticket::new(at(0.0), ExitId(9), Want::default()) };
+        let mut ticket = Ticket { fingerprint, ..Ticket::new(at(0.0), ExitId(9), RequestInfo::default()) };
         ticket.follow_rename(&rules(Policy::default(), 2).pool);
         assert_eq!(ticket.exit(), ExitId(1));
     }
 
     #[test]
     fn one_long_interval_among_its_paces_is_enough() {
-        let mut ticket = Ticket::new(at(0.0), ExitId(0), Want::default());
+        let mut ticket = Ticket::new(at(0.0), ExitId(0), RequestInfo::default());
         let is_long = [9.0, 10.0, 0.1].map(|interval| {
             ticket.note_interval(secs(interval));
             ticket.starts_long_interval()

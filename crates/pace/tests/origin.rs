@@ -22,12 +22,12 @@ fn rules(policy: Policy, accounts: &[u32]) -> Rules {
 
 /// Each exit is an id, an account and a password.
 fn rules_with(policy: Policy, exits: &[(u64, u32, u16)]) -> Rules {
-    let exit = |&(id, account, login)| PoolExit {
+    let exit = |&(id, account, login)| PoolMember {
         id: ExitId(id),
         name: "exit".into(),
         fingerprint: Fingerprint { account, login },
     };
-    Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new(exits.iter().map(exit).collect())) }
+    Rules { policy: Arc::new(policy), pool: Arc::new(ExitPool::new(exits.iter().map(exit).collect())) }
 }
 
 fn fixed(per_second: f64) -> Rules {
@@ -40,7 +40,7 @@ fn refusal(retry_after: Option<u64>) -> Report {
 }
 
 fn exchange(origin: &mut Origin, rules: &Rules, now: Moment, report: &Report) -> Result<(), Wait> {
-    let mut ticket = origin.admit(now, rules, &Want::default())?;
+    let mut ticket = origin.admit(now, rules, &RequestInfo::default())?;
     origin.report(now, rules, &mut ticket, report);
     origin.release(now, rules, ticket);
     Ok(())
@@ -71,8 +71,10 @@ fn reloaded(origin: &Origin, now: Moment, rules: &Rules) -> Origin {
 fn waiters_leave_in_order_with_retries_first_and_probes_last() {
     let (rules, mut queue, mut order) = (fixed(1.0), Queue::default(), String::new());
     let mut origin = Origin::new(at(0.0), &rules, 0);
-    for (name, kind) in [('p', Kind::Probe), ('a', Kind::First), ('r', Kind::Retry), ('b', Kind::First)] {
-        queue.push(Want { kind, ..Want::default() }, name);
+    for (name, kind) in
+        [('p', RequestKind::Probe), ('a', RequestKind::First), ('r', RequestKind::Retry), ('b', RequestKind::First)]
+    {
+        queue.push(RequestInfo { kind, ..RequestInfo::default() }, name);
     }
     let mut now = at(0.0);
     while let Some(alarm) = queue.release(now, &mut origin, &rules, |name, _| order.push(name)) {
@@ -86,16 +88,16 @@ fn a_forecast_counts_the_hold_and_those_ahead() {
     let (rules, mut queue) = (fixed(1.0), Queue::default());
     let mut origin = Origin::new(at(0.0), &rules, 0);
     exchange(&mut origin, &rules, at(0.0), &refusal(Some(600))).unwrap();
-    let alone = queue.forecast(at(1.0), &origin, &rules, &Want::default());
+    let alone = queue.forecast(at(1.0), &origin, &rules, &RequestInfo::default());
     assert!(alone.cause == Cause::Hold && (Some(at(600.0))..=Some(at(660.0))).contains(&alone.until));
-    (0..1000).for_each(|_| _ = queue.push(Want::default(), ()));
-    let last = queue.forecast(at(1.0), &origin, &rules, &Want::default());
+    (0..1000).for_each(|_| _ = queue.push(RequestInfo::default(), ()));
+    let last = queue.forecast(at(1.0), &origin, &rules, &RequestInfo::default());
     assert_eq!(last, Wait { until: alone.until.map(|until| until + Duration::from_secs(1000)), cause: Cause::Pace });
 }
 
 #[test]
 fn after_a_hold_one_request_goes_first_and_a_lost_one_is_replaced() {
-    let (rules, request) = (fixed(100.0), Want::default());
+    let (rules, request) = (fixed(100.0), RequestInfo::default());
     let mut origin = Origin::new(at(0.0), &rules, 0);
     exchange(&mut origin, &rules, at(0.0), &refusal(None)).unwrap();
     let first = origin.admit(at(2.0), &rules, &request).unwrap();
@@ -109,7 +111,7 @@ fn after_a_hold_one_request_goes_first_and_a_lost_one_is_replaced() {
 fn a_slow_connect_does_not_bunch_two_requests() {
     let rules = fixed(1.0);
     let mut origin = Origin::new(at(0.0), &rules, 0);
-    let [mut slow, mut next] = [0.0, 1.0].map(|now| origin.admit(at(now), &rules, &Want::default()).unwrap());
+    let [mut slow, mut next] = [0.0, 1.0].map(|now| origin.admit(at(now), &rules, &RequestInfo::default()).unwrap());
     assert_eq!(origin.depart(at(0.99), &rules, &mut slow), Departure::Now);
     let Departure::At(moment) = origin.depart(at(1.0), &rules, &mut next) else { panic!("sent at once") };
     assert!(moment > at(1.8) && origin.depart(moment, &rules, &mut next) == Departure::Now);
@@ -119,7 +121,7 @@ fn a_slow_connect_does_not_bunch_two_requests() {
 fn a_hold_catches_a_request_that_is_still_connecting() {
     let rules = fixed(1.0);
     let mut origin = Origin::new(at(0.0), &rules, 0);
-    let mut connecting = origin.admit(at(0.0), &rules, &Want::default()).unwrap();
+    let mut connecting = origin.admit(at(0.0), &rules, &RequestInfo::default()).unwrap();
     exchange(&mut origin, &rules, at(1.0), &refusal(Some(5))).unwrap();
     assert_eq!(origin.depart(at(1.1), &rules, &mut connecting), Departure::Requeue);
 }
@@ -128,10 +130,11 @@ fn a_hold_catches_a_request_that_is_still_connecting() {
 fn robots_txt_does_not_cost_the_first_request_a_long_interval() {
     let rules = fixed(1.0 / 60.0);
     let mut origin = Origin::new(at(0.0), &rules, 0);
-    let mut robots = origin.admit(at(0.0), &rules, &Want { kind: Kind::Robots, ..Want::default() }).unwrap();
+    let mut robots =
+        origin.admit(at(0.0), &rules, &RequestInfo { kind: RequestKind::Robots, ..RequestInfo::default() }).unwrap();
     assert_eq!(origin.depart(at(0.0), &rules, &mut robots), Departure::Now);
     origin.set_robots_limit(at(0.1), &rules, Some(Rate::per_second(0.01)));
-    let mut first = origin.admit(at(0.1), &rules, &Want::default()).unwrap();
+    let mut first = origin.admit(at(0.1), &rules, &RequestInfo::default()).unwrap();
     assert_eq!(origin.depart(at(0.1), &rules, &mut first), Departure::Now);
 }
 
@@ -141,9 +144,9 @@ fn forgetting_keeps_a_hold_that_the_site_asked_for() {
     let mut origin = Origin::new(at(0.0), &rules, 0);
     exchange(&mut origin, &rules, at(0.0), &refusal(Some(900))).unwrap();
     let mut origin = reloaded(&origin, at(5.0), &rules);
-    for (also_holds, held) in [(false, true), (true, false)] {
-        origin.forget(at(5.0), &rules, also_holds);
-        assert_eq!(origin.admit(at(5.0), &rules, &Want::default()).is_err(), held);
+    for (what, held) in [(Forget::Learned, true), (Forget::LearnedAndHolds, false)] {
+        origin.forget(at(5.0), &rules, what);
+        assert_eq!(origin.admit(at(5.0), &rules, &RequestInfo::default()).is_err(), held);
     }
 }
 
@@ -253,7 +256,7 @@ fn the_holds_and_spent_quotas_of_a_copy_are_kept_without_its_cut() {
             let [mut ours, mut theirs] = [(); 2].map(|()| Origin::new(at(0.0), &rules, 0));
             exchange(&mut theirs, &rules, at(0.0), &report).unwrap();
             ours.keep_commitments_of(at(1.0), &rules, &theirs, Inherit::Waits);
-            let request = Want { exit: Some(ExitId(0)), ..Want::default() };
+            let request = RequestInfo { exit: Some(ExitId(0)), ..RequestInfo::default() };
             assert!(ours.admit(at(89.0), &rules, &request).is_err() && ours.admit(at(100.0), &rules, &request).is_ok());
             assert_eq!(ours.summary(at(110.0), &rules).rate, Some(Rate::per_second(1.0)));
         }
@@ -324,7 +327,7 @@ fn without_its_search_or_its_knee_an_origin_resumes_no_faster() {
 fn restricted_after(before: &[(u64, u32, u16)], after: &[(u64, u32, u16)], is_in_flight: bool) -> Vec<u64> {
     let policy = Policy { scope: Scope::Exit, ..Policy::clone(&fixed(1.0).policy) };
     let (old, new) = (rules_with(policy.clone(), before), rules_with(policy, after));
-    let on = |id| Want { exit: Some(ExitId(id)), ..Want::default() };
+    let on = |id| RequestInfo { exit: Some(ExitId(id)), ..RequestInfo::default() };
     let mut origin = Origin::new(at(0.0), &old, 0);
     let mut ticket = origin.admit(at(0.0), &old, &on(0)).unwrap();
     origin.report(at(0.0), &old, &mut ticket, &Report::default());

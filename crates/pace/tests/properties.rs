@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 #[derive(Clone, Debug)]
 enum Step {
-    Ask(Want),
+    Ask(RequestInfo),
     HangUp(usize),
     Wait(Duration),
     /// Until the queue's own alarm.
@@ -38,15 +38,15 @@ struct Bench {
     queue: Queue<usize>,
     alarm: Option<Moment>,
     asked: usize,
-    waiting: BTreeMap<usize, (Place, Want)>,
+    waiting: BTreeMap<usize, (Place, RequestInfo)>,
     finished: BTreeSet<usize>,
-    connecting: Vec<(Ticket, Want)>,
+    connecting: Vec<(Ticket, RequestInfo)>,
     in_flight: Vec<Ticket>,
     /// The origin as it was when it last asked to be saved.
     saved: schema::Pacing,
     /// How many requests had been admitted at each crash.
     crashes: Vec<usize>,
-    sent: Vec<(Moment, ExitId, Want)>,
+    sent: Vec<(Moment, ExitId, RequestInfo)>,
     /// What the site asked for. A quota's wait is only for its own requests, and is left out.
     held_until: BTreeMap<ExitId, Moment>,
     paused: bool,
@@ -54,12 +54,12 @@ struct Bench {
 
 impl Bench {
     fn new(policy: Policy, exits: u64) -> Self {
-        let exit = |n: u64| PoolExit {
+        let exit = |n: u64| PoolMember {
             id: ExitId(n),
             name: "exit".into(),
             fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
         };
-        let rules = Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits).map(exit).collect())) };
+        let rules = Rules { policy: Arc::new(policy), pool: Arc::new(ExitPool::new((0..exits).map(exit).collect())) };
         let now = Moment::from_unix(Duration::from_secs(1_700_000_000));
         let (queue, alarm, asked, waiting, finished, in_flight, sent, held_until, paused) = Default::default();
         let (connecting, saved, crashes) = Default::default();
@@ -87,7 +87,7 @@ impl Bench {
         let (now, rules, exits) = (self.now, &self.rules.clone(), self.rules.pool.len() as u64);
         match step {
             Step::Ask(request) => {
-                let request = Want { exit: request.exit.map(|exit| ExitId(exit.0 % exits)), ..request };
+                let request = RequestInfo { exit: request.exit.map(|exit| ExitId(exit.0 % exits)), ..request };
                 self.asked += 1;
                 assert!(self.queue.forecast(now, &self.origin, rules, &request).until.is_none_or(|until| until >= now));
                 self.waiting.insert(self.asked, (self.queue.push(request, self.asked), request));
@@ -127,7 +127,7 @@ impl Bench {
                 self.paused = paused;
                 if paused { self.origin.pause(now) } else { self.origin.resume(now) }
             }
-            Step::Forget => self.origin.forget(now, rules, false),
+            Step::Forget => self.origin.forget(now, rules, Forget::Learned),
             Step::Probe(stages) => {
                 _ = self.origin.start_probe(now, rules, Plan { exit: None, stages, requests_per_stage: 3 })
             }
@@ -196,10 +196,10 @@ impl Bench {
         }
         assert_eq!(self.queue.len(), self.waiting.len());
         assert_eq!(self.origin.snapshot(self.now, &self.rules).paused, self.paused);
-        self.origin.take_events().iter().for_each(|event| assert!(!event.to_string().is_empty()));
+        assert!(self.origin.take_events().iter().all(|event| event.at <= self.now));
     }
 
-    fn finish(&mut self, id: usize) -> Want {
+    fn finish(&mut self, id: usize) -> RequestInfo {
         assert!(self.finished.insert(id), "served twice");
         self.waiting.remove(&id).expect("served without waiting").1
     }
@@ -220,11 +220,13 @@ impl Bench {
     }
 
     /// Only intervals of ten seconds and more are kept across a crash.
-    fn assert_no_faster_than(&self, rate: Rate, burst: u32, counts: impl Fn(ExitId, &Want) -> bool) {
+    fn assert_no_faster_than(&self, rate: Rate, burst: u32, counts: impl Fn(ExitId, &RequestInfo) -> bool) {
         let crashes = if rate.interval() >= Duration::from_secs(10) { &[][..] } else { &self.crashes };
         let mut start = 0;
         for end in crashes.iter().copied().chain([self.sent.len()]) {
-            let counted = |&&(_, exit, request): &&(_, _, Want)| request.kind != Kind::Robots && counts(exit, &request);
+            let counted = |&&(_, exit, request): &&(_, _, RequestInfo)| {
+                request.kind != RequestKind::Robots && counts(exit, &request)
+            };
             let times: Vec<Moment> = self.sent[start..end].iter().filter(counted).map(|sent| sent.0).collect();
             Self::assert_spaced(&times, rate, burst);
             start = end;
@@ -282,13 +284,20 @@ fn scope() -> impl Strategy<Value = Scope> {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let kind = prop::sample::select(&[Kind::First, Kind::First, Kind::First, Kind::Retry, Kind::Robots, Kind::Probe]);
+    let kind = prop::sample::select(&[
+        RequestKind::First,
+        RequestKind::First,
+        RequestKind::First,
+        RequestKind::Retry,
+        RequestKind::Robots,
+        RequestKind::Probe,
+    ]);
     let request =
         (prop::option::weighted(0.3, 0..20u64), prop::option::weighted(0.25, 0..4usize), 0..2u64, 0..6u64, kind);
     let rates = prop::collection::vec((1..40u32).prop_map(|n| Rate::per_second(n.into())), 0..3);
     prop_oneof![
         60 => request.prop_map(|(exit, path, credential, url, kind)| {
-            Step::Ask(Want { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
+            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
         70 => (0..8usize).prop_map(Step::Depart),

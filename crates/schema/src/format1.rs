@@ -33,7 +33,7 @@ pub struct Origin {
 }
 
 /// The part of a history that a fleet shares.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Story {
     #[serde(deserialize_with = "readable_items")]
     pub events: Vec<Event>,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use curtsy_sim::rule::Curtsy;
-use pace::{Origin, Policy, Rate, RateMode, Report, Rules, Want};
+use pace::{Origin, Policy, Rate, RateMode, Report, RequestInfo, Rules};
 
 fn main() {
     let fixed = Policy { rate: RateMode::Fixed(Rate::per_second(50.0)), ..Policy::default() };
@@ -30,7 +30,7 @@ fn crawl(rules: &Rules, requests: u64, seed: u64) -> Origin {
     let report = Report { status: Some(200), latency, body_bytes: Some(45_000), ..Report::default() };
     for url in 0..requests {
         now = now + Duration::from_secs(1);
-        if let Ok(mut ticket) = origin.admit(now, rules, &Want { url, ..Want::default() }) {
+        if let Ok(mut ticket) = origin.admit(now, rules, &RequestInfo { url, ..RequestInfo::default() }) {
             origin.depart(now, rules, &mut ticket);
             origin.report(now, rules, &mut ticket, &report);
             origin.release(now, rules, ticket);

@@ -60,7 +60,8 @@ impl Hazard {
         }
     }
 
-    /// Three hours (twelve for an hourly limit), or 12,000 requests' worth of the limit if that is longer. The change comes after a third.
+    /// Three hours (twelve for an hourly limit), or 12,000 requests' worth of the limit if that is longer.
+    /// The change comes after a third.
     pub fn run(self, per_minute: f64, seed: u64) -> HazardRun {
         let rate = per_minute / 60.0 * (0.8 + 0.4 * fastrand::Rng::with_seed(seed).f64());
         let hours = if self == Self::HourlyLimit { 12.0 } else { 3.0 };

@@ -4,7 +4,9 @@ mod peers;
 
 use std::time::Duration;
 
-use pace::{ClockOffset, Departure, EventKind, Inherit, Moment, Origin, ProbeRefused, Rate, Report, Rules, Wait, Want};
+use pace::{
+    ClockOffset, Departure, EventKind, Inherit, Moment, Origin, ProbeRefused, Rate, Report, RequestInfo, Rules, Wait,
+};
 use schema::Document;
 use schema::message::Message;
 
@@ -75,7 +77,7 @@ impl<W> Replica<W> {
     }
 
     /// The soonest that a new request could leave, counting those that wait here.
-    pub fn forecast(&self, now: Moment, request: &Want) -> Wait {
+    pub fn forecast(&self, now: Moment, request: &RequestInfo) -> Wait {
         self.gate.queue.forecast(now, self.pacing(), self.rules(), request)
     }
 
@@ -152,7 +154,7 @@ impl<W> Replica<W> {
     }
 
     /// Admits a request that has nothing to wait for.
-    pub fn try_admit(&mut self, request: &Want, cx: &mut Context<W>) -> Option<Admission> {
+    pub fn try_admit(&mut self, request: &RequestInfo, cx: &mut Context<W>) -> Option<Admission> {
         if !self.gate.queue.is_empty() || !self.decides(cx) {
             return None;
         }
@@ -162,7 +164,7 @@ impl<W> Replica<W> {
     }
 
     /// `handle` comes back in an [`Effect::Admit`].
-    pub fn enqueue(&mut self, request: Want, handle: W, cx: &mut Context<W>) -> WaiterId {
+    pub fn enqueue(&mut self, request: RequestInfo, handle: W, cx: &mut Context<W>) -> WaiterId {
         let id = self.gate.add_waiter(request, handle);
         match &mut self.member {
             Some(member) => member.place(id, &mut self.gate, cx),

@@ -14,7 +14,7 @@ use crate::moment::scale;
 use crate::recovery::{Closure, Onset, Recovery};
 use crate::search::{LimiterState, Progress, Refusal, Restart, Staircase, Start};
 use crate::tuning::TUNING;
-use crate::{EventKind, Kind, Outcome, Rate, Signal, StaircaseView, Trigger};
+use crate::{EventKind, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigger};
 
 /// What the rest of the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
@@ -49,7 +49,7 @@ pub(crate) enum End {
 
 impl Bucket {
     pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Effects {
-        if answer.kind != Kind::Robots
+        if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
             && let Some(staircase) = self.active_search(policy)
         {

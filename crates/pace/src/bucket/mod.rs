@@ -17,7 +17,7 @@ use crate::recovery::Recovery;
 use crate::search::{Restart, Staircase};
 use crate::tuning::TUNING;
 use crate::wait::Blocked;
-use crate::{Cause, ExitId, Kind, Moment, Rate, Ticket};
+use crate::{Cause, ExitId, Moment, Rate, RequestKind, Ticket};
 
 pub(crate) use control::{End, Setback};
 pub(crate) use stored::StoredBucket;
@@ -48,7 +48,7 @@ pub enum Inherit {
 
 /// What to forget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Forget {
+pub enum Forget {
     /// What was learned. Waits that the site asked for stay.
     Learned,
     /// Those waits too.
@@ -271,7 +271,7 @@ impl Bucket {
     /// The pace whose slot this request uses up.
     fn pace_of(&self, ticket: &Ticket, policy: &EffectivePolicy) -> Option<Pace> {
         let pace = self.pace(policy)?;
-        let is_exempt = ticket.request.kind == Kind::Robots && pace.interval() > TUNING.max_robots_interval;
+        let is_exempt = ticket.request.kind == RequestKind::Robots && pace.interval() > TUNING.max_robots_interval;
         if is_exempt { None } else { Some(pace) }
     }
 }

@@ -107,7 +107,7 @@ fn a_new_address_drops_the_knee_and_keeps_the_hold() {
 fn the_rate_is_set_by_demand_until_that_fills_it() {
     let mut bucket = cruising();
     let mut set_by_after_sending = |seconds| {
-        bucket.take(&mut Ticket::new(at(seconds), ExitId(0), crate::Want::default()), &policy_at(seconds));
+        bucket.take(&mut Ticket::new(at(seconds), ExitId(0), crate::RequestInfo::default()), &policy_at(seconds));
         describe_bucket(&bucket, &policy_at(seconds), None).set_by
     };
     assert_eq!([1.0, 5.0, 5.17].map(&mut set_by_after_sending), [SetBy::Demand, SetBy::Demand, SetBy::Site]);

@@ -2,10 +2,9 @@
 
 use super::Bucket;
 use crate::effective_policy::{EffectivePolicy, Regime};
-use crate::event::doing;
 use crate::recovery::Episode;
 use crate::tuning::TUNING;
-use crate::{BucketView, Limit, Note, Phase, SetBy};
+use crate::{BucketView, Limit, Note, Phase, Reason, SetBy};
 
 /// `outer` is the tightest limit on the origin as a whole, which may be what really sets the rate.
 pub(crate) fn describe_bucket(bucket: &Bucket, policy: &EffectivePolicy, outer: Option<&Limit>) -> BucketView {
@@ -14,13 +13,13 @@ pub(crate) fn describe_bucket(bucket: &Bucket, policy: &EffectivePolicy, outer: 
     let outer = outer.filter(|limit| own_rate.is_none_or(|own| limit.rate <= own));
     let held_for = bucket.hold.until().since(policy.now);
     let (set_by, reason) = if policy.configured.observe {
-        (SetBy::Demand, "only observing".into())
+        (SetBy::Demand, Reason::Observing)
     } else if !held_for.is_zero() && bucket.hold.was_asked() {
-        (SetBy::Site, "held, as the site asked".into())
+        (SetBy::Site, Reason::HeldAsAsked)
     } else if let Some(Episode { signal, .. }) = episode(bucket) {
-        (SetBy::Site, format!("backing off after {}", signal.description()))
+        (SetBy::Site, Reason::BackingOff(signal))
     } else if let Some(limit) = outer {
-        (limit.source.set_by(), limit.detail.clone())
+        (limit.source.set_by(), Reason::OuterLimit(limit.detail))
     } else {
         own_reason(bucket, policy)
     };
@@ -64,30 +63,26 @@ fn is_saturated(bucket: &Bucket, policy: &EffectivePolicy) -> bool {
     bucket.pacer.was_saturated() && free_since + TUNING.idle_after > policy.now
 }
 
-fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> (SetBy, String) {
+fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> (SetBy, Reason) {
     let phase = bucket.state(policy).phase(policy);
     if phase != Phase::Cruise {
-        return (SetBy::Site, format!("looking for the knee: {}", doing(phase)));
+        return (SetBy::Site, Reason::Searching(phase));
     }
     if bucket.staircase.is_some() {
-        return (SetBy::Site, "at the limit that the site announced".into());
+        return (SetBy::Site, Reason::AtAnnouncedLimit);
     }
     if bucket.is_cut() {
-        return (SetBy::Site, "recovering from pushback".into());
+        return (SetBy::Site, Reason::Recovering);
     }
-    let percent = (policy.configured.margin * 100.0).round();
+    let margin = policy.configured.margin;
     match policy.regime {
-        Regime::Unlimited | Regime::HoldOnly => (SetBy::Demand, "no rate is set".into()),
-        Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit => {
-            (SetBy::Configuration, "the configured rate".into())
-        }
+        Regime::Unlimited | Regime::HoldOnly => (SetBy::Demand, Reason::Unlimited),
+        Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit => (SetBy::Configuration, Reason::FixedRate),
         Regime::Measured => match bucket.knee().or(policy.pool_knee) {
-            None => (SetBy::Configuration, "start_rate, until there is a knee".into()),
-            Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => (SetBy::Configuration, "max_rate".into()),
-            Some(knee) if knee.is_lower_bound() => {
-                (SetBy::Configuration, format!("{percent}% of the highest rate tried, which drew no pushback"))
-            }
-            Some(_) => (SetBy::Site, format!("{percent}% of the knee")),
+            None => (SetBy::Configuration, Reason::StartRate),
+            Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => (SetBy::Configuration, Reason::MaxRate),
+            Some(knee) if knee.is_lower_bound() => (SetBy::Configuration, Reason::UnderLowerBound { margin }),
+            Some(_) => (SetBy::Site, Reason::UnderKnee { margin }),
         },
     }
 }

@@ -10,7 +10,7 @@ use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
 use crate::knee::Knee;
 use crate::pool::Successor;
-use crate::{EventKind, ExitId, Pool, PoolExit, Scope};
+use crate::{EventKind, ExitId, ExitPool, PoolMember, Scope};
 
 /// What [`Exits::reassign`] leaves for its caller to do.
 #[derive(Debug, Default)]
@@ -20,12 +20,17 @@ pub(crate) struct Reassigned<'p> {
     /// The lead's knee, if the lead is gone or leads elsewhere now.
     pub lost_knee: Option<Knee>,
     /// States that have left the table, each with the exits that its holds and cuts still bind.
-    pub to_merge: Vec<(ExitState, Vec<&'p PoolExit>)>,
+    pub to_merge: Vec<(ExitState, Vec<&'p PoolMember>)>,
 }
 
 impl Exits {
     /// Gives each state to the exit that now leads where its own did.
-    pub fn reassign<'p>(&mut self, pool: &'p Pool, policy: &EffectivePolicy, journal: &mut Journal) -> Reassigned<'p> {
+    pub fn reassign<'p>(
+        &mut self,
+        pool: &'p ExitPool,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Reassigned<'p> {
         let is_unchanged =
             |state: &ExitState| pool.get(state.exit()).is_some_and(|exit| exit.fingerprint == state.fingerprint);
         let mut result = Reassigned::default();
@@ -103,7 +108,7 @@ mod tests {
             let (mut exits, _) = measured(1, 1);
             exits.table.states_mut()[0].bucket.set_knee(Some(knee(10.0)));
             let fingerprint = Fingerprint { account: 1, login };
-            let pool = Pool::new(vec![PoolExit { id: ExitId(7), name: "new".into(), fingerprint }]);
+            let pool = ExitPool::new(vec![PoolMember { id: ExitId(7), name: "new".into(), fingerprint }]);
             let result = exits.reassign(&pool, &policy_at(1.0), &mut Journal::default());
             assert_eq!((result.renamed, result.lost_knee), (vec![(ExitId(0), ExitId(7))], lost_knee));
             assert_eq!(exits.lead_knee().is_none(), lost_knee.is_some());

@@ -8,7 +8,7 @@ use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
 use crate::search::Start;
 use crate::tuning::TUNING;
-use crate::{EventKind, ExitId, Outcome, Pool, Scope, Signal, Trigger};
+use crate::{EventKind, ExitId, ExitPool, Outcome, Scope, Signal, Trigger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PoolFinding {
@@ -28,7 +28,7 @@ impl Exits {
         &mut self,
         exit: ExitId,
         answer: &Answer,
-        pool: &Pool,
+        pool: &ExitPool,
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> Option<PoolFinding> {
@@ -85,7 +85,7 @@ impl Exits {
         &mut self,
         exit: ExitId,
         answer: &Answer,
-        pool: &Pool,
+        pool: &ExitPool,
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> Option<PoolFinding> {

@@ -15,7 +15,7 @@ use crate::detect::SharedLimitDetector;
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Policy, Pool, StaircaseView, Trigger, Want};
+use crate::{ClockOffset, ExitId, ExitPool, Moment, Policy, RequestInfo, StaircaseView, Trigger};
 use pool_state::PoolState;
 use ramp::Ramp;
 
@@ -75,7 +75,7 @@ impl Exits {
     }
 
     /// A new exit if fewer than `width` are in use, or else the one that comes free first.
-    pub fn next_free(&self, width: usize, pool: &Pool) -> Option<ExitId> {
+    pub fn next_free(&self, width: usize, pool: &ExitPool) -> Option<ExitId> {
         let unused = || self.table.next_unused(pool).map(|exit| exit.id);
         if self.table.in_use() < width.min(pool.len())
             && let Some(exit) = unused()
@@ -86,7 +86,7 @@ impl Exits {
     }
 
     /// Starts the ramp once requests go to other exits than the lead.
-    pub fn start_ramp_if_needed(&mut self, request: &Want, policy: &EffectivePolicy) {
+    pub fn start_ramp_if_needed(&mut self, request: &RequestInfo, policy: &EffectivePolicy) {
         let (None, Some(lead)) = (&self.group, self.table.lead()) else { return };
         let names_another = request.exit.is_some_and(|exit| exit != lead.exit());
         if names_another || !awaits_first_knee(policy) {
@@ -120,7 +120,7 @@ impl Exits {
     }
 
     /// Picks the exit to probe. It becomes the lead, unless it was `requested` and the pool already has its knee.
-    pub fn choose_probed(&mut self, requested: Option<ExitId>, pool: &Pool, policy: &EffectivePolicy) {
+    pub fn choose_probed(&mut self, requested: Option<ExitId>, pool: &ExitPool, policy: &EffectivePolicy) {
         let lead = self.table.lead().map(ExitState::exit).filter(|&lead| pool.is_up(lead));
         let known = requested.or(lead).or_else(|| self.table.soonest(pool).map(ExitState::exit));
         let Some(exit) = known.and_then(|exit| pool.get(exit)).or_else(|| self.table.next_unused(pool)) else { return };
@@ -135,7 +135,7 @@ impl Exits {
     }
 
     /// Passes the knee of a finished search on to the exits that have none, if it speaks for them.
-    pub fn on_search_ended(&mut self, record: &StaircaseView, pool: &Pool, policy: &EffectivePolicy) -> Coverage {
+    pub fn on_search_ended(&mut self, record: &StaircaseView, pool: &ExitPool, policy: &EffectivePolicy) -> Coverage {
         let Some(exit) = record.exit else { return Coverage::Origin };
         let mut was_cross_check = false;
         let mut was_requested = false;
@@ -171,7 +171,7 @@ impl Exits {
     }
 
     /// Keeps the state of the group only while there is more than one exit.
-    pub fn on_pool_changed(&mut self, now: Moment, pool: &Pool) {
+    pub fn on_pool_changed(&mut self, now: Moment, pool: &ExitPool) {
         let knee = self.lead_knee();
         if pool.len() <= 1 {
             let group = self.group.take();
@@ -215,7 +215,7 @@ impl Exits {
     }
 
     /// A knee that came from a cross-check needs no other.
-    fn set_pool_knee(&mut self, knee: Knee, cross_checker: Option<ExitId>, pool: &Pool, policy: &EffectivePolicy) {
+    fn set_pool_knee(&mut self, knee: Knee, cross_checker: Option<ExitId>, pool: &ExitPool, policy: &EffectivePolicy) {
         let now = policy.now;
         let group = self.group.get_or_insert_with(|| PoolState::new(now, None));
         group.cross_checker = cross_checker;

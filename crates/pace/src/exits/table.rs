@@ -11,7 +11,7 @@ use crate::effective_policy::EffectivePolicy;
 use crate::limit::Quotas;
 use crate::tuning::TUNING;
 use crate::wait::Blocked;
-use crate::{Cause, ExitId, Fingerprint, Moment, Pool, PoolExit, Want};
+use crate::{Cause, ExitId, ExitPool, Fingerprint, Moment, PoolMember, RequestInfo};
 
 /// The first is the lead.
 #[derive(Clone, Debug, Default)]
@@ -84,7 +84,7 @@ impl ExitTable {
     }
 
     /// A new exit gets a fresh bucket.
-    pub fn position_or_add(&mut self, exit: &PoolExit, pool: &Pool, policy: &EffectivePolicy) -> usize {
+    pub fn position_or_add(&mut self, exit: &PoolMember, pool: &ExitPool, policy: &EffectivePolicy) -> usize {
         if let Some(position) = self.position(exit.id) {
             return position;
         }
@@ -115,7 +115,7 @@ impl ExitTable {
         position
     }
 
-    pub fn make_lead(&mut self, position: usize, pool: &Pool, policy: &EffectivePolicy) {
+    pub fn make_lead(&mut self, position: usize, pool: &ExitPool, policy: &EffectivePolicy) {
         self.states.swap(0, position);
         self.reindex(pool, policy);
     }
@@ -130,13 +130,13 @@ impl ExitTable {
         std::mem::take(&mut self.states)
     }
 
-    pub fn replace_states(&mut self, states: Vec<ExitState>, pool: &Pool, policy: &EffectivePolicy) {
+    pub fn replace_states(&mut self, states: Vec<ExitState>, pool: &ExitPool, policy: &EffectivePolicy) {
         self.states = states;
         self.reindex(pool, policy);
     }
 
     /// The state that comes free first, of those whose exit is up.
-    pub fn soonest(&self, pool: &Pool) -> Option<&ExitState> {
+    pub fn soonest(&self, pool: &ExitPool) -> Option<&ExitState> {
         let is_up = |state: &&ExitState| pool.is_up(state.exit());
         match &self.index {
             Some(index) => index.by_readiness.iter().map(|&(_, position)| &self.states[position as usize]).find(is_up),
@@ -145,13 +145,13 @@ impl ExitTable {
     }
 
     /// The next exit of the pool that is up and not in the table.
-    pub fn next_unused<'p>(&self, pool: &'p Pool) -> Option<&'p PoolExit> {
+    pub fn next_unused<'p>(&self, pool: &'p ExitPool) -> Option<&'p PoolMember> {
         let examined = self.index.as_ref().map_or(0, |index| index.examined);
         (examined..pool.len()).find_map(|step| self.unused_at(step, pool))
     }
 
     /// Brings the index up to date, so that [`Self::soonest`] and [`Self::next_unused`] are right and quick.
-    pub fn update_index(&mut self, request: &Want, pool: &Pool, policy: &EffectivePolicy) {
+    pub fn update_index(&mut self, request: &RequestInfo, pool: &ExitPool, policy: &EffectivePolicy) {
         let Some(mut index) = self.index.take() else { return };
         if index.revision != pool.revision() {
             self.sort(&mut index, pool, policy);
@@ -174,8 +174,8 @@ impl ExitTable {
         self.index = Some(index);
     }
 
-    /// Moves an exit to its place after a request or an answer. Of those that are ready, the least recently used is first.
-    pub fn reorder(&mut self, position: usize, request: &Want, policy: &EffectivePolicy) {
+    /// Call after a request or an answer. Of the exits that are ready, the least recently used comes first.
+    pub fn reorder(&mut self, position: usize, request: &RequestInfo, policy: &EffectivePolicy) {
         let (Some(index), Some(state)) = (&mut self.index, self.states.get_mut(position)) else { return };
         let key = state.ready_at(request, policy).max(policy.now);
         if key == state.key {
@@ -188,7 +188,7 @@ impl ExitTable {
         }
     }
 
-    pub fn reindex(&mut self, pool: &Pool, policy: &EffectivePolicy) {
+    pub fn reindex(&mut self, pool: &ExitPool, policy: &EffectivePolicy) {
         self.index = None;
         if self.states.len() > 1 {
             let mut index = Box::<Index>::default();
@@ -200,26 +200,26 @@ impl ExitTable {
         }
     }
 
-    fn sort(&mut self, index: &mut Index, pool: &Pool, policy: &EffectivePolicy) {
+    fn sort(&mut self, index: &mut Index, pool: &ExitPool, policy: &EffectivePolicy) {
         index.revision = pool.revision();
         index.examined = 0;
         let mut keys = Vec::new();
         for (state, position) in self.states.iter_mut().zip(0..) {
             if pool.is_up(state.exit()) {
-                state.key = state.ready_at(&Want::default(), policy);
+                state.key = state.ready_at(&RequestInfo::default(), policy);
                 keys.push((state.key, position));
             }
         }
         index.by_readiness = BTreeSet::from_iter(keys);
     }
 
-    fn unused_at<'p>(&self, step: usize, pool: &'p Pool) -> Option<&'p PoolExit> {
+    fn unused_at<'p>(&self, step: usize, pool: &'p ExitPool) -> Option<&'p PoolMember> {
         pool.up_at(self.pool_position(step, pool)).filter(|exit| self.position(exit.id).is_none())
     }
 
     /// A small pool is used in the order written. A large one is taken in strides, since neighbours in a list tend to
     /// share a subnet, and so a fate.
-    fn pool_position(&self, step: usize, pool: &Pool) -> usize {
+    fn pool_position(&self, step: usize, pool: &ExitPool) -> usize {
         if pool.len() <= TUNING.small_pool { step } else { self.offset as usize % pool.len() + step * pool.stride() }
     }
 }
@@ -263,7 +263,7 @@ impl ExitState {
         self.bucket.exit().unwrap_or_default()
     }
 
-    pub fn check(&self, request: &Want, policy: &EffectivePolicy) -> Result<(), Blocked> {
+    pub fn check(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Result<(), Blocked> {
         let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(request, policy));
         Blocked::longer(self.bucket.check(policy), quota)?;
         if self.is_full(policy) { Err(Blocked::pending(Cause::Concurrency)) } else { Ok(()) }
@@ -273,7 +273,7 @@ impl ExitState {
         self.in_flight >= self.bucket.concurrency(policy)
     }
 
-    fn ready_at(&self, request: &Want, policy: &EffectivePolicy) -> Moment {
+    fn ready_at(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Moment {
         if self.is_full(policy) {
             return Moment::NEVER;
         }
@@ -292,7 +292,7 @@ mod tests {
     use crate::fixtures::{at, policy_at, rules, secs};
     use crate::limit::HoldSource;
 
-    fn fill(table: &mut ExitTable, pool: &Pool) -> Vec<u64> {
+    fn fill(table: &mut ExitTable, pool: &ExitPool) -> Vec<u64> {
         while let Some(exit) = table.next_unused(pool) {
             table.position_or_add(exit, pool, &policy_at(0.0));
         }
@@ -313,7 +313,7 @@ mod tests {
         fill(&mut table, &pool);
         table.states_mut()[0].bucket.hold_mut().extend(at(0.0), secs(9.0), HoldSource::Backoff);
         pool.set_up(ExitId(1), false);
-        table.update_index(&Want::default(), &pool, &policy_at(1.0));
+        table.update_index(&RequestInfo::default(), &pool, &policy_at(1.0));
         assert_eq!((table.soonest(&pool).map(ExitState::exit), table.in_use()), (Some(ExitId(2)), 2));
     }
 }

@@ -7,7 +7,7 @@ use super::quota::Quotas;
 use crate::effective_policy::EffectivePolicy;
 use crate::rate::lower;
 use crate::wait::{Blocked, Obstacle};
-use crate::{Cause, ClockOffset, Kind, Moment, Rate, Rules, Ticket, Want};
+use crate::{Cause, ClockOffset, Moment, Rate, RequestInfo, RequestKind, Rules, Ticket};
 
 /// They are configured or announced. None is measured.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +60,12 @@ impl OriginLimits {
         Some(Pace::new(rate, burst, policy.slots_per_request()))
     }
 
-    pub fn check(&self, request: &Want, total_pace: Option<Pace>, policy: &EffectivePolicy) -> Result<(), Blocked> {
+    pub fn check(
+        &self,
+        request: &RequestInfo,
+        total_pace: Option<Pace>,
+        policy: &EffectivePolicy,
+    ) -> Result<(), Blocked> {
         let mut result = Ok(());
         if let Some(path) = request.path
             && let Some(pacer) = self.paths().get(path)
@@ -70,7 +75,7 @@ impl OriginLimits {
                 .map_err(|blocked| blocked.at(Obstacle::Path(path)));
         }
         if let Some(quotas) = self.quotas()
-            && request.kind != Kind::Robots
+            && request.kind != RequestKind::Robots
         {
             result = Blocked::longer(result, quotas.check(request, policy));
         }
@@ -83,7 +88,7 @@ impl OriginLimits {
     /// Takes the request's slots of the total pace and of its path's.
     pub fn take(&mut self, ticket: &mut Ticket, total_pace: Option<Pace>, policy: &EffectivePolicy) {
         if let Some(pace) = total_pace
-            && ticket.request.kind != Kind::Robots
+            && ticket.request.kind != RequestKind::Robots
         {
             self.total.take(policy.now, pace, Moment::EPOCH);
             ticket.note_interval(pace.interval());
@@ -184,8 +189,8 @@ mod tests {
             let mut limits = OriginLimits::default();
             limits.set_robots(robots);
             let pace = limits.total_pace(None, &rules, &policy_at(0.0));
-            limits.take(&mut Ticket::new(at(0.0), ExitId(0), Want::default()), pace, &policy_at(0.0));
-            let blocked = limits.check(&Want::default(), pace, &policy_at(0.0)).err();
+            limits.take(&mut Ticket::new(at(0.0), ExitId(0), RequestInfo::default()), pace, &policy_at(0.0));
+            let blocked = limits.check(&RequestInfo::default(), pace, &policy_at(0.0)).err();
             assert_eq!(blocked.and_then(|blocked| blocked.wait.until), next);
         }
     }
@@ -194,7 +199,7 @@ mod tests {
     fn a_path_limit_blocks_only_its_own_path() {
         let configured = Policy { path_rates: vec![None, Some(rate(1.0))], ..Policy::default() };
         let policy = EffectivePolicy { configured: &configured, ..policy_at(0.0) };
-        let on_path = |path| Want { path: Some(path), ..Want::default() };
+        let on_path = |path| RequestInfo { path: Some(path), ..RequestInfo::default() };
         let mut limits = OriginLimits::default();
         limits.take(&mut Ticket::new(at(0.0), ExitId(0), on_path(1)), None, &policy);
         assert_eq!(limits.check(&on_path(1), None, &policy).unwrap_err().obstacle, Some(Obstacle::Path(1)));

@@ -5,10 +5,9 @@ use schema::commitments;
 use super::pacer::{Pace, Pacer};
 use super::quota_window::QuotaWindow;
 use crate::effective_policy::EffectivePolicy;
-use crate::event::Span;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Obstacle};
-use crate::{Cause, ClockOffset, Moment, Policy, Rate, Report, Ticket, Want};
+use crate::{Cause, ClockOffset, Limit, LimitDetail, Moment, Policy, Rate, Report, RequestInfo, Source, Ticket};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Quotas {
@@ -40,7 +39,7 @@ pub(crate) struct QuotaChange {
 }
 
 impl Quotas {
-    pub fn check(&self, request: &Want, policy: &EffectivePolicy) -> Result<(), Blocked> {
+    pub fn check(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Result<(), Blocked> {
         let Some(account) = self.position(request).map(|found| &self.accounts[found]) else { return Ok(()) };
         let obstacle = Obstacle::Quota { credential: account.credential, resource: account.resource };
         Blocked::until(account.ready_at(policy.slots_per_request()), Cause::Quota, policy.now)
@@ -138,18 +137,17 @@ impl Quotas {
         }
     }
 
-    /// Each account's lasting rate, whether it is holding requests back, and its state in words.
-    pub fn describe(&self, now: Moment) -> impl Iterator<Item = (Rate, bool, String)> {
+    /// The tightest window of each account. It binds while it holds requests back.
+    pub fn limits(&self, now: Moment) -> impl Iterator<Item = Limit> {
         self.accounts.iter().filter_map(move |account| {
             let window = account.tightest()?;
             let detail = match window.remaining {
                 Some(remaining) if window.resets_at > now => {
-                    let resets_in = Span(window.resets_at.since(now));
-                    format!("the site's quota: {remaining} of {} left, resets in {resets_in}", window.limit)
+                    LimitDetail::CountedQuota { limit: window.limit, remaining, resets_in: window.resets_at.since(now) }
                 }
-                _ => format!("the site's quota of {}", window.limit),
+                _ => LimitDetail::Quota { limit: window.limit },
             };
-            Some((window.rate(), account.ready_at(1) > now, detail))
+            Some(Limit { source: Source::Quota, rate: window.rate(), binding: account.ready_at(1) > now, detail })
         })
     }
 
@@ -193,7 +191,7 @@ impl Quotas {
     }
 
     /// The account that a request is expected to be charged to. A new route is charged to the unnamed resource.
-    fn position(&self, request: &Want) -> Option<usize> {
+    fn position(&self, request: &RequestInfo) -> Option<usize> {
         let resource = self.known_route(request.route).unwrap_or(Some(0))?;
         self.account_position(request.credential, resource)
     }
@@ -282,43 +280,44 @@ mod tests {
     use crate::{ExitId, Quota};
 
     /// Hears that `remaining` of 100 are left for a minute, in answer to a request sent at `sent`.
-    fn hear(quotas: &mut Quotas, request: Want, sent: f64, remaining: u64, in_flight: u32) -> QuotaChange {
+    fn hear(quotas: &mut Quotas, request: RequestInfo, sent: f64, remaining: u64, in_flight: u32) -> QuotaChange {
         let quota = Quota { limit: Some(100), remaining: Some(remaining), reset: Some(secs(60.0)), window: None };
         let report = Report { quotas: vec![quota], ..Report::default() };
         quotas.update(at(10.0), &Ticket::new(at(sent), ExitId(0), request), &report, in_flight, &Policy::default())
     }
 
-    fn is_blocked(quotas: &Quotas, request: Want) -> bool {
+    fn is_blocked(quotas: &Quotas, request: RequestInfo) -> bool {
         quotas.check(&request, &policy_at(69.0)).is_err()
     }
 
     #[test]
     fn a_spent_quota_blocks_only_its_own_credential() {
         let mut quotas = Quotas::default();
-        let spender = Want { credential: 1, ..Want::default() };
+        let spender = RequestInfo { credential: 1, ..RequestInfo::default() };
         assert_eq!(hear(&mut quotas, spender, 9.0, 0, 0).spent_until, Some(at(70.0)));
-        assert!(is_blocked(&quotas, spender) && !is_blocked(&quotas, Want::default()));
+        assert!(is_blocked(&quotas, spender) && !is_blocked(&quotas, RequestInfo::default()));
     }
 
     #[test]
     fn requests_in_flight_are_taken_off_the_count() {
         let mut quotas = Quotas::default();
-        assert_eq!(hear(&mut quotas, Want::default(), 9.0, 3, 3).spent_until, None);
-        assert!(is_blocked(&quotas, Want::default()));
+        assert_eq!(hear(&mut quotas, RequestInfo::default(), 9.0, 3, 3).spent_until, None);
+        assert!(is_blocked(&quotas, RequestInfo::default()));
     }
 
     #[test]
     fn an_overtaken_answer_does_not_bring_back_an_old_count() {
         let mut quotas = Quotas::default();
-        hear(&mut quotas, Want::default(), 9.0, 0, 0);
-        hear(&mut quotas, Want::default(), 8.0, 90, 0);
-        assert!(is_blocked(&quotas, Want::default()));
+        hear(&mut quotas, RequestInfo::default(), 9.0, 0, 0);
+        hear(&mut quotas, RequestInfo::default(), 8.0, 90, 0);
+        assert!(is_blocked(&quotas, RequestInfo::default()));
     }
 
     #[test]
     fn a_count_is_worth_saving_each_time_that_it_halves() {
         let mut quotas = Quotas::default();
-        let saved = [90, 60, 49, 30, 24].map(|left| hear(&mut quotas, Want::default(), 9.0, left, 0).worth_saving);
+        let saved =
+            [90, 60, 49, 30, 24].map(|left| hear(&mut quotas, RequestInfo::default(), 9.0, left, 0).worth_saving);
         assert_eq!(saved, [false, false, true, false, true]);
     }
 }

@@ -7,14 +7,14 @@ use crate::effective_policy::EffectivePolicy;
 use crate::rate::lower;
 use crate::scope::Context;
 use crate::wait::Obstacle;
-use crate::{Cause, Moment, Rate, RateMode, Rules, Wait, Want};
+use crate::{Cause, Moment, Rate, RateMode, RequestInfo, Rules, Wait};
 
 /// `ahead` tells how many requests come before this one at an obstacle, or for `None` in the main line.
 pub(crate) fn forecast(
     origin: &Origin,
     now: Moment,
     rules: &Rules,
-    request: &Want,
+    request: &RequestInfo,
     ahead: impl Fn(Option<Obstacle>) -> usize,
 ) -> Wait {
     if origin.paused {
@@ -43,7 +43,7 @@ pub(crate) fn forecast(
 
 fn time_for_those_ahead(
     origin: &Origin,
-    request: &Want,
+    request: &RequestInfo,
     policy: &EffectivePolicy,
     rules: &Rules,
     ahead: impl Fn(Option<Obstacle>) -> usize,

@@ -17,7 +17,7 @@ use crate::rng::Rng;
 use crate::scope::{Context, Scopes};
 use crate::wait::Unblocked;
 use crate::{
-    Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, Rules, Snapshot, StaircaseView, Summary, Want,
+    Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary,
 };
 
 pub(crate) use forecast::forecast;
@@ -119,9 +119,8 @@ impl Origin {
         }
     }
 
-    /// Drops what was learned. A pause stays, and so does a wait that the site asked for, unless `also_holds`.
-    pub fn forget(&mut self, now: Moment, rules: &Rules, also_holds: bool) {
-        let what = if also_holds { Forget::LearnedAndHolds } else { Forget::Learned };
+    /// Drops what was learned. A pause stays.
+    pub fn forget(&mut self, now: Moment, rules: &Rules, what: Forget) {
         self.scopes.forget(what, &Context { now, rules, limits: &self.limits }, &mut self.journal);
         if what == Forget::LearnedAndHolds {
             self.limits.forget_quotas();
@@ -163,7 +162,7 @@ impl Origin {
     /// Starts the first probe, or one that is due, without waiting for a request.
     pub fn tick(&mut self, now: Moment, rules: &Rules) {
         if !self.paused && self.prober.is_on_time(now, &rules.policy) {
-            self.prepare_for(now, rules, &Want::default());
+            self.prepare_for(now, rules, &RequestInfo::default());
         }
     }
 
@@ -224,7 +223,7 @@ impl Origin {
     }
 
     /// Starts the ramp and a probe, if `request` finds either due.
-    fn prepare_for(&mut self, now: Moment, rules: &Rules, request: &Want) {
+    fn prepare_for(&mut self, now: Moment, rules: &Rules, request: &RequestInfo) {
         let cx = Context { now, rules, limits: &self.limits };
         if rules.pool.len() > 1 && self.scopes.exits.ramp_width().is_none() {
             self.scopes.exits.start_ramp_if_needed(request, &self.scopes.exit_policy(&cx));

@@ -11,12 +11,13 @@ use crate::ticket::Retry;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Unblocked};
 use crate::{
-    Cause, Departure, EventKind, ExitId, Kind, Moment, Outcome, Report, Rules, Scope, Signal, Ticket, Wait, Want,
+    Cause, Departure, EventKind, ExitId, Moment, Outcome, Report, RequestInfo, RequestKind, Rules, Scope, Signal,
+    Ticket, Wait,
 };
 
 impl Origin {
     /// Picks an exit and takes a slot, or says what to wait for.
-    pub fn admit(&mut self, now: Moment, rules: &Rules, request: &Want) -> Result<Ticket, Wait> {
+    pub fn admit(&mut self, now: Moment, rules: &Rules, request: &RequestInfo) -> Result<Ticket, Wait> {
         self.try_admit(now, rules, request).map_err(|blocked| blocked.wait)
     }
 
@@ -35,7 +36,8 @@ impl Origin {
         }
         let cx = Context { now, rules, limits: &self.limits };
         let policy = self.scopes.exit_policy(&cx);
-        let total_pace = if ticket.request.kind == Kind::Robots { None } else { self.scopes.total_pace(&policy, &cx) };
+        let total_pace =
+            if ticket.request.kind == RequestKind::Robots { None } else { self.scopes.total_pace(&policy, &cx) };
         let writable_at =
             self.scopes.writable_at(position, ticket, &policy, &cx).max(self.limits.writable_at(total_pace));
         if writable_at > now {
@@ -80,7 +82,7 @@ impl Origin {
             }
             Retry::AfterHold => now,
         };
-        let retry = Want { exit: Some(ticket.exit), kind: Kind::Retry, ..ticket.request };
+        let retry = RequestInfo { exit: Some(ticket.exit), kind: RequestKind::Retry, ..ticket.request };
         Some(forecast(self, now, rules, &retry, |_| 0).until.unwrap_or(now).max(not_before).max(now))
     }
 
@@ -102,7 +104,7 @@ impl Origin {
         self.refresh(now, rules);
     }
 
-    pub(crate) fn try_admit(&mut self, now: Moment, rules: &Rules, request: &Want) -> Result<Ticket, Blocked> {
+    pub(crate) fn try_admit(&mut self, now: Moment, rules: &Rules, request: &RequestInfo) -> Result<Ticket, Blocked> {
         if self.paused {
             return Err(Blocked::pending(Cause::Paused));
         }
@@ -127,12 +129,12 @@ impl Origin {
         let total_pace = self.scopes.total_pace(&policy, &cx);
         self.limits.take(&mut ticket, total_pace, &policy);
         if let Some(quotas) = self.limits.quotas_mut()
-            && request.kind != Kind::Robots
+            && request.kind != RequestKind::Robots
             && self.scopes.exits.table.states()[position].quotas.is_none()
         {
             quotas.charge(&mut ticket, &policy);
         }
-        if request.kind == Kind::First {
+        if request.kind == RequestKind::First {
             self.retry_budget.on_first_attempt();
         }
         self.journal.dirty |= ticket.starts_long_interval;
@@ -188,7 +190,7 @@ impl Origin {
         let has_quotas = if is_per_exit { state.quotas.is_some() } else { self.limits.quotas().is_some() };
         // A clean answer without any shows that its route has none, or that the site has stopped announcing them.
         let is_informative = !report.quotas.is_empty() || has_quotas && report.outcome == Outcome::Clean;
-        if !is_informative || ticket.request.kind == Kind::Robots {
+        if !is_informative || ticket.request.kind == RequestKind::Robots {
             return None;
         }
         let (quotas, in_flight) = if is_per_exit {

@@ -10,7 +10,7 @@ fn fixed(exits: u64) -> Rules {
 /// Returns the names of the events, and when a retry could leave.
 fn exchange(origin: &mut Origin, seconds: f64, url: u64, report: &Report) -> (Vec<&'static str>, Option<Moment>) {
     let (now, rules) = (at(seconds), &fixed(1));
-    let mut ticket = origin.admit(now, rules, &Want { url, ..Want::default() }).unwrap();
+    let mut ticket = origin.admit(now, rules, &RequestInfo { url, ..RequestInfo::default() }).unwrap();
     origin.report(now, rules, &mut ticket, report);
     let retry_at = origin.retry_at(now, rules, &ticket);
     origin.release(now, rules, ticket);
@@ -48,7 +48,14 @@ fn a_forecast_counts_only_those_who_wait_for_the_same_thing() {
     let origin = Origin::new(at(0.0), &rules, 0);
     let ten_at_exit_0 = |obstacle| if obstacle == Some(Obstacle::Exit(ExitId(0))) { 10 } else { 0 };
     let until = |exit| {
-        forecast(&origin, at(0.0), &rules, &Want { exit: Some(ExitId(exit)), ..Want::default() }, ten_at_exit_0).until
+        forecast(
+            &origin,
+            at(0.0),
+            &rules,
+            &RequestInfo { exit: Some(ExitId(exit)), ..RequestInfo::default() },
+            ten_at_exit_0,
+        )
+        .until
     };
     assert_eq!([0, 1].map(until), [Some(at(10.0)), Some(at(0.0))]);
 }

@@ -4,7 +4,7 @@ use super::Origin;
 use crate::bucket::{Bucket, describe_bucket, notes_on_bucket};
 use crate::exits::awaits_first_knee;
 use crate::scope::{Context, Scopes, reported_buckets, total_knee, total_rate};
-use crate::{BucketView, Limit, Note, Rate, RateMode, Snapshot, Source, StaircaseView, Summary, Trigger};
+use crate::{BucketView, Limit, LimitDetail, Note, Rate, RateMode, Snapshot, Source, StaircaseView, Summary, Trigger};
 
 pub(super) fn summary(origin: &Origin, cx: &Context) -> Summary {
     let scopes = &origin.scopes;
@@ -74,18 +74,16 @@ fn staircase_on_show(origin: &Origin) -> Option<StaircaseView> {
 
 /// The limits on all exits together, given the `total` rate in force.
 fn outer_limits(scopes: &Scopes, total: Option<Rate>, cx: &Context) -> Vec<Limit> {
-    let cap = |source, rate, detail| limit(source, rate, total.is_none_or(|total| rate <= total), detail);
+    let cap = |source, rate, detail| Limit { source, rate, binding: total.is_none_or(|total| rate <= total), detail };
     let mut limits = Vec::new();
     if let Some(quotas) = scopes.quotas(cx.limits) {
-        limits.extend(
-            quotas.describe(cx.now).map(|(rate, binding, detail)| limit(Source::Quota, rate, binding, &detail)),
-        );
+        limits.extend(quotas.limits(cx.now));
     }
     if let Some(rate) = cx.limits.robots() {
-        limits.push(cap(Source::Robots, rate, "the limit in robots.txt"));
+        limits.push(cap(Source::Robots, rate, LimitDetail::Robots));
     }
     if let Some(rate) = cx.rules.total_limit() {
-        limits.push(cap(Source::MaxTotalRate, rate, "max_total_rate"));
+        limits.push(cap(Source::MaxTotalRate, rate, LimitDetail::MaxTotalRate));
     }
     limits
 }
@@ -97,18 +95,28 @@ fn own_limits(scopes: &Scopes, outer: Option<&Limit>, cx: &Context) -> Vec<Limit
     let mut limits = Vec::new();
     match configured.rate {
         RateMode::Unlimited => {}
-        RateMode::Fixed(rate) => limits.push(limit(Source::FixedRate, rate, may_bind, "the configured rate, per exit")),
+        RateMode::Fixed(rate) => {
+            limits.push(Limit { source: Source::FixedRate, rate, binding: may_bind, detail: LimitDetail::FixedRate })
+        }
         RateMode::Auto => {
             let (bucket, policy) = (scopes.probed_bucket(), scopes.probed_policy(cx));
             if let Some(knee) = bucket.and_then(Bucket::knee).or(policy.pool_knee) {
                 let rate = knee.rate.times(configured.margin);
                 let binding = may_bind && rate <= policy.max_rate && !scopes.is_probing(cx.limits);
-                let at_least = if knee.is_lower_bound() { "at least " } else { "" };
-                let detail = format!("{:.0}% of a knee of {at_least}{}", configured.margin * 100.0, knee.rate);
-                limits.push(limit(Source::Knee, rate, binding, &detail));
+                let detail = LimitDetail::Knee {
+                    knee: knee.rate,
+                    lower_bound: knee.is_lower_bound(),
+                    margin: configured.margin,
+                };
+                limits.push(Limit { source: Source::Knee, rate, binding, detail });
             }
             let is_at_max = bucket.and_then(|bucket| bucket.rate(&policy)).is_some_and(|rate| rate >= policy.max_rate);
-            limits.push(limit(Source::MaxRate, configured.max_rate, may_bind && is_at_max, "max_rate, per exit"));
+            limits.push(Limit {
+                source: Source::MaxRate,
+                rate: configured.max_rate,
+                binding: may_bind && is_at_max,
+                detail: LimitDetail::MaxRate,
+            });
         }
     }
     limits
@@ -116,11 +124,9 @@ fn own_limits(scopes: &Scopes, outer: Option<&Limit>, cx: &Context) -> Vec<Limit
 
 fn path_limits(cx: &Context) -> impl Iterator<Item = Limit> {
     let rates = cx.rules.policy.path_rates.iter().enumerate();
-    rates.filter_map(|(path, &rate)| Some(limit(Source::Path(path), rate?, false, "for matching paths only")))
-}
-
-fn limit(source: Source, rate: Rate, binding: bool, detail: &str) -> Limit {
-    Limit { source, rate, binding, detail: detail.to_owned() }
+    rates.filter_map(|(path, &rate)| {
+        Some(Limit { source: Source::Path(path), rate: rate?, binding: false, detail: LimitDetail::Path })
+    })
 }
 
 fn notes(origin: &Origin, cx: &Context) -> Vec<Note> {

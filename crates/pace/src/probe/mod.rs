@@ -16,7 +16,9 @@ use crate::moment::scale;
 use crate::scope::{Context, LeadKnee, RulesChange, Scopes};
 use crate::search::{MAX_STAGES, Start};
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Kind, Moment, Phase, Plan, Policy, Rate, RateMode, StaircaseView, Trigger, Want};
+use crate::{
+    ClockOffset, ExitId, Moment, Phase, Plan, Policy, Rate, RateMode, RequestInfo, RequestKind, StaircaseView, Trigger,
+};
 use schedule::Schedule;
 
 #[derive(Clone, Debug, Default)]
@@ -89,8 +91,14 @@ impl Prober {
     }
 
     /// Starts the first probe or a scheduled one, if `request` finds one due. Returns whether it did.
-    pub fn start_if_due(&mut self, request: &Want, scopes: &mut Scopes, cx: &Context, journal: &mut Journal) -> bool {
-        if !cx.rules.policy.measures() || request.kind == Kind::Robots || scopes.copies().is_some() {
+    pub fn start_if_due(
+        &mut self,
+        request: &RequestInfo,
+        scopes: &mut Scopes,
+        cx: &Context,
+        journal: &mut Journal,
+    ) -> bool {
+        if !cx.rules.policy.measures() || request.kind == RequestKind::Robots || scopes.copies().is_some() {
             return false;
         }
         let bucket = scopes.probed_bucket();
@@ -110,7 +118,7 @@ impl Prober {
                 return false;
             }
             Trigger::Schedule
-        } else if request.kind == Kind::Probe {
+        } else if request.kind == RequestKind::Probe {
             // It is left over from a probe that has ended.
             return false;
         } else {
@@ -292,7 +300,7 @@ fn move_probe(requested: Option<ExitId>, scopes: &mut Scopes, cx: &Context, jour
 }
 
 /// Whether the first probe waits on an exit that is down, or that the scraper has stopped using.
-fn is_stranded(request: &Want, scopes: &Scopes, cx: &Context) -> bool {
+fn is_stranded(request: &RequestInfo, scopes: &Scopes, cx: &Context) -> bool {
     if cx.rules.pool.len() <= 1 {
         return false;
     }
@@ -334,7 +342,7 @@ mod tests {
         /// With a knee of 10/s, found at the start.
         fn measured() -> Self {
             let mut bench = Self::new(1);
-            bench.start(0.0, Want::default());
+            bench.start(0.0, RequestInfo::default());
             bench.with(0.0, |prober, scopes, cx, journal| {
                 let record = end_probe(End::Finished(Some(knee(10.0))), scopes, cx, journal).unwrap();
                 prober.on_search_ended(record, scopes, cx, journal);
@@ -354,7 +362,7 @@ mod tests {
         }
 
         /// The trigger and the rate of the probe that `request` starts, if any.
-        fn start(&mut self, seconds: f64, request: Want) -> Option<(Trigger, Rate)> {
+        fn start(&mut self, seconds: f64, request: RequestInfo) -> Option<(Trigger, Rate)> {
             if !self.with(seconds, |prober, scopes, cx, journal| prober.start_if_due(&request, scopes, cx, journal)) {
                 return None;
             }
@@ -365,16 +373,16 @@ mod tests {
     #[test]
     fn the_first_client_request_starts_one_probe() {
         let mut bench = Bench::new(1);
-        let started = [Kind::Robots, Kind::Probe, Kind::First, Kind::First]
-            .map(|kind| bench.start(0.0, Want { kind, ..Want::default() }));
+        let started = [RequestKind::Robots, RequestKind::Probe, RequestKind::First, RequestKind::First]
+            .map(|kind| bench.start(0.0, RequestInfo { kind, ..RequestInfo::default() }));
         assert_eq!(started, [None, None, Some((Trigger::First, rate(1.0))), None]);
     }
 
     #[test]
     fn a_scheduled_probe_starts_from_the_cruising_rate() {
         let mut bench = Bench::measured();
-        assert_eq!(bench.start(26.0 * DAY, Want::default()), None);
-        assert_eq!(bench.start(30.0 * DAY, Want::default()), Some((Trigger::Schedule, rate(6.0))));
+        assert_eq!(bench.start(26.0 * DAY, RequestInfo::default()), None);
+        assert_eq!(bench.start(30.0 * DAY, RequestInfo::default()), Some((Trigger::Schedule, rate(6.0))));
     }
 
     #[test]
@@ -382,15 +390,15 @@ mod tests {
         let mut bench = Bench::measured();
         bench.with(46.0 * DAY, Prober::expire_knee);
         assert_eq!(bench.prober.hint(), Some(rate(10.0)));
-        assert_eq!(bench.start(46.0 * DAY, Want::default()), Some((Trigger::First, rate(3.0))));
+        assert_eq!(bench.start(46.0 * DAY, RequestInfo::default()), Some((Trigger::First, rate(3.0))));
     }
 
     #[test]
     fn the_first_probe_leaves_an_exit_that_goes_down() {
         let mut bench = Bench::new(2);
-        bench.start(0.0, Want::default());
+        bench.start(0.0, RequestInfo::default());
         bench.rules.pool.set_up(ExitId(0), false);
-        assert!(bench.start(1.0, Want::default()).is_some());
+        assert!(bench.start(1.0, RequestInfo::default()).is_some());
         assert_eq!(bench.scopes.probed_exit(), Some(ExitId(1)));
     }
 }

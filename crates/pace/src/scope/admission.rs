@@ -5,11 +5,11 @@ use crate::effective_policy::EffectivePolicy;
 use crate::limit::Pace;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Obstacle};
-use crate::{Cause, ExitId, Kind, Moment, Rate, Rules, Ticket, Want};
+use crate::{Cause, ExitId, Moment, Rate, RequestInfo, RequestKind, Rules, Ticket};
 
 impl Scopes {
     /// The exit that a request would take now, or the longest of all that block it. `policy` is the exits'.
-    pub fn route(&self, request: &Want, policy: &EffectivePolicy, cx: &Context) -> Result<ExitId, Blocked> {
+    pub fn route(&self, request: &RequestInfo, policy: &EffectivePolicy, cx: &Context) -> Result<ExitId, Blocked> {
         let exit = self.choose_exit(request, policy, cx.rules)?;
         if cx.rules.policy.observe {
             return Ok(exit);
@@ -21,7 +21,7 @@ impl Scopes {
     }
 
     /// Admits a request on the exit at `position`: takes its slots in the buckets, and in that exit's own quota.
-    pub fn take(&mut self, position: usize, request: &Want, policy: &EffectivePolicy, cx: &Context) -> Ticket {
+    pub fn take(&mut self, position: usize, request: &RequestInfo, policy: &EffectivePolicy, cx: &Context) -> Ticket {
         let state = &mut self.exits.table.states_mut()[position];
         let mut ticket = Ticket::new(cx.now, state.exit(), *request);
         ticket.fingerprint = Some(state.fingerprint);
@@ -31,7 +31,7 @@ impl Scopes {
             ticket.in_flight = state.in_flight;
             state.bucket.take(&mut ticket, policy);
             if let Some(quotas) = &mut state.quotas
-                && request.kind != Kind::Robots
+                && request.kind != RequestKind::Robots
             {
                 quotas.charge(&mut ticket, policy);
             }
@@ -115,12 +115,12 @@ impl Scopes {
     }
 
     /// The request's own exit, the one that all must take, a new one, or the one that comes free first.
-    fn choose_exit(&self, request: &Want, policy: &EffectivePolicy, rules: &Rules) -> Result<ExitId, Blocked> {
+    fn choose_exit(&self, request: &RequestInfo, policy: &EffectivePolicy, rules: &Rules) -> Result<ExitId, Blocked> {
         let no_exit = Blocked::pending(Cause::NoExit);
         if let Some(exit) = request.exit {
             return if rules.pool.is_up(exit) { Ok(exit) } else { Err(no_exit.at(Obstacle::Exit(exit))) };
         }
-        let required = if request.kind == Kind::Probe && self.shared.is_none() {
+        let required = if request.kind == RequestKind::Probe && self.shared.is_none() {
             self.probed_exit()
         } else {
             self.exits.sole_exit(policy)
@@ -133,7 +133,13 @@ impl Scopes {
         self.exits.next_free(self.width(rules), &rules.pool).ok_or(no_exit)
     }
 
-    fn check_exit(&self, exit: ExitId, request: &Want, policy: &EffectivePolicy, rules: &Rules) -> Result<(), Blocked> {
+    fn check_exit(
+        &self,
+        exit: ExitId,
+        request: &RequestInfo,
+        policy: &EffectivePolicy,
+        rules: &Rules,
+    ) -> Result<(), Blocked> {
         let Some(state) = self.exits.table.get(exit) else { return Ok(()) };
         let result = state.check(request, policy);
         if rules.pool.len() == 1 {

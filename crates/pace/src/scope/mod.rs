@@ -18,7 +18,7 @@ use crate::journal::Journal;
 use crate::limit::{OriginLimits, Quotas};
 use crate::rate::lower;
 use crate::tuning::TUNING;
-use crate::{EventKind, ExitId, Moment, PoolExit, Rate, RateMode, Rules};
+use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Rules};
 
 pub(crate) use answers::{Change, LeadKnee};
 pub(crate) use stored::{keep_committed_rates, restore_scopes, save_scopes};
@@ -302,7 +302,7 @@ impl Scopes {
         }
     }
 
-    fn inherit_exit(&mut self, exit: &PoolExit, theirs: &ExitState, inherit: Inherit, cx: &Context) {
+    fn inherit_exit(&mut self, exit: &PoolMember, theirs: &ExitState, inherit: Inherit, cx: &Context) {
         let policy = self.exit_policy(cx);
         let binds = theirs.is_restricted(cx.now)
             || theirs.bucket.has_met_pushback()

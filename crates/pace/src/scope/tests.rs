@@ -1,7 +1,7 @@
 use super::*;
 use crate::answer::Answer;
 use crate::fixtures::{at, clean_at, rate, refused_at, rules};
-use crate::{Cause, Policy, Scope, Want};
+use crate::{Cause, Policy, RequestInfo, Scope};
 
 /// Three exits at a fixed 1/s each, all of which have been answered.
 struct Bench {
@@ -36,7 +36,7 @@ impl Bench {
     fn held_exits(&self, seconds: f64) -> Vec<u64> {
         let cx = self.cx(seconds);
         let is_held = |&id: &u64| {
-            let request = Want { exit: Some(ExitId(id)), ..Want::default() };
+            let request = RequestInfo { exit: Some(ExitId(id)), ..RequestInfo::default() };
             let routed = self.scopes.route(&request, &self.scopes.exit_policy(&cx), &cx);
             routed.is_err_and(|blocked| blocked.wait.cause == Cause::Hold)
         };

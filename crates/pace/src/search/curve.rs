@@ -50,8 +50,8 @@ impl ArrivalCurve {
         Rate::of(self.accepted(end, span).max(1.0), span)
     }
 
-    /// How far ahead of `rate` the accepted requests had got at `end`, which is what a token bucket with that rate would
-    /// then be short of full: `B(r, t) = max over s ≤ t of A(t) − A(s) − r × (t − s)`.
+    /// How far ahead of `rate` the accepted requests had got at `end`, which is what a token bucket with that rate
+    /// would then be short of full: `B(r, t) = max over s ≤ t of A(t) − A(s) − r × (t − s)`.
     pub fn backlog(&self, rate: Rate, end: Moment) -> f64 {
         let total = self.count(end);
         let since = |corner: &Corner| total - f64::from(corner.1) - rate.get() * end.since(corner.0).as_secs_f64();

@@ -40,7 +40,7 @@ pub(super) fn window_estimate(curve: &ArrivalCurve, refusal: Refusal, span: Dura
     curve.rate(refusal.sent, span).max(at_least).min(refusal.rate)
 }
 
-/// The limit, if both refusals came from a token bucket. No other limiter forgives more slowly, so it errs low for them.
+/// The limit, if both refusals came from a token bucket. For other limiters it errs low: they forgive faster.
 ///
 /// A token bucket is equally empty at each refusal, so whatever its size, its rate is the lowest `r` from the
 /// [`sustained_rate`] up to `r₂` with `B(r, t₂) ≤ B(r, t₁) + ½`. That needs a bucket that was full when the curve

@@ -15,7 +15,7 @@ use crate::detect::Cycle;
 use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Phase, Rate, Stage, StaircaseView, Trigger, Verdict};
+use crate::{ClockOffset, ExitId, Moment, Phase, Rate, Stage, StageResult, StaircaseView, Trigger};
 
 /// Runs the stages that a method chooses, and keeps their record.
 #[derive(Clone, Debug)]
@@ -128,7 +128,7 @@ impl Staircase {
 
     /// Whether the site has refused one of its stages, or the rate before it.
     pub fn has_met_pushback(&self) -> bool {
-        self.trigger == Trigger::Failures || self.done.iter().any(|stage| stage.verdict == Some(Verdict::Fail))
+        self.trigger == Trigger::Failures || self.done.iter().any(|stage| stage.verdict == Some(StageResult::Fail))
     }
 
     /// Whether someone is waiting for a probe whose first few requests have all been refused.
@@ -160,7 +160,7 @@ impl Staircase {
         if !is_complete {
             return Progress::SameStage;
         }
-        self.close_stage(Verdict::Ok);
+        self.close_stage(StageResult::Ok);
         let next = match &mut self.method {
             Method::Adaptive(search) => search.on_stage_passed(plan, policy),
             Method::Textbook(textbook) => textbook.on_stage_passed(&self.stage, policy.now),
@@ -169,7 +169,7 @@ impl Staircase {
     }
 
     pub fn on_refusal(&mut self, refusal: Refusal, policy: &EffectivePolicy) -> Progress {
-        self.close_stage(Verdict::Fail);
+        self.close_stage(StageResult::Fail);
         let next = match &mut self.method {
             Method::Adaptive(search) => search.on_refusal(refusal, &self.stage, &self.curve, policy),
             Method::Textbook(textbook) => textbook.on_refusal(refusal, policy.now),
@@ -202,12 +202,12 @@ impl Staircase {
     /// Closes the stage under way, and returns the best knee that the stages done can give.
     pub fn stop(&mut self, now: Moment) -> Option<Knee> {
         if self.tally.requests() > 0 {
-            self.close_stage(if self.curve.is_empty() { Verdict::Fail } else { Verdict::Skipped });
+            self.close_stage(if self.curve.is_empty() { StageResult::Fail } else { StageResult::Skipped });
         }
         match &self.method {
             Method::Adaptive(search) => {
                 // The search forgets its refusals when it climbs again. The record does not.
-                let failed = self.done.iter().rfind(|stage| stage.verdict == Some(Verdict::Fail));
+                let failed = self.done.iter().rfind(|stage| stage.verdict == Some(StageResult::Fail));
                 search.best_so_far(failed.map(|stage| stage.rate), now)
             }
             Method::Textbook(textbook) => textbook.knee(Basis::Stopped, now),
@@ -227,7 +227,7 @@ impl Staircase {
         let Self { trigger, started_at, method, done: mut stages, .. } = self;
         if let Method::Textbook(textbook) = method {
             for &rate in textbook.untried() {
-                stages.push(Tally::default().to_stage(Phase::Climb, rate, Some(Verdict::Skipped)));
+                stages.push(Tally::default().to_stage(Phase::Climb, rate, Some(StageResult::Skipped)));
             }
         }
         let lower_bound = knee.is_some_and(|knee| knee.is_lower_bound());
@@ -268,7 +268,7 @@ impl Staircase {
         })
     }
 
-    fn close_stage(&mut self, verdict: Verdict) {
+    fn close_stage(&mut self, verdict: StageResult) {
         if self.done.len() >= MAX_STAGES {
             self.done.remove(0);
         }
@@ -328,7 +328,7 @@ mod tests {
         staircase.on_refusal(Refusal { sent: at(1.0), rate: rate(8.0), opens_at: None }, &policy_at(1.0));
         staircase.restart(Restart::FalseAlarm(LimiterState::Rested), &policy_at(2.0));
         assert_eq!((staircase.phase(), staircase.rate()), (Phase::Climb, rate(4.0)));
-        assert_eq!(staircase.view(None).stages[0].verdict, Some(Verdict::Fail));
+        assert_eq!(staircase.view(None).stages[0].verdict, Some(StageResult::Fail));
     }
 
     #[test]

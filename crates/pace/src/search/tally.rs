@@ -5,7 +5,7 @@ use std::time::Duration;
 use schema::working;
 
 use crate::answer::Answer;
-use crate::{Outcome, Phase, Rate, Signal, Stage, Verdict};
+use crate::{Outcome, Phase, Rate, Signal, Stage, StageResult};
 
 /// The answers of the stage under way. No decision rests on it.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +47,7 @@ impl Tally {
         self.requests
     }
 
-    pub fn to_stage(&self, phase: Phase, rate: Rate, verdict: Option<Verdict>) -> Stage {
+    pub fn to_stage(&self, phase: Phase, rate: Rate, verdict: Option<StageResult>) -> Stage {
         let latency = |percent| percentile(self.samples.iter().map(|s| s.0), percent).map(Duration::from_micros);
         Stage {
             phase,

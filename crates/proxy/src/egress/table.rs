@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use pace::{ExitId, Moment, Pool, PoolExit};
+use pace::{ExitId, ExitPool, Moment, PoolMember};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
@@ -13,7 +13,7 @@ use crate::base::hash;
 
 /// The pacing core sees identities. This maps them to the exits behind them.
 pub struct ExitTable {
-    pub pool: Arc<Pool>,
+    pub pool: Arc<ExitPool>,
     pub members: Vec<Arc<Exit>>,
     /// Whether waiting for one of these exits could be in vain.
     pub can_run_out: bool,
@@ -33,7 +33,7 @@ impl ExitTable {
         let mut by_identity = HashMap::<ExitId, Vec<Arc<Exit>>>::default();
         let mut listed = Vec::new();
         for exit in &members {
-            listed.push(PoolExit {
+            listed.push(PoolMember {
                 id: exit.id,
                 name: exit.identity.clone(),
                 fingerprint: fingerprint(&exit.settings),
@@ -41,7 +41,7 @@ impl ExitTable {
             by_identity.entry(exit.id).or_default().push(exit.clone());
         }
         let table = Self {
-            pool: Arc::new(Pool::new(listed)),
+            pool: Arc::new(ExitPool::new(listed)),
             can_run_out: members.iter().any(|exit| exit.can_fail() || exit.accounts.any()),
             by_name: members.iter().map(|exit| (exit.name.clone(), exit.clone())).collect(),
             by_identity,

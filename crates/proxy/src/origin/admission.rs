@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{Admission, WaiterId};
-use pace::{Cause, ExitId, Moment, Queue, Wait, Want};
+use pace::{Cause, ExitId, Moment, Queue, RequestInfo, Wait};
 use tokio::sync::oneshot;
 
 use super::handle::{FleetReplica, OriginHandle, OriginView};
@@ -38,7 +38,11 @@ enum Entry<'a> {
     Waiting(Waiter<'a>),
 }
 
-pub async fn admit(origin: &Arc<OriginHandle>, request: &Want, deadline: Deadline) -> Result<Permit, NotAdmitted> {
+pub async fn admit(
+    origin: &Arc<OriginHandle>,
+    request: &RequestInfo,
+    deadline: Deadline,
+) -> Result<Permit, NotAdmitted> {
     let admission = match enter(origin, request, deadline).map_err(NotAdmitted::Rejected)? {
         Entry::Admitted(admission) => admission,
         Entry::Waiting(waiter) => Box::pin(waiter.wait(request, deadline)).await?,
@@ -47,13 +51,13 @@ pub async fn admit(origin: &Arc<OriginHandle>, request: &Want, deadline: Deadlin
 }
 
 /// Rejects a request with a strict deadline that could not leave in time even if it were first in line.
-pub fn check_outlook(origin: &OriginHandle, request: &Want, deadline: Deadline) -> Result<(), LocalReply> {
+pub fn check_outlook(origin: &OriginHandle, request: &RequestInfo, deadline: Deadline) -> Result<(), LocalReply> {
     origin.view(|view| check_wait(&origin.name, outlook(view, request), view.now, deadline))
 }
 
 /// Waits out a hold or a pause, for traffic that has no requests to queue.
 pub async fn until_unheld(origin: &OriginHandle, exit: ExitId) {
-    let request = Want { exit: Some(exit), ..Want::default() };
+    let request = RequestInfo { exit: Some(exit), ..RequestInfo::default() };
     loop {
         let (wait, now) = origin.view(|view| (outlook(view, &request), view.now));
         // A resume or a `forget --hold` can end either early.
@@ -66,7 +70,11 @@ pub async fn until_unheld(origin: &OriginHandle, exit: ExitId) {
     }
 }
 
-fn enter<'a>(origin: &'a Arc<OriginHandle>, request: &Want, deadline: Deadline) -> Result<Entry<'a>, LocalReply> {
+fn enter<'a>(
+    origin: &'a Arc<OriginHandle>,
+    request: &RequestInfo,
+    deadline: Deadline,
+) -> Result<Entry<'a>, LocalReply> {
     origin.step(|replica, _, cx| {
         if origin.services.shutdown.is_cancelled() {
             return Err(LocalReply::shutting_down());
@@ -85,7 +93,7 @@ fn enter<'a>(origin: &'a Arc<OriginHandle>, request: &Want, deadline: Deadline) 
 }
 
 impl Waiter<'_> {
-    async fn wait(mut self, request: &Want, deadline: Deadline) -> Result<Admission, NotAdmitted> {
+    async fn wait(mut self, request: &RequestInfo, deadline: Deadline) -> Result<Admission, NotAdmitted> {
         let (origin, services) = (self.origin, &self.origin.services);
         let least_wait = if services.fleet.is_some() { LEAST_WAIT_IN_A_FLEET } else { Duration::ZERO };
         let give_up_at = deadline.at.max(services.clock.now() + least_wait);
@@ -126,11 +134,16 @@ impl Drop for Waiter<'_> {
 }
 
 /// The wait of a request that is first in line.
-fn outlook(view: &OriginView<'_>, request: &Want) -> Wait {
+fn outlook(view: &OriginView<'_>, request: &RequestInfo) -> Wait {
     Queue::<()>::default().forecast(view.now, view.replica.pacing(), view.replica.rules(), request)
 }
 
-fn check_room(origin: &OriginHandle, replica: &FleetReplica, request: &Want, now: Moment) -> Result<(), LocalReply> {
+fn check_room(
+    origin: &OriginHandle,
+    replica: &FleetReplica,
+    request: &RequestInfo,
+    now: Moment,
+) -> Result<(), LocalReply> {
     if replica.waiting() < MAX_QUEUED_PER_ORIGIN && origin.services.queued() < MAX_QUEUED {
         return Ok(());
     }
@@ -144,7 +157,7 @@ fn check_wait(name: &str, wait: Wait, now: Moment, deadline: Deadline) -> Result
     if deadline.is_strict && is_too_long { Err(rejection(name, wait, now)) } else { Ok(()) }
 }
 
-fn check_still_waiting(view: &OriginView<'_>, request: &Want, give_up_at: Moment) -> Result<(), NotAdmitted> {
+fn check_still_waiting(view: &OriginView<'_>, request: &RequestInfo, give_up_at: Moment) -> Result<(), NotAdmitted> {
     let exits = &view.rule.exits;
     let has_exit = match request.exit {
         Some(id) => exits.pick(id, view.now).is_some(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use http::Uri;
-use pace::Kind;
+use pace::RequestKind;
 
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
@@ -67,7 +67,7 @@ impl ProbeDriver {
 
     pub async fn read_robots(&self, forwarder: &Arc<Forwarder>, robots: &Arc<RobotsFiles>) -> Result<(), LocalReply> {
         let mut context =
-            RequestContext::begin(forwarder, self.target.clone(), Directives::default(), Kind::Probe).await?;
+            RequestContext::begin(forwarder, self.target.clone(), Directives::default(), RequestKind::Probe).await?;
         robots.consult(&mut context, None, self.url.path_and_query().map(|path| path.as_str())).await
     }
 
@@ -96,7 +96,8 @@ impl ProbeDriver {
     }
 
     async fn fetch(&self, forwarder: &Arc<Forwarder>) -> Result<(), LocalReply> {
-        let context = RequestContext::begin(forwarder, self.target.clone(), Directives::default(), Kind::Probe).await?;
+        let context =
+            RequestContext::begin(forwarder, self.target.clone(), Directives::default(), RequestKind::Probe).await?;
         let Counted(context, _) = &mut Counted(context, &self.sent);
         let mut request = UpstreamRequest::own(&self.url, &self.target, None);
         request.soft_block = self.soft_block.clone();

@@ -20,7 +20,7 @@ pub fn explain(view: &OriginView<'_>, budgets: [&Accounts; 2], clock: Clock) -> 
             Source::Path(n) => {
                 rule.policy.paths.get(n).map_or_else(String::new, |path| format!("for {}", path.pattern))
             }
-            _ => limit.detail.clone(),
+            _ => wording::limit(&limit.detail),
         },
     };
     let sentences = Sentences {

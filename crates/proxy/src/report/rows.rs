@@ -94,7 +94,7 @@ pub fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = Bud
 
 fn reason(origin: &OriginView<'_>, view: &BucketView) -> String {
     let unseen = if origin.history.unseen { "; unseen: its answers pass in a tunnel" } else { "" };
-    format!("{}{unseen}", view.reason)
+    format!("{}{unseen}", wording::reason(&view.reason))
 }
 
 pub fn exit_row(exit: &Exit, now: Moment) -> ExitRow {

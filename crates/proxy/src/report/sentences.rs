@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pace::{BucketView, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, Verdict};
+use pace::{BucketView, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, StageResult};
 
 use super::rows::lead_bucket;
 use crate::base::local_reply::spoken;
@@ -51,7 +51,7 @@ impl Sentences<'_> {
             Note::NeverAnswered if self.history.refused_from_the_start == 0 => {
                 "No request has had a good answer yet, so the rate may not be the cause.".to_owned()
             }
-            note => note.to_string(),
+            note => wording::note(note),
         };
         let mut advice: Vec<_> = self.snapshot.notes.iter().map(worded).collect();
         let mut say = |applies: bool, text: &str| advice.extend(applies.then(|| text.to_owned()));
@@ -180,7 +180,7 @@ impl Sentences<'_> {
     /// The lowest rate over the knee that failed in the staircase behind it.
     fn refused_at(&self, knee: Rate) -> Option<Rate> {
         let staircase = self.snapshot.staircase.as_ref().filter(|staircase| staircase.knee == Some(knee))?;
-        let failed = staircase.stages.iter().filter(|stage| stage.verdict == Some(Verdict::Fail));
+        let failed = staircase.stages.iter().filter(|stage| stage.verdict == Some(StageResult::Fail));
         failed.map(|stage| stage.rate).filter(|rate| *rate > knee).reduce(Rate::min)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use pace::{Kind, Moment, Want};
+use pace::{Moment, RequestInfo, RequestKind};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ pub struct RequestContext {
     pub target: Arc<Target>,
     pub directives: Directives,
     /// What the origin needs to know to pace it.
-    pub info: Want,
+    pub info: RequestInfo,
     pub deadline: Deadline,
     /// The origin's budgets.
     pub accounts: Accounts,
@@ -72,7 +72,7 @@ impl RequestContext {
         forwarder: &Arc<Forwarder>,
         target: Arc<Target>,
         directives: Directives,
-        kind: Kind,
+        kind: RequestKind,
     ) -> Result<Self, LocalReply> {
         let setup = forwarder.setup.load_full();
         setup.network.guard.check_target(&target)?;
@@ -84,7 +84,7 @@ impl RequestContext {
         }
         let max_wait = directives.max_wait.unwrap_or(Duration::MAX).min(rule.policy.max_wait);
         Ok(Self {
-            info: Want { kind, ..Want::default() },
+            info: RequestInfo { kind, ..RequestInfo::default() },
             deadline: Deadline { at: now + max_wait, is_strict: directives.max_wait.is_some() },
             accounts: forwarder.ledger.accounts("origin", &origin.name, rule.policy.budget),
             forwarder: forwarder.clone(),
@@ -116,7 +116,7 @@ impl RequestContext {
     }
 
     pub fn is_for_a_client(&self) -> bool {
-        matches!(self.info.kind, Kind::First | Kind::Retry)
+        matches!(self.info.kind, RequestKind::First | RequestKind::Retry)
     }
 
     pub fn waited(&self) -> Duration {

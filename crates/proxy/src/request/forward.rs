@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pace::{Kind, Outcome, Report, Signal};
+use pace::{Outcome, Report, RequestKind, Signal};
 use signal::Retry;
 
 use super::context::RequestContext;
@@ -131,7 +131,7 @@ async fn prepare_retry<O: Outbound>(
     };
     drop(attempt.permit);
     context.pinned_exit = Some(attempt.exit);
-    context.info.kind = Kind::Retry;
+    context.info.kind = RequestKind::Retry;
     // A hold that grows past the deadline makes the wait pointless: the site's answer is here already.
     context.deadline.is_strict |= kept.is_some();
     if !delay.is_zero() {

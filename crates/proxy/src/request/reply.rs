@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{Response, StatusCode, Version};
 use hyper::body::Incoming;
-use pace::{Kind, Outcome, Report};
+use pace::{Outcome, Report, RequestKind};
 use signal::{Head, Inspection, MAX_HELD_BYTES, Memory, Retry, Verdict};
 use tokio::time::Instant;
 
@@ -95,7 +95,7 @@ async fn inspect(
             && request.is_safe_to_repeat(&context.rule.policy),
     };
     // robots.txt is not one of the site's pages, and must neither be judged by them nor count among them.
-    let is_a_page = context.info.kind != Kind::Robots;
+    let is_a_page = context.info.kind != RequestKind::Robots;
     let usual = context.origin.begin_inspection(latency);
     let usual = if is_a_page { usual } else { Memory::default().usual() };
     let mut inspection = Inspection::start(&seen, &request.soft_block(&context.rule.policy).checks, usual);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pace::{Kind, Moment};
+use pace::{Moment, RequestKind};
 
 use super::context::RequestContext;
 use super::failover::{self, Route};
@@ -29,7 +29,7 @@ pub async fn next_attempt(context: &mut RequestContext) -> Result<Attempt, Local
 
 /// The last step before a request is written. `false` if it has to wait for another permit after all.
 pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> bool {
-    if context.info.kind == Kind::Probe && !context.origin.view(|view| view.is_probing()) {
+    if context.info.kind == RequestKind::Probe && !context.origin.view(|view| view.is_probing()) {
         // Its staircase has ended, and its driver is about to notice and drop it.
         tokio::time::sleep(LOOK_AGAIN).await;
         return false;

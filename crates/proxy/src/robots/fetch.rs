@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::header::{CONTENT_ENCODING, LOCATION};
 use http::{HeaderValue, StatusCode, Uri};
-use pace::Kind;
+use pace::RequestKind;
 use signal::ROBOTS_MAX_BYTES;
 use store::{Step, StepReply};
 
@@ -86,7 +86,7 @@ async fn get(
     directives: &Directives,
     user_agent: Option<&HeaderValue>,
 ) -> Result<SiteReply, LocalReply> {
-    let mut context = RequestContext::begin(forwarder, target.clone(), directives.clone(), Kind::Robots).await?;
+    let mut context = RequestContext::begin(forwarder, target.clone(), directives.clone(), RequestKind::Robots).await?;
     let mut request = UpstreamRequest::own(url, target, user_agent.cloned());
     request.soft_block = Some(Arc::default());
     forward(&mut context, request).await

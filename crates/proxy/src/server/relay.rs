@@ -7,7 +7,7 @@ use http::header::PROXY_AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
-use pace::Kind;
+use pace::RequestKind;
 
 use super::auth;
 use super::client::{Client, Handover, Tunnel};
@@ -59,7 +59,8 @@ async fn relay(
         Some(tunnel) => (tunnel.target.clone(), tunnel.directives.overlaid(&head.headers)?),
         None => (client.target_of(&head.uri)?, authorize_request(client, &client.server.setup(), &head)?),
     };
-    let context = context.insert(RequestContext::begin(&server.forwarder, target, directives, Kind::First).await?);
+    let context =
+        context.insert(RequestContext::begin(&server.forwarder, target, directives, RequestKind::First).await?);
     if let Some(tunnel) = client.tunnel.as_ref().filter(|tunnel| tunnel.generation != context.rule.generation) {
         authorize(client, &context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use http::Method;
-use pace::{ExitId, Kind};
+use pace::{ExitId, RequestKind};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
@@ -58,8 +58,8 @@ async fn connect(
     context: &mut Option<RequestContext>,
 ) -> Result<SiteTunnel, LocalReply> {
     let (server, target) = (&client.server, tunnel.target.clone());
-    let context =
-        context.insert(RequestContext::begin(&server.forwarder, target, tunnel.directives.clone(), Kind::First).await?);
+    let context = context
+        .insert(RequestContext::begin(&server.forwarder, target, tunnel.directives.clone(), RequestKind::First).await?);
     if tunnel.target.tls {
         server.robots.consult(context, None, None).await?;
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use pace::{
-    Departure, Event, EventKind, ExitId, Fingerprint, Kind, Moment, Origin, Outcome, Policy, Pool, PoolExit, Queue,
-    Report, Rules, Snapshot, Ticket, Want,
+    Departure, Event, EventKind, ExitId, ExitPool, Fingerprint, Moment, Origin, Outcome, Policy, PoolMember, Queue,
+    Report, RequestInfo, RequestKind, Rules, Snapshot, Ticket,
 };
 
 use super::{Attempt, RETRIES, Rule};
@@ -17,7 +17,7 @@ pub struct Curtsy {
     /// With the second of the run at which each happened.
     pub events: Vec<(f64, Event)>,
     /// What a page asks for.
-    pub request_for: fn(u64) -> Want,
+    pub request_for: fn(u64) -> RequestInfo,
     queue: Queue<Page>,
     admitted: Vec<(Page, Ticket)>,
     in_flight: HashMap<u64, (Page, Ticket)>,
@@ -27,26 +27,26 @@ pub struct Curtsy {
 #[derive(Clone, Copy)]
 struct Page {
     url: u64,
-    request: Want,
+    request: RequestInfo,
     retries: u32,
 }
 
 impl Curtsy {
     pub fn new(policy: Policy, exits: usize, seed: u64) -> Self {
-        let exit = |n: u64| PoolExit {
+        let exit = |n: u64| PoolMember {
             id: ExitId(n),
             name: format!("e{n}").into(),
             fingerprint: Fingerprint { account: n as u32 + 1, login: 0 },
         };
         let rules =
-            Rules { policy: Arc::new(policy), pool: Arc::new(Pool::new((0..exits as u64).map(exit).collect())) };
+            Rules { policy: Arc::new(policy), pool: Arc::new(ExitPool::new((0..exits as u64).map(exit).collect())) };
         let origin = Origin::new(Self::moment(0.0), &rules, seed);
         let (events, queue, admitted, in_flight) = Default::default();
         Self {
             origin,
             rules,
             events,
-            request_for: |url| Want { url, ..Want::default() },
+            request_for: |url| RequestInfo { url, ..RequestInfo::default() },
             queue,
             admitted,
             in_flight,
@@ -74,7 +74,11 @@ impl Curtsy {
     /// The events as a log, to explain a failed check.
     pub fn event_log(&self) -> String {
         let exit = |event: &Event| event.exit.map_or("*".into(), |exit| format!("e{}", exit.0));
-        self.events.iter().take(300).map(|(at, event)| format!("{at:9.1} {:4} {event}\n", exit(event))).collect()
+        self.events
+            .iter()
+            .take(300)
+            .map(|(at, event)| format!("{at:9.1} {:4} {}\n", exit(event), wording::event(&event.kind)))
+            .collect()
     }
 }
 
@@ -122,7 +126,7 @@ impl Rule for Curtsy {
             && page.retries < RETRIES
             && self.origin.retry_at(now, &self.rules, &ticket).is_some();
         if retry {
-            let request = Want { exit: Some(ticket.exit()), kind: Kind::Retry, ..page.request };
+            let request = RequestInfo { exit: Some(ticket.exit()), kind: RequestKind::Retry, ..page.request };
             self.queue.push(request, Page { request, retries: page.retries + 1, ..page });
         }
         self.origin.release(now, &self.rules, ticket);

@@ -3,7 +3,7 @@
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
 use curtsy_sim::site::{RefusalStyle, Reply, Request, limited, per_exit, with_strays};
-use pace::{ExitId, Scope, Want};
+use pace::{ExitId, RequestInfo, Scope};
 
 use super::*;
 
@@ -103,7 +103,7 @@ fn a_large_pool_starts_as_gently_as_one_exit() {
 #[test]
 fn sessions_on_many_exits_start_gently_too_and_then_speed_up() {
     let mut run = nearby(Policy { start_rate: Rate::per_second(2.0), ..short() }, 200, 400, 0);
-    run.rule.request_for = |url| Want { url, exit: Some(ExitId(url % 200)), ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url, exit: Some(ExitId(url % 200)), ..RequestInfo::default() };
     run.run(200.0, &mut |_| Reply::ok());
     check(&run, "requests in the first 4 s", sent(&run, 0.0, 4.0), 8.0..=22.0);
     check(&run, "requests a second later on", sent(&run, 190.0, 10.0) / 10.0, 200.0..=1000.0);

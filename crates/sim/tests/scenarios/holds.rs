@@ -1,7 +1,7 @@
 //! Pacing, cuts and holds under a fixed rate.
 
 use curtsy_sim::site::{Reply, Request};
-use pace::{EventKind, Policy, Rate, Want};
+use pace::{EventKind, Policy, Rate, RequestInfo};
 
 use super::*;
 
@@ -75,7 +75,7 @@ fn retries_add_at_most_a_fifth_to_the_traffic() {
 #[test]
 fn a_path_limit_does_not_hold_up_other_paths() {
     let mut run = nearby(Policy { path_rates: vec![Some(Rate::per_second(2.0))], ..fixed(20.0) }, 1, 100, 0);
-    run.rule.request_for = |url| Want { url, path: (url <= 50).then_some(0), ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url, path: (url <= 50).then_some(0), ..RequestInfo::default() };
     let mut searches = 0.0;
     run.run(5.0, &mut |request| {
         searches += f64::from(request.url <= 50);

@@ -6,7 +6,7 @@ use curtsy_sim::limiter::Limiter;
 use curtsy_sim::rule::Curtsy;
 use curtsy_sim::site::{RefusalStyle, Reply, Request, limited, with_strays};
 use curtsy_sim::world::{Scraper, World};
-use pace::{EventKind, Plan, Policy, Rate, Trigger, Verdict};
+use pace::{EventKind, Plan, Policy, Rate, StageResult, Trigger};
 
 use super::*;
 
@@ -180,7 +180,7 @@ fn textbook(site: &mut impl FnMut(Request) -> Reply, rates: &[f64]) -> pace::Sta
     let plan =
         Plan { exit: None, stages: rates.iter().map(|&rate| Rate::per_second(rate)).collect(), requests_per_stage: 40 };
     run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, plan).unwrap();
-    run.rule.request_for = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
+    run.rule.request_for = |_| pace::RequestInfo { kind: pace::RequestKind::Probe, ..Default::default() };
     run.add_clients(4);
     assert!(run.run_until(60.0, site, probe_is_over));
     run.rule.snapshot(run.now()).staircase.unwrap()
@@ -191,7 +191,7 @@ fn the_textbook_knee_is_the_last_clean_stage() {
     let view =
         textbook(&mut limited(Limiter::token_bucket(14.0, 4), RefusalStyle::Bare(429)), &[5.0, 10.0, 20.0, 40.0]);
     let verdicts: Vec<_> = view.stages.iter().filter_map(|stage| stage.verdict).collect();
-    assert_eq!(verdicts, [Verdict::Ok, Verdict::Ok, Verdict::Fail, Verdict::Skipped]);
+    assert_eq!(verdicts, [StageResult::Ok, StageResult::Ok, StageResult::Fail, StageResult::Skipped]);
     assert_eq!((view.knee, view.lower_bound), (Some(Rate::per_second(10.0)), false));
     assert_eq!(view.stages[0].statuses, [(200, 40)]);
 }
@@ -200,7 +200,7 @@ fn the_textbook_knee_is_the_last_clean_stage() {
 fn textbook_stages_over_max_rate_are_skipped() {
     let view = textbook(&mut |_| Reply::ok(), &[100.0, 500.0]);
     assert_eq!((view.knee, view.lower_bound), (Some(Rate::per_second(100.0)), true));
-    assert_eq!(view.stages[1].verdict, Some(Verdict::Skipped));
+    assert_eq!(view.stages[1].verdict, Some(StageResult::Skipped));
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn a_requested_probe_gives_up_on_a_site_that_never_answers() {
     for status in [429, 403, 503] {
         let mut run = nearby(short(), 1, 0, 0);
         run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, Plan::default()).unwrap();
-        run.rule.request_for = |_| pace::Want { kind: pace::Kind::Probe, ..Default::default() };
+        run.rule.request_for = |_| pace::RequestInfo { kind: pace::RequestKind::Probe, ..Default::default() };
         run.add_clients(1);
         assert!(run.run_until(60.0, &mut |_| Reply::status(status), probe_is_over), "{status}");
         check(&run, "requests", run.log.hits.len() as f64, 1.0..=12.0);

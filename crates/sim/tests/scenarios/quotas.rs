@@ -3,7 +3,7 @@
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::site::{RefusalStyle, Reply, Request, limited};
 use curtsy_sim::steady::unbounded;
-use pace::{Quota, Scope, Want};
+use pace::{Quota, RequestInfo, Scope};
 
 use super::*;
 
@@ -92,7 +92,7 @@ fn a_rate_announced_without_a_count_is_kept() {
 #[test]
 fn a_spent_quota_holds_only_its_credential() {
     let mut run = nearby(fixed(10.0), 1, 400, 0);
-    run.rule.request_for = |url| Want { url, credential: 1 + url % 2, ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url, credential: 1 + url % 2, ..RequestInfo::default() };
     let mut apis = [api(&[(4, 3600.0)], 0.0, 0.0), api(&[(5000, 3600.0)], 0.0, 0.0)];
     run.run(10.0, &mut |request| apis[request.url as usize % 2](request));
     check(&run, "requests", run.log.hits.len() as f64, 99.0..=101.0);
@@ -126,7 +126,7 @@ fn a_quota_on_one_route_leaves_the_rest_of_the_site_free() {
         url < 40 && url % 2 == 1
     }
     let (mut run, mut search) = (nearby(short(), 1, 40, 0), api(&[(10, 600.0)], 0.0, 0.0));
-    run.rule.request_for = |url| Want { url, route: u64::from(is_search(url)), ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url, route: u64::from(is_search(url)), ..RequestInfo::default() };
     run.run(60.0, &mut |request| if is_search(request.url) { search(request) } else { Reply::ok() });
     check(&run, "refusals", run.log.refusals() as f64, 0.0..=0.0);
     check(&run, "requests a second", run.log.rate(50.0..60.0), 119.0..=121.0);

@@ -2,7 +2,7 @@
 
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::site::{RefusalStyle, limited, per_exit};
-use pace::{EventKind, ExitId, Note, Plan, Trigger, Want};
+use pace::{EventKind, ExitId, Note, Plan, RequestInfo, Trigger};
 
 use super::*;
 
@@ -98,7 +98,7 @@ fn an_outage_holds_a_whole_pool_before_each_exit_has_failed() {
 fn the_first_probe_moves_to_the_exit_that_the_scraper_uses() {
     let mut run = nearby(short(), 3, 8, 0);
     run.run(0.3, &mut |_| Reply::ok());
-    run.rule.request_for = |url| Want { url, exit: Some(ExitId(2)), ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url, exit: Some(ExitId(2)), ..RequestInfo::default() };
     let mut site = per_exit(vec![Limiter::token_bucket(30.0, 11); 3], RefusalStyle::Bare(429));
     run.run(60.0, &mut site);
     cruises(&mut run, &mut site, 30.0, 0.48..=0.645, 0);

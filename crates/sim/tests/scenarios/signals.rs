@@ -3,7 +3,7 @@
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::site::{RefusalStyle, Reply, Request, limited};
 use fastrand::Rng;
-use pace::{EventKind, Note, Policy, Rate, Want};
+use pace::{EventKind, LimitDetail, Note, Policy, Rate, Reason, RequestInfo};
 
 use super::*;
 
@@ -75,7 +75,7 @@ fn a_site_that_never_answers_teaches_no_knee() {
 #[test]
 fn one_url_that_is_always_refused_stops_cutting() {
     let mut run = nearby(fixed(20.0), 1, 8, 0);
-    run.rule.request_for = |url| Want { url: if url % 20 == 0 { 0 } else { url }, ..Want::default() };
+    run.rule.request_for = |url| RequestInfo { url: if url % 20 == 0 { 0 } else { url }, ..RequestInfo::default() };
     run.run(60.0, &mut |request| Reply::status(if request.url % 20 == 0 { 429 } else { 200 }));
     check(&run, "requests in 10 s", sent(&run, 50.0, 10.0), 199.0..=201.0);
     assert_eq!(notes(&run), [Note::UrlsAlwaysRefused { count: 1 }]);
@@ -116,6 +116,6 @@ fn robots_txt_caps_all_exits_together_and_takes_no_margin() {
         check(&run, "requests in 30 s", sent(&run, 30.0, 30.0), 59.0..=61.0);
         check(&run, "requests in the busiest 5 s", run.log.busiest(5.0) as f64, 10.0..=11.0);
         let row = &run.rule.snapshot(60.0).buckets[0];
-        assert_eq!((row.phase, row.knee, row.reason.contains("robots.txt")), (Phase::Cruise, None, true));
+        assert_eq!((row.phase, row.knee, row.reason), (Phase::Cruise, None, Reason::OuterLimit(LimitDetail::Robots)));
     }
 }

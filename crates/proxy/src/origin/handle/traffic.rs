@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pace::{Kind, Moment, Outcome, Rate, Signal};
+use pace::{Moment, Outcome, Rate, RequestKind, Signal};
 use signal::{Memory, Sample, Usual, Verdict};
 
 use super::OriginHandle;
@@ -16,10 +16,15 @@ use crate::setup::Rule;
 
 impl OriginHandle {
     /// Returns the time, and whether the origin should have a prober and has none.
-    pub fn begin_request(self: &Arc<Self>, rule: &Arc<Rule>, target: &Arc<Target>, kind: Kind) -> (Moment, bool) {
+    pub fn begin_request(
+        self: &Arc<Self>,
+        rule: &Arc<Rule>,
+        target: &Arc<Target>,
+        kind: RequestKind,
+    ) -> (Moment, bool) {
         let (now, is_outdated, needs_prober) = self.with_details(|details| {
             details.last_used = self.services.clock.now();
-            if kind == Kind::First {
+            if kind == RequestKind::First {
                 details.recent_requests = details.recent_requests.saturating_add(1);
                 details.last_target = Some(target.clone());
             }
