@@ -70,7 +70,11 @@ fn a_malformed_request_after_a_good_one_is_told_too() {
 #[test]
 fn a_site_that_is_down_or_speaks_nonsense_gets_a_502() {
     let (dead, curtsy) = (DeadPort::new(), Curtsy::unpaced("defaults.retries = 0"));
-    let babbler = Site::raw(|_, mut wire| assert!(wire.send("220 this is no web server\r\n\r\n") && wire.ends()));
+    let babbler = Site::raw(|_, mut wire| {
+        // Bytes that come before the request is written count as a broken connection, so wait for it.
+        wire.bytes(1);
+        assert!(wire.send("220 this is no web server\r\n\r\n") && wire.ends());
+    });
     for (url, kind) in [
         (format!("http://{}/", dead.address), "connection_refused"),
         (babbler.url("/"), "http_protocol_error"),
