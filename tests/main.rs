@@ -15,6 +15,7 @@ mod fleet;
 mod formats;
 mod forwarding;
 mod http2;
+mod layers;
 mod lifecycle;
 mod limits;
 mod manual;
