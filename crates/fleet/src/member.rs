@@ -220,7 +220,8 @@ impl Member {
     pub fn on_gone<W>(&mut self, instance: InstanceId, gate: &mut Gate<W>, cx: &mut Context<W>) {
         match &mut self.role {
             Role::Leading(leader) => {
-                if leader.remove_follower(instance, gate, cx.now) {
+                let was_follower = leader.remove_follower(instance, gate, cx.now);
+                if was_follower {
                     self.enforce_strictest(gate, cx);
                 }
             }
