@@ -42,6 +42,37 @@ fn requests_that_wait_for_a_stalled_disk_keep_to_a_hold_that_begins_meanwhile() 
 }
 
 #[test]
+fn a_stalled_disk_does_not_keep_a_request_past_its_deadline() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced("defaults.budget.requests = '100/year'"));
+    curtsy.get(&site.url("/")).is_ok();
+    let other_writer = rusqlite::Connection::open(curtsy.home.path("state/curtsy.db")).unwrap();
+    other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let answer = curtsy.get_with(&site.url("/late"), &["Curtsy-Max-Wait: 1"]).is(503, "wait-exceeded");
+    assert_has(&answer.text(), "not saved in time");
+    other_writer.execute_batch("ROLLBACK").unwrap();
+    assert_eq!(site.targets(), ["/"]);
+    assert_eq!(curtsy.explain(&site)["budgets"][0]["used"], 1);
+}
+
+#[test]
+fn a_database_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+    let (site, curtsy) = (moody_site(), Curtsy::unpaced(""));
+    curtsy.get_with(&site.url("/hold"), &[IMPATIENT]).is(429, "throttled");
+    // Once a group has taken an origin out of memory, new names are looked up in the database.
+    let curtsy = Way::Reload.apply(curtsy, &format!("[[origins]]\nmatch = '{}'\ngroup = 'shop'", site.origin()));
+    let database = rusqlite::Connection::open(curtsy.home.path("state/curtsy.db")).unwrap();
+    database.execute_batch("ALTER TABLE documents RENAME TO hidden").unwrap();
+    let other = Site::healthy();
+    assert_has(&curtsy.get(&other.url("/")).is(503, "wait-exceeded").text(), "cannot read its database");
+
+    let home = curtsy.kill();
+    home.run(&["serve"]).fails(1, "no such table");
+    database.execute_batch("ALTER TABLE hidden RENAME TO documents").unwrap();
+    assert_held(home.serve().get_with(&site.url("/"), &[IMPATIENT]));
+    assert_eq!((site.seen().len(), other.seen().len()), (1, 0));
+}
+
+#[test]
 fn a_start_on_a_full_disk_keeps_to_a_stored_hold() {
     for end in [Curtsy::stop, Curtsy::kill] {
         let (site, curtsy) = (moody_site(), Curtsy::unpaced(""));

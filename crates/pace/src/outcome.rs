@@ -62,6 +62,13 @@ pub enum Signal {
     Feedback,
 }
 
+impl Report {
+    /// Whether the answer names a wait, or says that a quota is spent.
+    pub fn asks_to_wait(&self) -> bool {
+        self.retry_after.is_some() || self.quotas.iter().any(|quota| quota.remaining == Some(0))
+    }
+}
+
 impl Signal {
     pub fn name(self) -> &'static str {
         self.into()

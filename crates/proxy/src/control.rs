@@ -12,6 +12,7 @@ use store::{Step, StepReply};
 use crate::egress::{ExitRecords, Supervisor};
 use crate::fleet_link::stored_texts;
 use crate::origin::{OriginHandle, OriginTable, Regrouper};
+use crate::persist::OpenError;
 use crate::services::Services;
 use crate::setup::Setup;
 
@@ -33,6 +34,12 @@ pub enum ControlError {
     /// It makes sense, but not at the moment.
     #[error("{0}")]
     Conflict(String),
+}
+
+impl From<OpenError> for ControlError {
+    fn from(error: OpenError) -> Self {
+        Self::Conflict(error.to_string())
+    }
 }
 
 /// What a scraper saw that curtsy could not.
@@ -110,8 +117,8 @@ impl Control {
             if let Some(StepReply::Stored(stored)) = reply.await
                 && !stored.state.is_empty()
                 && let Some(rule) = setup.rule_named(&name)
+                && let Ok(origin) = self.origins.get(&name, rule).await
             {
-                let origin = self.origins.get(&name, rule).await;
                 origin.fleet_input(|replica, cx| replica.on_loaded(&stored_texts(stored), cx));
             }
         }
@@ -123,13 +130,13 @@ impl Control {
         let (name, rule) = setup.lookup_name(origin).ok_or_else(|| not_an_origin(origin))?;
         let unknown =
             || ControlError::NotFound(format!("nothing is known about {name}; `curtsy status` lists the origins"));
-        self.origins.known(&name, rule).await.ok_or_else(unknown)
+        self.origins.known(&name, rule).await?.ok_or_else(unknown)
     }
 
     async fn origin_or_new(&self, origin: &str) -> Result<Arc<OriginHandle>, ControlError> {
         let setup = self.setup.load_full();
         let (name, rule) = setup.lookup_name(origin).ok_or_else(|| not_an_origin(origin))?;
-        Ok(self.origins.get(&name, rule).await)
+        Ok(self.origins.get(&name, rule).await?)
     }
 
     async fn order(&self, origin: Arc<OriginHandle>, order: Order) -> Result<Arc<str>, ControlError> {

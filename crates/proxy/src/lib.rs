@@ -44,7 +44,7 @@ pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
 pub use egress::Condition;
 pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
-pub use proxy::{Process, Proxy};
+pub use proxy::{Process, Proxy, StartError};
 pub use server::{ACCESS, TunnelProtocol, detect_protocol, escape_target, same_secret};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -20,7 +20,7 @@ use crate::fleet_link::FleetLink;
 use crate::fleet_task::{self, FleetTask};
 use crate::metrics::Metrics;
 use crate::origin::{OriginHandle, OriginTable, Regrouper};
-use crate::persist::Store;
+use crate::persist::{OpenError, Store};
 use crate::probe::{Probes, Scheduler};
 use crate::report::Reports;
 use crate::request::Forwarder;
@@ -49,6 +49,14 @@ pub struct Process {
     pub fleet: Option<FleetSettings>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Database(#[from] OpenError),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
 struct Tasks {
     fleet: Option<FleetTask>,
     needs_prober: mpsc::UnboundedReceiver<Arc<OriginHandle>>,
@@ -56,7 +64,7 @@ struct Tasks {
 
 impl Proxy {
     /// Loads what is stored. It sends nothing until it is told to serve, to probe or to [`Self::start`].
-    pub fn new(settings: Settings, store: Store, process: Process) -> prometheus::Result<Arc<Self>> {
+    pub fn new(settings: Settings, store: Store, process: Process) -> Result<Arc<Self>, StartError> {
         let now = store.clock().now();
         let membership = Membership::new(now);
         let (link, commands) = FleetLink::new(&membership);
@@ -69,6 +77,9 @@ impl Proxy {
         let setup = Setup::new(settings, exits, accounts, process.listening, 0, now);
         let origins = Arc::new(OriginTable::new(services.clone(), ledger.clone()));
         let regrouper = Arc::new(Regrouper::start(&setup, origins.clone(), ledger.clone(), services.clone()));
+        if let Some(error) = services.store.first_read_error() {
+            return Err(error.into());
+        }
         let setup = Arc::new(ArcSwap::from_pointee(setup));
         let supervisor = Arc::new(Supervisor::new(services.clone()));
 

@@ -210,12 +210,15 @@ impl<W> Replica<W> {
                 let id = admission.loan.filter(|_| admission.term == member.term);
                 let ticket = admission.ticket.save(ClockOffset::NONE);
                 let message = Message::Report { id, ticket, report: Box::new(report.save()) };
-                if !is_adverse(report) {
+                if is_adverse(report) {
+                    follower.send_change(message, member.pending.last(), cx);
+                } else {
                     cx.send(follower.leader, message);
+                }
+                // The copy takes only what could stop traffic, in case the leader never hears it.
+                if !is_adverse(report) && !report.asks_to_wait() {
                     return false;
                 }
-                // The copy takes it too, in case the leader never hears it.
-                follower.send_change(message, member.pending.last(), cx);
             }
         }
         self.gate.state.pacing.report(cx.now, &self.gate.rules, &mut admission.ticket, report);

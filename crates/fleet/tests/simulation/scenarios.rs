@@ -138,6 +138,17 @@ fn a_cut_outlives_a_leader_that_ends_just_after_the_refusal() {
 }
 
 #[test]
+fn a_quota_that_a_follower_spends_outlives_a_leader_that_never_hears_of_it() {
+    for mut world in worlds() {
+        world.site.last_of_quota = Some((FOLLOWER, millis(30_000)));
+        world.run_until(|world| world.site.last_of_quota.is_none());
+        world.crash(LEADER, FOR_GOOD);
+        world.run_for(millis(500));
+        assert_eq!(requests_in_next(&mut world, millis(29_000)), 0);
+    }
+}
+
+#[test]
 fn holds_and_pauses_return_to_a_redis_that_comes_back_empty() {
     for mut world in worlds() {
         refuse(&mut world, FOLLOWER, Some(millis(60_000)));

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use pace::{Outcome, Report, Signal};
+use pace::{Outcome, Quota, Report, Signal};
 
 #[derive(Default)]
 pub struct Site {
     pub log: Vec<Arrival>,
     /// The next request of that instance gets a 429, with this Retry-After.
     pub refusal: Option<(usize, Option<Duration>)>,
-    /// One first attempt in so many gets a bare 503.
+    /// The next request of that instance gets a 200 that spends a quota for this long.
+    pub last_of_quota: Option<(usize, Duration)>,
+    /// One request in so many gets a bare 503.
     pub fails_one_in: Option<usize>,
 }
 
@@ -30,6 +32,10 @@ impl Site {
         self.log.push(arrival);
         if let Some((_, retry_after)) = self.refusal.take_if(|(instance, _)| *instance == arrival.instance) {
             return Report { outcome: Outcome::Pushback(Signal::TooManyRequests), retry_after, ..Report::default() };
+        }
+        if let Some((_, reset)) = self.last_of_quota.take_if(|(instance, _)| *instance == arrival.instance) {
+            let quota = Quota { limit: Some(1000), remaining: Some(0), reset: Some(reset), window: None };
+            return Report { quotas: vec![quota], ..Report::default() };
         }
         if self.fails_one_in.is_some_and(|one_in| self.log.len().is_multiple_of(one_in)) {
             return Report { outcome: Outcome::Failure(Signal::ServerError), ..Report::default() };

@@ -209,7 +209,7 @@ impl FleetTask {
                 && let Message::News(_) | Message::Order(_) = message
                 && let Some(rule) = self.setup.load_full().rule_named(&name)
             {
-                origin = Some(self.origins.get(&name, rule).await);
+                origin = self.origins.get(&name, rule).await.ok();
             }
             match origin {
                 Some(origin) => {

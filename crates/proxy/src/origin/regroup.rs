@@ -47,8 +47,11 @@ impl Regrouper {
         origins.preload(setup, latest);
         let current = Mutex::new(Arc::new(Groups::new(rules)));
         let regrouper = Self { current, reloading: Default::default(), origins, ledger, services };
-        regrouper.apply(setup);
-        regrouper.save();
+        // The start is about to fail, and must not save over what it could not read.
+        if regrouper.services.store.first_read_error().is_none() {
+            regrouper.apply(setup);
+            regrouper.save();
+        }
         regrouper
     }
 
@@ -197,7 +200,8 @@ fn guess_rules(setup: &Setup, latest: &[(String, Option<Document>)], services: &
             rules.push(GroupRule { pattern: format!("{}:{}", target.host, target.port), group: Some(name.clone()) });
         }
     }
-    let was_used = |rule: &&GroupRule| rule.group.as_ref().is_none_or(|group| services.store.origin(group).is_some());
+    let was_used =
+        |rule: &&GroupRule| rule.group.as_ref().is_none_or(|group| matches!(services.store.origin(group), Ok(Some(_))));
     rules.extend(setup.groups.rules.iter().filter(was_used).cloned());
     rules
 }

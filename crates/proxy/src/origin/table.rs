@@ -10,6 +10,7 @@ use schema::Document;
 use super::former_groups::FormerGroups;
 use super::handle::OriginHandle;
 use crate::budget::Ledger;
+use crate::persist::OpenError;
 use crate::services::Services;
 use crate::setup::{Rule, Setup};
 
@@ -36,26 +37,25 @@ impl OriginTable {
         }
     }
 
-    pub async fn get(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Arc<OriginHandle> {
-        match self.known(name, rule).await {
-            Some(origin) => origin,
-            None => self.insert(name, rule, None),
-        }
+    /// Fails if the database cannot be read, since a new origin would send inside a stored hold, and overwrite it.
+    pub async fn get(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Result<Arc<OriginHandle>, OpenError> {
+        Ok(self.known(name, rule).await?.unwrap_or_else(|| self.insert(name, rule, None)))
     }
 
     /// An origin that is in memory or stored, or that was in a group.
-    pub async fn known(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Option<Arc<OriginHandle>> {
+    pub async fn known(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Result<Option<Arc<OriginHandle>>, OpenError> {
         if let Some(origin) = self.resident(name) {
-            return Some(origin);
+            return Ok(Some(origin));
         }
         if self.has_spilled.load(Relaxed) {
             let (table, name, rule) = (self.clone(), name.to_owned(), rule.clone());
-            if let Ok(Some(origin)) = tokio::task::spawn_blocking(move || table.load(&name, &rule)).await {
-                return Some(origin);
+            let loaded = tokio::task::spawn_blocking(move || table.try_load(&name, &rule)).await;
+            if let Some(origin) = loaded.unwrap_or(Ok(None))? {
+                return Ok(Some(origin));
             }
         }
         let was_in_a_group = !self.former_groups.of_origin(name).is_empty();
-        was_in_a_group.then(|| self.insert(name, rule, None))
+        Ok(was_in_a_group.then(|| self.insert(name, rule, None)))
     }
 
     pub fn resident(&self, name: &str) -> Option<Arc<OriginHandle>> {
@@ -97,7 +97,14 @@ impl OriginTable {
 
     /// An origin that is in memory or stored. It may wait for the disk.
     pub(super) fn load(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Option<Arc<OriginHandle>> {
-        self.resident(name).or_else(|| Some(self.insert(name, rule, Some(self.services.store.origin(name)?))))
+        self.try_load(name, rule).ok()?
+    }
+
+    fn try_load(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Result<Option<Arc<OriginHandle>>, OpenError> {
+        if let Some(origin) = self.resident(name) {
+            return Ok(Some(origin));
+        }
+        Ok(self.services.store.origin(name)?.map(|document| self.insert(name, rule, Some(document))))
     }
 
     /// Of those in memory and those stored.
@@ -183,14 +190,17 @@ mod tests {
         let rule = Setup::new(settings, exits, Default::default(), Vec::new(), 0, services.clock.now()).defaults;
         let table = Arc::new(OriginTable::new(services, ledger));
         let hold = Order::Feedback { exit: None, retry_after: Some(Duration::from_secs(600)) };
-        table.get("held.test", &rule).await.order(hold).await.unwrap();
-        table.get("paused.test", &rule).await.order(Order::Pause).await.unwrap();
-        table.get("idle.test", &rule).await;
-        let _in_use = table.get("busy.test", &rule).await;
+        table.get("held.test", &rule).await.unwrap().order(hold).await.unwrap();
+        table.get("paused.test", &rule).await.unwrap().order(Order::Pause).await.unwrap();
+        table.get("idle.test", &rule).await.unwrap();
+        let _in_use = table.get("busy.test", &rule).await.unwrap();
 
         table.evict(usize::MAX);
         assert_eq!(Vec::from_iter(table.all().iter().map(|origin| &*origin.name)), ["busy.test"]);
-        assert!(table.get("held.test", &rule).await.view(|view| view.summary().held_for) > Duration::from_secs(500));
-        assert!(table.get("paused.test", &rule).await.view(|view| view.summary().paused));
+        assert!(
+            table.get("held.test", &rule).await.unwrap().view(|view| view.summary().held_for)
+                > Duration::from_secs(500)
+        );
+        assert!(table.get("paused.test", &rule).await.unwrap().view(|view| view.summary().paused));
     }
 }

@@ -1,6 +1,7 @@
 //! The one connection to the database, and what happens when the disk is full or the file is damaged.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -11,9 +12,10 @@ pub struct SharedDatabase {
     /// `None` while there is no file and none can be made.
     connection: Mutex<Option<Database>>,
     is_saving: AtomicBool,
+    first_read_error: OnceLock<OpenError>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot open {}: {cause}", .path.display())]
 pub struct OpenError {
     path: PathBuf,
@@ -42,18 +44,38 @@ impl SharedDatabase {
 
     fn new(folder: &Path, opened: Result<Option<Database>, DatabaseError>) -> Result<Self, OpenError> {
         let connection = Mutex::new(opened.map_err(|error| OpenError::new(folder, &error))?);
-        Ok(Self { folder: folder.to_owned(), connection, is_saving: true.into() })
+        Ok(Self { folder: folder.to_owned(), connection, is_saving: true.into(), first_read_error: OnceLock::new() })
     }
 
     pub fn is_saving(&self) -> bool {
         self.is_saving.load(Relaxed)
     }
 
+    /// `None` if there is no database, or a damaged one, which the next write replaces.
+    pub fn try_read<T>(
+        &self,
+        query: impl FnOnce(&Database) -> Result<T, DatabaseError>,
+    ) -> Result<Option<T>, OpenError> {
+        let error = match self.connection.lock().as_ref().map(query).transpose() {
+            Ok(found) => return Ok(found),
+            Err(error) => error,
+        };
+        tracing::warn!("Cannot read {}: {error}", Database::path(&self.folder).display());
+        if let DatabaseError::Damaged(_) = error {
+            return Ok(None);
+        }
+        let error = OpenError::new(&self.folder, &error);
+        self.first_read_error.get_or_init(|| error.clone());
+        Err(error)
+    }
+
+    /// Like [`Self::try_read`], but an error shows only in the log and in [`Self::first_read_error`].
     pub fn read<T>(&self, query: impl FnOnce(&Database) -> Result<T, DatabaseError>) -> Option<T> {
-        let result = query(self.connection.lock().as_ref()?);
-        result
-            .inspect_err(|error| tracing::warn!("Cannot read {}: {error}", Database::path(&self.folder).display()))
-            .ok()
+        self.try_read(query).ok()?
+    }
+
+    pub fn first_read_error(&self) -> Option<OpenError> {
+        self.first_read_error.get().cloned()
     }
 
     /// Returns whether the copy was made.

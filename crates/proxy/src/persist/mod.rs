@@ -79,8 +79,14 @@ impl Store {
         self.database.read(|database| database.latest(kind, 1)).is_some_and(|rows| !rows.is_empty())
     }
 
-    pub(crate) fn origin(&self, name: &str) -> Option<Document> {
-        self.parse_origin(name, &self.database.read(|database| database.get(Kind::Origin, name))??)
+    pub(crate) fn origin(&self, name: &str) -> Result<Option<Document>, OpenError> {
+        let body = self.database.try_read(|database| database.get(Kind::Origin, name))?.flatten();
+        Ok(body.and_then(|body| self.parse_origin(name, &body)))
+    }
+
+    /// A start must fail on one, since what was not read may have been a hold or a spent budget.
+    pub(crate) fn first_read_error(&self) -> Option<OpenError> {
+        self.database.first_read_error()
     }
 
     /// The last saved first, with `None` for each that cannot be read.

@@ -43,7 +43,7 @@ impl Scheduler {
                 && let Ok(target) = Target::of(url)
             {
                 let (name, rule) = setup.lookup(&target);
-                origins.get(name, rule).await;
+                let _ = origins.get(name, rule).await;
             }
         }
         for origin in origins.all() {

@@ -122,7 +122,7 @@ impl Probes {
         let setup = self.forwarder.setup.load_full();
         setup.network.guard.check_target(&target).map_err(|reply| invalid(&reply))?;
         let (name, rule) = setup.lookup(&target);
-        let origin = self.forwarder.origins.get(name, rule).await;
+        let origin = self.forwarder.origins.get(name, rule).await?;
         let max_requests = request.max_requests.unwrap_or(rule.policy.probe_max_requests);
         let mut driver = ProbeDriver::new(origin, url, Arc::new(target), max_requests);
         if request.sentinel.is_some() {

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::retry::Limits;
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
+use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::budget::{Accounts, Ledger, Payers};
 use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
@@ -77,7 +78,11 @@ impl RequestContext {
         let setup = forwarder.setup.load_full();
         setup.network.guard.check_target(&target)?;
         let (name, rule) = setup.lookup(&target);
-        let (origin, rule) = (forwarder.origins.get(name, rule).await, rule.clone());
+        let Ok(origin) = forwarder.origins.get(name, rule).await else {
+            let sentence = format!("curtsy cannot read its database to see if {name} is on hold; check its log.");
+            return Err(LocalReply::new(RequestOutcome::WaitExceeded, sentence).retry_after(RETRY_WHEN_DISK_FAILS));
+        };
+        let rule = rule.clone();
         let (now, needs_prober) = origin.begin_request(&rule, &target, kind);
         if needs_prober {
             let _ = forwarder.needs_prober.send(origin.clone());
@@ -159,7 +164,7 @@ impl RequestContext {
         }
         let setup = self.forwarder.setup.load_full();
         let (name, rule) = setup.lookup(&self.target);
-        let origin = Box::pin(self.forwarder.origins.get(name, rule)).await;
+        let origin = Box::pin(self.forwarder.origins.get(name, rule)).await.ok()?;
         origin.set_rule(rule);
         self.accounts = self.forwarder.ledger.accounts("origin", &origin.name, rule.policy.budget);
         self.rule = rule.clone();
@@ -181,5 +186,6 @@ impl RequestContext {
     }
 }
 
+pub(super) const RETRY_WHEN_DISK_FAILS: Duration = Duration::from_secs(5);
 /// A shorter hold is mostly over before a crash and a restart are.
 const HOLD_WORTH_SAVING: Duration = Duration::from_secs(5);

@@ -79,7 +79,7 @@ async fn connect(
             Some(connection) => connection,
             None => Box::pin(open(context, &attempt.exit, key)).await?,
         };
-        (connection, wait::depart(context, attempt).await)
+        (connection, wait::depart(context, attempt).await.map_err(Failure::Local)?)
     };
     if !may_write {
         context.forwarder.connections.put_back(connection, context.now());

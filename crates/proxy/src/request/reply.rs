@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{Response, StatusCode, Version};
 use hyper::body::Incoming;
-use pace::{Outcome, Report, RequestKind};
+use pace::{Outcome, RequestKind};
 use signal::{Head, Inspection, MAX_HELD_BYTES, Memory, Retry, Verdict};
 use tokio::time::Instant;
 
@@ -68,7 +68,7 @@ pub async fn classify(
     body.account_as(outcome.is_pushback(), verdict.sample);
     let looks_fine = head.status.is_success() || head.status.is_redirection();
     let may_rewrite = !request.soft_block(&context.rule.policy).pass && !context.is_observing();
-    if was_pushback || asks_to_wait(&verdict.report) {
+    if was_pushback || verdict.report.asks_to_wait() {
         Box::pin(context.secure_hold()).await;
     }
     (SiteReply { head, body, outcome, needs_error_status: outcome.is_pushback() && looks_fine && may_rewrite }, advice)
@@ -107,10 +107,6 @@ async fn inspect(
     }
     let judge = |pages: &mut Memory| inspection.finish(&seen, body.is_held_whole(), pages);
     if is_a_page { context.origin.finish_inspection(judge) } else { judge(&mut Memory::default()) }
-}
-
-fn asks_to_wait(report: &Report) -> bool {
-    report.retry_after.is_some() || report.quotas.iter().any(|quota| quota.remaining == Some(0))
 }
 
 impl SiteReply {

@@ -14,6 +14,7 @@ use super::wait::{self, Attempt};
 use crate::base::stream::Stream;
 use crate::budget::Accounts;
 use crate::egress::Exit;
+use crate::egress::Failure;
 use crate::origin::Permit;
 
 pub struct TunnelRequest;
@@ -36,8 +37,10 @@ impl Outbound for TunnelRequest {
             Ok(stream) => stream,
             Err(failure) => return Sent::Failed(failure),
         };
-        if !wait::depart(context, attempt).await {
-            return Sent::Deferred;
+        match wait::depart(context, attempt).await {
+            Ok(true) => {}
+            Ok(false) => return Sent::Deferred,
+            Err(reply) => return Sent::Failed(Failure::Local(reply)),
         }
         failover::reached_site(context, &attempt.exit);
         // A tunnel that opens proves nothing about the site's limit, unless the scraper reports what it sees.

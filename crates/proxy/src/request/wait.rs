@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use pace::{Moment, RequestKind};
 
-use super::context::RequestContext;
+use super::context::{RETRY_WHEN_DISK_FAILS, RequestContext};
 use super::failover::{self, Route};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
+use crate::budget::Payers;
 use crate::egress::{Condition, Exit};
 use crate::origin::{self, NotAdmitted, Permit};
 
@@ -28,16 +29,16 @@ pub async fn next_attempt(context: &mut RequestContext) -> Result<Attempt, Local
 }
 
 /// The last step before a request is written. `false` if it has to wait for another permit after all.
-pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> bool {
+pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Result<bool, LocalReply> {
     if context.info.kind == RequestKind::Probe && !context.origin.view(|view| view.is_probing()) {
         // Its staircase has ended, and its driver is about to notice and drop it.
         tokio::time::sleep(LOOK_AGAIN).await;
-        return false;
+        return Ok(false);
     }
     let (forwarder, payers) = (&context.forwarder, context.payers(&attempt.exit));
     let has_budget = payers.iter().any(|payer| payer.any());
     // The charge waits for the disk, so it comes before the last look at holds.
-    let is_paid = has_budget && Box::pin(forwarder.ledger.charge_request(payers)).await;
+    let is_paid = has_budget && Box::pin(charge(context, payers)).await?;
     let may_leave = (is_paid || !has_budget || context.is_observing()) && attempt.permit.depart().await;
     if is_paid && !may_leave {
         forwarder.ledger.refund_request(payers);
@@ -50,7 +51,19 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> bool
         attempt.has_departed = true;
         context.departures += 1;
     }
-    may_leave
+    Ok(may_leave)
+}
+
+/// `false` if one of the budgets is spent.
+async fn charge(context: &RequestContext, payers: Payers<'_>) -> Result<bool, LocalReply> {
+    let ledger = &context.forwarder.ledger;
+    let patience = context.deadline.at.since(context.now()).max(LEAST_WAIT_FOR_A_CHARGE);
+    if let Ok(is_paid) = tokio::time::timeout(patience, ledger.charge_request(payers)).await {
+        return Ok(is_paid);
+    }
+    ledger.refund_request(payers);
+    let sentence = "The request's charge to its budget was not saved in time; check the state folder's disk.";
+    Err(LocalReply::new(RequestOutcome::WaitExceeded, sentence).retry_after(RETRY_WHEN_DISK_FAILS))
 }
 
 async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
@@ -145,3 +158,5 @@ async fn wait_briefly(
 }
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// Even a request that will not wait at all gives the disk and Redis this long.
+const LEAST_WAIT_FOR_A_CHARGE: Duration = Duration::from_secs(3);
