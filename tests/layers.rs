@@ -60,7 +60,7 @@ fn modules_in_circles(source: &Path) -> Vec<String> {
 fn read_folder(folder: &Path, parents: &[String], paths_by_module: &mut BTreeMap<String, Vec<Vec<String>>>) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        let module = if name == "mod" { parents.to_vec() } else { [parents, &[name.clone()]].concat() };
+        let module = if name == "mod" { parents.to_vec() } else { [parents, std::slice::from_ref(&name)].concat() };
         if path.is_dir() {
             read_folder(&path, &module, paths_by_module);
         } else if path.extension().is_some_and(|extension| extension == "rs") && name != "tests" {

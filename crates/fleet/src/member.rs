@@ -113,7 +113,7 @@ impl Member {
                 policy: self.own_rules.policy.save(),
                 known: known.format1,
                 document: Some(known.document),
-                has_pending_pushback: self.pending.has_pushback(),
+                has_pending_pushback: self.pending.has_adverse_report(),
                 term: Some(self.term),
             };
             // Only the last of these messages confirms anything, since the leader may save between two of them.
@@ -207,7 +207,9 @@ impl Member {
                     self.repeat_orders(gate, cx);
                 }
             }
-            (_, Message::Order(order @ schema::message::Order::Forget { .. })) if !self.pending.has_pushback() => {
+            (_, Message::Order(order @ schema::message::Order::Forget { .. }))
+                if !self.pending.has_adverse_report() =>
+            {
                 let _ = gate.apply(&Order::from_message(order), cx);
             }
             // The claim may yet make this instance the leader, so it must not resign.

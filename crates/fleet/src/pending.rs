@@ -8,8 +8,8 @@ use crate::order::Order;
 pub(crate) struct Pending {
     /// At most one pause or resume, and one forget. Each new leader is given them again.
     orders: Vec<(Sequence, Order)>,
-    /// The latest refusal. It travels in the instance's copy of the state.
-    pushback: Option<Sequence>,
+    /// The latest report that may have led to a hold or a cut. It travels in the instance's copy of the state.
+    adverse_report: Option<Sequence>,
     last: Sequence,
 }
 
@@ -22,7 +22,7 @@ impl Pending {
         let replaces = match order {
             Order::Pause | Order::Resume => |old: &Order| matches!(old, Order::Pause | Order::Resume),
             Order::Forget { .. } => |old: &Order| matches!(old, Order::Forget { .. }),
-            Order::Feedback { .. } => return self.add_pushback(),
+            Order::Feedback { .. } => return self.add_adverse_report(),
             // A probe's orders concern the staircase under way, and would be out of date for another leader.
             Order::StartProbe(_) | Order::StopProbe | Order::AbandonProbe => return,
         };
@@ -31,9 +31,9 @@ impl Pending {
         self.orders.push((self.last, order.clone()));
     }
 
-    pub fn add_pushback(&mut self) {
+    pub fn add_adverse_report(&mut self) {
         self.last.0 += 1;
-        self.pushback = Some(self.last);
+        self.adverse_report = Some(self.last);
         // Given again, an earlier order must not end the hold that this has begun.
         for (_, order) in &mut self.orders {
             if let Order::Forget { also_holds } = order {
@@ -46,12 +46,12 @@ impl Pending {
     pub fn confirm(&mut self, sequence: Sequence) -> bool {
         let was_pending = !self.is_confirmed(sequence);
         self.orders.retain(|(added, _)| *added > sequence);
-        self.pushback.take_if(|added| *added <= sequence);
+        self.adverse_report.take_if(|added| *added <= sequence);
         was_pending
     }
 
     pub fn is_confirmed(&self, sequence: Sequence) -> bool {
-        self.orders.iter().map(|(added, _)| added).chain(&self.pushback).all(|added| *added > sequence)
+        self.orders.iter().map(|(added, _)| added).chain(&self.adverse_report).all(|added| *added > sequence)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,13 +66,13 @@ impl Pending {
         self.orders.iter().map(|(_, order)| order)
     }
 
-    pub fn has_pushback(&self) -> bool {
-        self.pushback.is_some()
+    pub fn has_adverse_report(&self) -> bool {
+        self.adverse_report.is_some()
     }
 
     /// How much of the instance's copy counts in a merge. Any other cut in it is the leader's own, and may be over.
     pub fn inherit(&self) -> Inherit {
-        if self.has_pushback() { Inherit::WaitsAndCuts } else { Inherit::Waits }
+        if self.has_adverse_report() { Inherit::WaitsAndCuts } else { Inherit::Waits }
     }
 }
 
@@ -85,7 +85,7 @@ mod tests {
         let mut pending = Pending::default();
         pending.add_order(&Order::Pause);
         let saved = pending.last();
-        pending.add_pushback();
+        pending.add_adverse_report();
         assert!(pending.confirm(saved));
         assert_eq!((pending.orders().count(), pending.inherit()), (0, Inherit::WaitsAndCuts));
         assert!(pending.confirm(pending.last()) && pending.is_empty());
@@ -97,7 +97,7 @@ mod tests {
         for order in [Order::Pause, Order::Forget { also_holds: true }, Order::Resume] {
             pending.add_order(&order);
         }
-        pending.add_pushback();
+        pending.add_adverse_report();
         assert_eq!(Vec::from_iter(pending.orders()), [&Order::Forget { also_holds: false }, &Order::Resume]);
     }
 }

@@ -24,7 +24,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
-    /// The site answered and did not push back. A 404 or a 500 is clean too.
+    /// The site answered and did not push back. A 404 is clean too, and so is a 500 without a Retry-After.
     #[default]
     Clean,
     /// The site said to slow down: a 429, a block page, a refusal with a Retry-After.

@@ -10,7 +10,7 @@ use crate::{Moment, Origin, RequestInfo, RequestKind, Rules, Ticket, Wait};
 /// moves to that obstacle's queue and lets the others pass. Only the head of such a queue is ever looked at again.
 #[derive(Debug)]
 pub struct Queue<W> {
-    /// Most origins have nobody lines.
+    /// Most origins have nobody waiting.
     lines: Option<Box<Lines<W>>>,
     arrivals: u64,
 }
@@ -81,7 +81,7 @@ impl<W> Queue<W> {
 
     /// Admits everyone who may leave now, and returns when to call again. Call it also after anything that changes the
     /// queue, the origin or its rules.
-    pub fn release(
+    pub fn admit_ready(
         &mut self,
         now: Moment,
         origin: &mut Origin,
@@ -239,10 +239,10 @@ mod tests {
         let places = [('a', Some(0)), ('b', Some(0)), ('c', Some(0)), ('d', Some(0)), ('x', None)]
             .map(|(name, path)| queue.push(RequestInfo { path, ..RequestInfo::default() }, name));
         let mut order = String::new();
-        let mut alarm = queue.release(at(0.0), &mut origin, &rules, |name, _| order.push(name));
+        let mut alarm = queue.admit_ready(at(0.0), &mut origin, &rules, |name, _| order.push(name));
         assert_eq!(queue.remove(places[1]), Some('b'));
         while let Some(now) = alarm {
-            alarm = queue.release(now, &mut origin, &rules, |name, _| order.push(name));
+            alarm = queue.admit_ready(now, &mut origin, &rules, |name, _| order.push(name));
         }
         assert_eq!((order.as_str(), queue.is_empty()), ("axcd", true));
     }

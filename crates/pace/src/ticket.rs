@@ -56,12 +56,12 @@ pub struct Ticket {
     /// Its number among the requests charged to its quota.
     pub(crate) quota_serial: Option<u32>,
     pub(crate) starts_long_interval: bool,
-    pub(crate) retry: Retry,
+    pub(crate) retry: RetryCost,
 }
 
 /// What the answer means for another attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Retry {
+pub(crate) enum RetryCost {
     /// The hold already keeps it from adding to the traffic.
     AfterHold,
     /// Paid from the retry budget.
@@ -94,7 +94,7 @@ impl Ticket {
 
     /// Whether a retry of this attempt is paid from the retry budget.
     pub fn retry_is_charged(&self) -> bool {
-        matches!(self.retry, Retry::Charged { .. })
+        matches!(self.retry, RetryCost::Charged { .. })
     }
 
     /// Notes the interval of one of the paces that it took a slot of.
@@ -111,7 +111,7 @@ impl Ticket {
     }
 
     pub(crate) fn new(now: Moment, exit: ExitId, request: RequestInfo) -> Self {
-        let retry = Retry::Charged { not_before: now };
+        let retry = RetryCost::Charged { not_before: now };
         Self {
             exit,
             fingerprint: None,
@@ -139,9 +139,9 @@ impl Ticket {
             is_first_after_hold: self.half_open,
             quota_serial: self.quota_serial,
             retry: match self.retry {
-                Retry::AfterHold => message::Retry::AfterHold,
-                Retry::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
-                Retry::Pointless => message::Retry::Pointless,
+                RetryCost::AfterHold => message::Retry::AfterHold,
+                RetryCost::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
+                RetryCost::Pointless => message::Retry::Pointless,
             },
         }
     }
@@ -159,9 +159,9 @@ impl Ticket {
             quota_serial: stored.quota_serial,
             starts_long_interval: false,
             retry: match stored.retry {
-                message::Retry::AfterHold => Retry::AfterHold,
-                message::Retry::Charged { not_before } => Retry::Charged { not_before: clock.moment(not_before) },
-                message::Retry::Pointless => Retry::Pointless,
+                message::Retry::AfterHold => RetryCost::AfterHold,
+                message::Retry::Charged { not_before } => RetryCost::Charged { not_before: clock.moment(not_before) },
+                message::Retry::Pointless => RetryCost::Pointless,
             },
         }
     }

@@ -77,7 +77,7 @@ fn waiters_leave_in_order_with_retries_first_and_probes_last() {
         queue.push(RequestInfo { kind, ..RequestInfo::default() }, name);
     }
     let mut now = at(0.0);
-    while let Some(alarm) = queue.release(now, &mut origin, &rules, |name, _| order.push(name)) {
+    while let Some(alarm) = queue.admit_ready(now, &mut origin, &rules, |name, _| order.push(name)) {
         now = alarm;
     }
     assert_eq!((order.as_str(), now), ("rabp", at(3.0)));

@@ -104,7 +104,7 @@ impl Bench {
             Step::Answer(which, report) if !self.in_flight.is_empty() => {
                 let mut ticket = self.in_flight.remove(which % self.in_flight.len());
                 self.origin.report(now, rules, &mut ticket, &report);
-                assert!(self.origin.retry_at(now, rules, &ticket).is_none_or(|at| at >= now));
+                assert!(self.origin.claim_retry(now, rules, &ticket).is_none_or(|at| at >= now));
                 if matches!(report.outcome, Outcome::Pushback(_) | Outcome::Clean) && report.quotas.is_empty() {
                     self.hold(ticket.exit(), report.retry_after);
                 }
@@ -179,7 +179,8 @@ impl Bench {
 
     fn release(&mut self) {
         let mut left = Vec::new();
-        self.alarm = self.queue.release(self.now, &mut self.origin, &self.rules, |id, ticket| left.push((id, ticket)));
+        self.alarm =
+            self.queue.admit_ready(self.now, &mut self.origin, &self.rules, |id, ticket| left.push((id, ticket)));
         assert!(self.alarm.is_none_or(|alarm| alarm > self.now), "an alarm that is already due would spin");
         for (id, ticket) in left {
             let (exit, request) = (ticket.exit(), self.finish(id));

@@ -11,7 +11,7 @@ use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
-use curtsy_signal::{Label, Retry};
+use curtsy_signal::{Label, RetryAdvice};
 use pace::Outcome;
 use reply::{Origin, Reply, now};
 
@@ -50,7 +50,7 @@ fn crawl(name: &str, files: &[PathBuf], dress: impl Fn(Reply) -> Reply) {
     for file in files {
         let reply = dress(Reply::page(fs::read(file).unwrap()).at(file.display()));
         let mut verdict = origin.judge(&reply);
-        if verdict.retry == Retry::SecondLook {
+        if verdict.retry == RetryAdvice::SecondLook {
             let hold = verdict.report.retry_after.map_or(HOLD_SECONDS, |hold| hold.as_secs_f64()) * JITTER;
             (looks, held) = (looks + 1, held + hold);
             origin.wait(hold);

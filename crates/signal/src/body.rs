@@ -3,7 +3,7 @@
 use http::Method;
 
 use crate::decode::{Coding, Decoder, STEP_BYTES};
-use crate::limits::{MAX_DECODED_BYTES, MAX_EXAMINED_BYTES, MAX_HELD_BYTES};
+use crate::limits::{MAX_BUFFERED_BYTES, MAX_DECODED_BYTES, MAX_EXAMINED_BYTES};
 use crate::outline::{Media, Outline};
 use crate::sample::Sample;
 use crate::search::Search;
@@ -53,7 +53,7 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     /// Allocates nothing unless the user has checks.
     pub fn new(kind: Kind, head: &Head, outline: Outline, checks: &'a Checks, usual: Usual) -> Self {
-        let is_download = outline.length.is_some_and(|length| length > MAX_HELD_BYTES as u64);
+        let is_download = outline.length.is_some_and(|length| length > MAX_BUFFERED_BYTES as u64);
         let has_checks = checks.describe_real_pages() || !checks.markers.is_empty();
         let search = (has_checks && kind != Kind::Refusal && !is_download)
             .then(|| Search::new(checks, kind == Kind::Page, head.charset()).map(Box::new));
@@ -74,7 +74,7 @@ impl<'a> Body<'a> {
     }
 
     pub fn wants_more(&self) -> bool {
-        !self.has_all() && self.wire_bytes < MAX_HELD_BYTES as u64 && self.is_curious()
+        !self.has_all() && self.wire_bytes < MAX_BUFFERED_BYTES as u64 && self.is_curious()
     }
 
     pub fn feed(&mut self, mut wire: &[u8]) {

@@ -91,8 +91,11 @@ fn validate(spec: &SoftBlock) -> Result<(), ChecksError> {
     if spec.markers.len() > MAX_MARKERS || spec.markers.iter().any(|marker| marker.len() > MAX_TEXT_BYTES) {
         return refuse("markers", format!("there may be up to {MAX_MARKERS} markers of up to {MAX_TEXT_BYTES} bytes"));
     }
-    if spec.min_bytes.is_some_and(|bytes| bytes > crate::MAX_HELD_BYTES as u64) {
-        return refuse("min_bytes", format!("only the first {} bytes of a page are checked", crate::MAX_HELD_BYTES));
+    if spec.min_bytes.is_some_and(|bytes| bytes > crate::MAX_BUFFERED_BYTES as u64) {
+        return refuse(
+            "min_bytes",
+            format!("only the first {} bytes of a page are checked", crate::MAX_BUFFERED_BYTES),
+        );
     }
     let can_match = |pattern: &str| ["/", "*", "http://", "https://"].iter().any(|start| pattern.starts_with(start));
     if let Some(pattern) = spec.redirects.iter().find(|pattern| !can_match(pattern.trim())) {

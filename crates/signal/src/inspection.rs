@@ -5,11 +5,11 @@ use std::time::Duration;
 use pace::{Outcome, Quota};
 
 use crate::body::{Body, Kind, SMALL_PAGE_BYTES};
-use crate::limits::MAX_HELD_TIME;
+use crate::limits::MAX_BUFFERING_TIME;
 use crate::memory::Page;
 use crate::outline::Outline;
 use crate::status::{self, Hints};
-use crate::{Checks, Head, Label, Memory, Retry, Usual, Verdict, json, prose, quota, retry_after, vendor};
+use crate::{Checks, Head, Label, Memory, RetryAdvice, Usual, Verdict, json, prose, quota, retry_after, vendor};
 
 pub struct Inspection<'a> {
     checks: &'a Checks,
@@ -24,16 +24,16 @@ impl<'a> Inspection<'a> {
         Self { checks, outline, body }
     }
 
-    /// While this is true, hold the reply back and feed it: up to its end, [`crate::MAX_HELD_BYTES`] or
+    /// While this is true, hold the reply back and feed it: up to its end, [`crate::MAX_BUFFERED_BYTES`] or
     /// [`Self::patience`].
     pub fn wants_more(&self) -> bool {
         self.body.as_ref().is_some_and(|(_, body)| body.wants_more())
     }
 
-    /// How long this reply is worth holding back: [`MAX_HELD_TIME`] for the user's checks, and less otherwise.
+    /// How long this reply is worth holding back: [`MAX_BUFFERING_TIME`] for the user's checks, and less otherwise.
     pub fn patience(&self) -> Duration {
         let is_searching = self.body.as_ref().is_some_and(|(_, body)| body.search.is_some());
-        if is_searching { MAX_HELD_TIME } else { MAX_HELD_TIME / 2 }
+        if is_searching { MAX_BUFFERING_TIME } else { MAX_BUFFERING_TIME / 2 }
     }
 
     /// Takes the next bytes of the body, as they came over the wire.
@@ -103,7 +103,7 @@ impl<'a> Inspection<'a> {
             }
             // A user who lists the status knows that on this site it is about the rate.
             Outcome::Denial(_) | Outcome::Clean if self.checks.judge_head(head).is_some() => return None,
-            Outcome::Pushback(_) if verdict.retry == Retry::Yes => {
+            Outcome::Pushback(_) if verdict.retry == RetryAdvice::Yes => {
                 let in_body = || json::retry_after(text?, head.site_time());
                 verdict.report.retry_after = hints.wait.or_else(in_body).or(verdict.report.retry_after);
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pace::{Outcome, Signal};
 
-use crate::{Label, Retry, Verdict};
+use crate::{Label, RetryAdvice, Verdict};
 
 /// What else the reply said.
 pub struct Hints {
@@ -16,7 +16,7 @@ pub struct Hints {
 
 pub fn judge(status: u16, hints: &Hints) -> Verdict {
     let throttled = |signal, more: &str| {
-        Verdict::new(Outcome::Pushback(signal), Label::Throttled, Retry::Yes, format!("status {status}{more}"))
+        Verdict::new(Outcome::Pushback(signal), Label::Throttled, RetryAdvice::Yes, format!("status {status}{more}"))
     };
     let failed =
         |label, retry| Verdict::new(Outcome::Failure(Signal::ServerError), label, retry, format!("status {status}"));
@@ -24,11 +24,11 @@ pub fn judge(status: u16, hints: &Hints) -> Verdict {
         403 | 429 if hints.is_quota_spent => throttled(Signal::QuotaSpent, " with no quota remaining"),
         418 | 420 | 429 | 430 | 509 | 529 => throttled(Signal::TooManyRequests, ""),
         400..=499 | 503 if hints.has_retry_after => throttled(Signal::RetryAfter, " with a Retry-After"),
-        403 => Verdict::new(Outcome::Denial(Signal::Forbidden), Label::Ok, Retry::No, "status 403"),
-        503 => failed(Label::Throttled, Retry::Yes),
-        // Cloudflare puts a Retry-After on these by itself, so it does not speak for the whole site.
+        403 => Verdict::new(Outcome::Denial(Signal::Forbidden), Label::Ok, RetryAdvice::No, "status 403"),
+        503 => failed(Label::Throttled, RetryAdvice::Yes),
         500 if hints.wait.is_none() => Verdict::default(),
-        500 | 502 | 504 | 520..=524 => failed(Label::Ok, hints.wait.map_or(Retry::Yes, Retry::After)),
+        // Cloudflare puts a Retry-After on these by itself, so it does not speak for the whole site.
+        500 | 502 | 504 | 520..=524 => failed(Label::Ok, hints.wait.map_or(RetryAdvice::Yes, RetryAdvice::After)),
         _ => Verdict::default(),
     }
 }

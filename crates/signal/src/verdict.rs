@@ -11,7 +11,7 @@ pub struct Verdict {
     /// For the controller. The caller adds the latency.
     pub report: Report,
     pub label: Label,
-    pub retry: Retry,
+    pub retry: RetryAdvice,
     /// What gave it away, in plain words. Bounded and printable, with no query string or cookie.
     pub evidence: Option<String>,
     /// A block page's title and first words. Bounded and printable.
@@ -33,7 +33,7 @@ pub enum Label {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Retry {
+pub enum RetryAdvice {
     #[default]
     No,
     /// If the method, the retries left and the time allow.
@@ -45,12 +45,12 @@ pub enum Retry {
 }
 
 impl Verdict {
-    pub(crate) fn new(outcome: Outcome, label: Label, retry: Retry, evidence: impl Into<String>) -> Self {
+    pub(crate) fn new(outcome: Outcome, label: Label, retry: RetryAdvice, evidence: impl Into<String>) -> Self {
         let report = Report { outcome, ..Report::default() };
         Self { report, label, retry, evidence: Some(evidence.into()), ..Self::default() }
     }
 
     pub(crate) fn block_page(evidence: impl Into<String>) -> Self {
-        Self::new(Outcome::Pushback(pace::Signal::BlockPage), Label::SoftBlock, Retry::Yes, evidence)
+        Self::new(Outcome::Pushback(pace::Signal::BlockPage), Label::SoftBlock, RetryAdvice::Yes, evidence)
     }
 }

@@ -45,7 +45,7 @@ impl<W> Replica<W> {
             }
             // The process may have ended before Redis heard of the refusal.
             if is_held {
-                member.pending.add_pushback();
+                member.pending.add_adverse_report();
             }
         }
         replica
@@ -148,7 +148,7 @@ impl<W> Replica<W> {
             member.follow_link(&mut self.gate, cx);
         }
         let result = change(self, cx);
-        let alarm = self.release_waiters(cx);
+        let alarm = self.admit_waiters(cx);
         self.emit_events(cx);
         (result, alarm)
     }
@@ -204,7 +204,7 @@ impl<W> Replica<W> {
     pub fn report(&mut self, admission: &mut Admission, report: &Report, cx: &mut Context<W>) -> bool {
         if let Some(member) = &mut self.member {
             if is_adverse(report) {
-                member.pending.add_pushback();
+                member.pending.add_adverse_report();
             }
             if let Role::Following(follower) = &mut member.role {
                 let id = admission.loan.filter(|_| admission.term == member.term);
@@ -227,8 +227,8 @@ impl<W> Replica<W> {
     }
 
     /// When a retry could leave, or `None` if the origin can afford none. It spends from the retry budget.
-    pub fn retry_at(&mut self, admission: &Admission, cx: &mut Context<W>) -> Option<Moment> {
-        let at = self.gate.state.pacing.retry_at(cx.now, &self.gate.rules, &admission.ticket)?;
+    pub fn claim_retry(&mut self, admission: &Admission, cx: &mut Context<W>) -> Option<Moment> {
+        let at = self.gate.state.pacing.claim_retry(cx.now, &self.gate.rules, &admission.ticket)?;
         if let Some(Role::Following(follower)) = self.role()
             && follower.leader_reads_documents
             && admission.ticket.retry_is_charged()
@@ -276,7 +276,7 @@ impl<W> Replica<W> {
     pub fn inherit(&mut self, donor: &Origin, cx: &mut Context<W>) {
         self.gate.state.pacing.keep_commitments_of(cx.now, &self.gate.rules, donor, Inherit::WaitsAndCuts);
         let Some(member) = &mut self.member else { return };
-        member.pending.add_pushback();
+        member.pending.add_adverse_report();
         match &mut member.role {
             Role::Leading(leader) => leader.request_publication(Urgency::AtOnce, cx),
             // A copy's state reaches the leader only in a Join.
@@ -331,7 +331,7 @@ impl<W> Replica<W> {
         }
     }
 
-    fn release_waiters(&mut self, cx: &mut Context<W>) -> Option<Moment> {
+    fn admit_waiters(&mut self, cx: &mut Context<W>) -> Option<Moment> {
         if let Some(member) = &mut self.member
             && let Some(again) = member.seek_role(&mut self.gate, cx)
         {
@@ -345,7 +345,7 @@ impl<W> Replica<W> {
         }
         let (gate, mut admitted) = (&mut self.gate, Vec::new());
         let admit = |claimant, ticket| admitted.push((claimant, ticket));
-        let alarm = gate.queue.release(cx.now, &mut gate.state.pacing, &gate.rules, admit);
+        let alarm = gate.queue.admit_ready(cx.now, &mut gate.state.pacing, &gate.rules, admit);
         for (claimant, ticket) in admitted {
             self.note_activity(ticket.starts_long_interval(), cx);
             match (claimant, self.role_mut()) {

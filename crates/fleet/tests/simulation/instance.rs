@@ -133,7 +133,7 @@ impl Instance {
             self.update(|replica, cx| replica.report(&mut admission, &report, cx));
             self.holds.extend(report.retry_after.map(|span| (elapsed + span, self.replica.last_pending())));
             if let Outcome::Failure(_) = report.outcome {
-                self.retries += usize::from(self.update(|replica, cx| replica.retry_at(&admission, cx)).is_some());
+                self.retries += usize::from(self.update(|replica, cx| replica.claim_retry(&admission, cx)).is_some());
             }
             self.update(|replica, cx| replica.release(admission, cx));
         }

@@ -18,7 +18,7 @@ use crate::{EventKind, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigge
 
 /// What the rest of the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
-pub(crate) struct Effects {
+pub(crate) struct Reaction {
     pub setback: Option<Setback>,
     /// Set if the answer lifted a hold.
     pub closure: Option<Closure>,
@@ -48,7 +48,7 @@ pub(crate) enum End {
 }
 
 impl Bucket {
-    pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Effects {
+    pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Reaction {
         if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
             && let Some(staircase) = self.active_search(policy)
@@ -60,11 +60,11 @@ impl Bucket {
         if let Some(detector) = evidence.random_refusals {
             self.recovery_mut().random_refusals = Some(detector);
         }
-        let mut effects = self.apply(diagnosis, answer, policy, journal);
+        let mut reaction = self.apply(diagnosis, answer, policy, journal);
         if self.staircase().is_some_and(Staircase::should_give_up) {
-            effects.finished = self.end_search(End::Stopped, policy, journal);
+            reaction.finished = self.end_search(End::Stopped, policy, journal);
         }
-        effects
+        reaction
     }
 
     /// Every reaction to an answer begins here.
@@ -74,8 +74,8 @@ impl Bucket {
         answer: &Answer,
         policy: &EffectivePolicy,
         journal: &mut Journal,
-    ) -> Effects {
-        let mut effects = Effects::default();
+    ) -> Reaction {
+        let mut reaction = Reaction::default();
         let retry_after = answer.retry_after;
         match diagnosis {
             Diagnosis::Clean { closure, load } => {
@@ -83,7 +83,7 @@ impl Bucket {
                     self.reopen(closure, policy, journal);
                 }
                 self.obey(retry_after, policy, journal);
-                effects = Effects { closure, ..self.follow_load(load, answer, policy, journal) };
+                reaction = Reaction { closure, ..self.follow_load(load, answer, policy, journal) };
             }
             Diagnosis::Inconclusive => {}
             Diagnosis::SecondLook => {
@@ -108,7 +108,7 @@ impl Bucket {
             Diagnosis::NeverAnswered(signal) => {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
                 self.back_off(signal, retry_after, policy, journal);
-                effects.setback = Some(Setback::First);
+                reaction.setback = Some(Setback::First);
             }
             Diagnosis::Random(signal) => {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
@@ -121,7 +121,7 @@ impl Bucket {
             }
             Diagnosis::RateLimited(signal, onset) => {
                 self.begin_episode(signal, onset, policy, journal);
-                effects = self.slow_down(signal, answer, policy, journal);
+                reaction = self.slow_down(signal, answer, policy, journal);
                 self.hold_after_first_refusal(retry_after, policy, journal);
             }
             Diagnosis::ConcurrencyLimited(signal, onset) => {
@@ -132,7 +132,7 @@ impl Bucket {
                 self.hold_after_first_refusal(retry_after, policy, journal);
             }
         }
-        effects
+        reaction
     }
 
     /// Every search starts here. It replaces any that is under way.
@@ -252,19 +252,25 @@ impl Bucket {
         }
     }
 
-    fn follow_load(&mut self, load: Load, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Effects {
+    fn follow_load(
+        &mut self,
+        load: Load,
+        answer: &Answer,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Reaction {
         if load != Load::Uncounted
             && let Some(recovery) = &mut self.recovery
         {
             recovery.on_clean(self.detectors.clean_run);
         }
-        let mut effects = Effects::default();
+        let mut reaction = Reaction::default();
         match load {
             Load::Uncounted => {}
             Load::Stale | Load::Latency(Trend::Steady) => {
                 if let Some(staircase) = self.active_search(policy) {
                     let progress = staircase.on_clean(answer, policy);
-                    effects.finished = self.follow_search(progress, policy, journal);
+                    reaction.finished = self.follow_search(progress, policy, journal);
                 } else if load != Load::Stale && self.aimd.is_cut() {
                     self.increase(answer, policy, journal);
                 }
@@ -276,7 +282,7 @@ impl Bucket {
             }
             Load::Latency(Trend::Rising) => {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal: Signal::Latency });
-                effects = self.slow_down(Signal::Latency, answer, policy, journal);
+                reaction = self.slow_down(Signal::Latency, answer, policy, journal);
             }
             Load::Latency(Trend::Unmoved) => {
                 let baseline = self.detectors.latency.baseline().unwrap_or_default();
@@ -284,7 +290,7 @@ impl Bucket {
                 self.undo_slow_down(policy);
             }
         }
-        effects
+        reaction
     }
 
     fn increase(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
@@ -310,30 +316,30 @@ impl Bucket {
         answer: &Answer,
         policy: &EffectivePolicy,
         journal: &mut Journal,
-    ) -> Effects {
+    ) -> Reaction {
         let now = policy.now;
         let clean_run = std::mem::take(&mut self.detectors.clean_run);
         self.detectors.failures = FailureAccrual::default();
         self.recovery_mut().started_at = now;
-        let mut effects = Effects::default();
-        let (Some(from), Some(ceiling)) = (self.rate(policy), self.ceiling(policy)) else { return effects };
+        let mut reaction = Reaction::default();
+        let (Some(from), Some(ceiling)) = (self.rate(policy), self.ceiling(policy)) else { return reaction };
         if let Some(staircase) = self.active_search(policy) {
             let opens_at = answer.retry_after.map(|span| now + span);
             let refusal = Refusal { sent: answer.sent, rate: answer.rate.unwrap_or(from), opens_at };
             let progress = staircase.on_refusal(refusal, policy);
-            effects.finished = self.follow_search(progress, policy, journal);
+            reaction.finished = self.follow_search(progress, policy, journal);
         } else {
             self.aimd.cut(ceiling, policy.configured.min_rate);
             let memory = policy.memory(self.knee());
             let is_repeated = self.recovery_mut().on_cut(now, clean_run, memory);
-            effects.setback = Some(if is_repeated { Setback::Repeated } else { Setback::First });
+            reaction.setback = Some(if is_repeated { Setback::Repeated } else { Setback::First });
         }
         if let Some(to) = self.rate(policy)
             && to < from
         {
             journal.record(now, self.exit, EventKind::Cut { signal, from, to });
         }
-        effects
+        reaction
     }
 
     /// For when the cause of the last slowing down turns out not to be the rate.

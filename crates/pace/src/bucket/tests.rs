@@ -1,4 +1,4 @@
-use super::control::Effects;
+use super::control::Reaction;
 use super::*;
 use crate::answer::Answer;
 use crate::fixtures::{at, clean_at, knee, policy_at, rate, refused_at, secs};
@@ -21,11 +21,11 @@ fn searching_from(per_second: f64) -> Bucket {
 }
 
 /// The answer comes half a second after its request left. Returns the names of its events too.
-fn hear(bucket: &mut Bucket, answer: Answer) -> (Effects, Vec<&'static str>) {
+fn hear(bucket: &mut Bucket, answer: Answer) -> (Reaction, Vec<&'static str>) {
     let mut journal = Journal::default();
-    let effects =
+    let reaction =
         bucket.on_answer(&answer, &EffectivePolicy { now: answer.sent + secs(0.5), ..policy_at(0.0) }, &mut journal);
-    (effects, journal.take_events().iter().map(|event| EventKind::name(&event.kind)).collect())
+    (reaction, journal.take_events().iter().map(|event| EventKind::name(&event.kind)).collect())
 }
 
 fn per_second(bucket: &Bucket) -> f64 {

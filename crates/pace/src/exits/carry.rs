@@ -86,10 +86,10 @@ impl Exits {
             let without_state = pool.on_account(account).filter(|(_, id)| !taken.contains(id));
             result.to_merge.push((state, without_state.filter_map(|(_, id)| pool.get(id)).collect()));
         }
-        if let Some(group) = &mut self.group
-            && group.solo_trial.is_some_and(|trial| pool.get(trial.exit).is_none())
+        if let Some(pool_state) = &mut self.pool_state
+            && pool_state.solo_trial.is_some_and(|trial| pool.get(trial.exit).is_none())
         {
-            group.solo_trial = None;
+            pool_state.solo_trial = None;
         }
         result
     }

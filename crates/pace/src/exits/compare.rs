@@ -32,11 +32,11 @@ impl Exits {
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> Option<PoolFinding> {
-        let group = self.group.as_mut()?;
+        let pool_state = self.pool_state.as_mut()?;
         match answer.outcome {
             Outcome::Clean => self.on_clean(exit, answer, pool, policy, journal),
             Outcome::Failure(_) | Outcome::Denial(Signal::ConnectionRefused) if self.table.in_use() > 1 => {
-                let is_down = group.shared_limit.on_failure();
+                let is_down = pool_state.shared_limit.on_failure();
                 is_down.then_some(PoolFinding::Outage)
             }
             _ => None,
@@ -53,23 +53,24 @@ impl Exits {
     ) -> Option<PoolFinding> {
         let in_use = self.table.in_use();
         let bucket = &mut self.table.get_mut(exit)?.bucket;
-        if let Some(group) = &mut self.group {
+        if let Some(pool_state) = &mut self.pool_state {
             // Refusals among the first few exits need an explanation before there are more.
             if in_use <= TUNING.few_exits {
-                group.ramp.restart_stage(policy.now);
+                pool_state.ramp.restart_stage(policy.now);
             }
-            if group.solo_trial.is_some_and(|trial| trial.exit == exit) {
-                group.solo_trial = None;
+            if pool_state.solo_trial.is_some_and(|trial| trial.exit == exit) {
+                pool_state.solo_trial = None;
                 bucket.remeasure(policy, journal);
                 return None;
             }
             if policy.configured.scope == Scope::Auto && in_use > 1 {
-                let seems_shared = group.shared_limit.on_refusal(policy.now, exit, in_use, policy.memory(None));
+                let seems_shared = pool_state.shared_limit.on_refusal(policy.now, exit, in_use, policy.memory(None));
                 if seems_shared {
                     return Some(PoolFinding::PushbackOnMany);
                 }
-                if setback == Setback::Repeated && group.may_start_solo_trial(in_use) && policy.sees_all_traffic() {
-                    group.solo_trial = Some(SoloTrial::new(exit));
+                if setback == Setback::Repeated && pool_state.may_start_solo_trial(in_use) && policy.sees_all_traffic()
+                {
+                    pool_state.solo_trial = Some(SoloTrial::new(exit));
                     bucket.undo_cuts();
                     return None;
                 }
@@ -89,35 +90,35 @@ impl Exits {
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> Option<PoolFinding> {
-        let group = self.group.as_mut()?;
-        group.shared_limit.on_clean();
+        let pool_state = self.pool_state.as_mut()?;
+        pool_state.shared_limit.on_clean();
         if !policy.sees_all_traffic() {
             return None;
         }
         let each = policy.ceiling(None)?;
-        if let Some(trial) = &mut group.solo_trial {
+        if let Some(trial) = &mut pool_state.solo_trial {
             if trial.exit != exit {
                 return None;
             }
             let has_passed = trial.on_clean(answer.unused_slots, each, policy.memory(None));
             return has_passed.then_some(PoolFinding::CleanOnlyAlone);
         }
-        if policy.configured.measures() && group.ramp.width() < pool.len() {
-            let has_widened = group.ramp.on_clean(policy.now, each, policy.memory(None));
+        if policy.configured.measures() && pool_state.ramp.width() < pool.len() {
+            let has_widened = pool_state.ramp.on_clean(policy.now, each, policy.memory(None));
             if has_widened {
-                let exits = group.ramp.width().min(pool.len()) as u32;
+                let exits = pool_state.ramp.width().min(pool.len()) as u32;
                 journal.record(policy.now, None, EventKind::PoolWidened { exits });
                 return Some(PoolFinding::Widened);
             }
         }
-        if answer.unused_slots == 0 && group.is_cross_check_due(policy.now, policy.configured.window) {
+        if answer.unused_slots == 0 && pool_state.is_cross_check_due(policy.now, policy.configured.window) {
             // Exits near the lead in the table may share its subnet, and so its treatment.
             let position = self.table.position(exit)?;
             let is_far_from_lead = 2 * position >= self.table.states().len();
             let bucket = &mut self.table.states_mut()[position].bucket;
             let goes_by_pool_knee = bucket.knee().is_none() && bucket.staircase().is_none() && !bucket.is_cut();
             if is_far_from_lead && goes_by_pool_knee {
-                group.cross_checker = Some(exit);
+                pool_state.cross_checker = Some(exit);
                 bucket.start_search(Start::Climb { trigger: Trigger::First, from: each }, policy, journal);
             }
         }

@@ -26,7 +26,7 @@ pub(crate) use table::{ExitState, ExitTable};
 pub(crate) struct Exits {
     pub table: ExitTable,
     /// Set once a second exit may be used.
-    group: Option<Box<PoolState>>,
+    pool_state: Option<Box<PoolState>>,
 }
 
 /// Whom the result of a search concerns.
@@ -40,11 +40,11 @@ pub(crate) enum Coverage {
 
 impl Exits {
     pub fn new(table: ExitTable) -> Self {
-        Self { table, group: None }
+        Self { table, pool_state: None }
     }
 
     pub fn pool_knee(&self) -> Option<Knee> {
-        self.group.as_ref()?.knee
+        self.pool_state.as_ref()?.knee
     }
 
     pub fn lead_knee(&self) -> Option<Knee> {
@@ -57,18 +57,18 @@ impl Exits {
 
     /// How many exits the ramp allows. `None` before a second exit has been called for.
     pub fn ramp_width(&self) -> Option<usize> {
-        Some(self.group.as_ref()?.ramp.width())
+        Some(self.pool_state.as_ref()?.ramp.width())
     }
 
     /// The position of the exit that scheduled and requested probes run on.
     pub fn probed_position(&self) -> usize {
-        let requested = self.group.as_ref().and_then(|group| group.probed_on_request);
+        let requested = self.pool_state.as_ref().and_then(|pool_state| pool_state.probed_on_request);
         requested.and_then(|exit| self.table.position(exit)).unwrap_or(0)
     }
 
     /// The one exit that all requests must take for now, if there is one.
     pub fn sole_exit(&self, policy: &EffectivePolicy) -> Option<ExitId> {
-        if let Some(trial) = self.group.as_ref().and_then(|group| group.solo_trial) {
+        if let Some(trial) = self.pool_state.as_ref().and_then(|pool_state| pool_state.solo_trial) {
             return Some(trial.exit);
         }
         if awaits_first_knee(policy) { self.table.lead().map(ExitState::exit) } else { None }
@@ -87,35 +87,35 @@ impl Exits {
 
     /// Starts the ramp once requests go to other exits than the lead.
     pub fn start_ramp_if_needed(&mut self, request: &RequestInfo, policy: &EffectivePolicy) {
-        let (None, Some(lead)) = (&self.group, self.table.lead()) else { return };
+        let (None, Some(lead)) = (&self.pool_state, self.table.lead()) else { return };
         let names_another = request.exit.is_some_and(|exit| exit != lead.exit());
         if names_another || !awaits_first_knee(policy) {
-            self.group = Some(PoolState::new(policy.now, None));
+            self.pool_state = Some(PoolState::new(policy.now, None));
         }
     }
 
     pub fn on_wait_for_pace(&mut self) {
-        if let Some(group) = &mut self.group {
-            group.ramp.on_wait_for_pace();
+        if let Some(pool_state) = &mut self.pool_state {
+            pool_state.ramp.on_wait_for_pace();
         }
     }
 
     pub fn restart_ramp_stage(&mut self, now: Moment) {
-        if let Some(group) = &mut self.group {
-            group.ramp.restart_stage(now);
+        if let Some(pool_state) = &mut self.pool_state {
+            pool_state.ramp.restart_stage(now);
         }
     }
 
     pub fn on_sharing_started(&mut self) {
-        if let Some(group) = &mut self.group {
-            group.solo_trial = None;
+        if let Some(pool_state) = &mut self.pool_state {
+            pool_state.solo_trial = None;
         }
     }
 
     pub fn on_sharing_ended(&mut self, now: Moment) {
-        if let Some(group) = &mut self.group {
-            group.shared_limit = SharedLimitDetector::default();
-            group.ramp.restart_stage(now);
+        if let Some(pool_state) = &mut self.pool_state {
+            pool_state.shared_limit = SharedLimitDetector::default();
+            pool_state.ramp.restart_stage(now);
         }
     }
 
@@ -126,8 +126,8 @@ impl Exits {
         let Some(exit) = known.and_then(|exit| pool.get(exit)).or_else(|| self.table.next_unused(pool)) else { return };
         let position = self.table.position_or_add(exit, pool, policy);
         let leaves_the_lead = requested.is_some() && position != 0 && policy.pool_knee.is_some();
-        if let Some(group) = &mut self.group {
-            group.probed_on_request = if leaves_the_lead { requested } else { None };
+        if let Some(pool_state) = &mut self.pool_state {
+            pool_state.probed_on_request = if leaves_the_lead { requested } else { None };
         }
         if !leaves_the_lead && position != 0 {
             self.table.make_lead(position, pool, policy);
@@ -139,11 +139,11 @@ impl Exits {
         let Some(exit) = record.exit else { return Coverage::Origin };
         let mut was_cross_check = false;
         let mut was_requested = false;
-        if let Some(group) = &mut self.group {
-            was_cross_check = group.cross_checker == Some(exit);
-            was_requested = group.probed_on_request == Some(exit);
+        if let Some(pool_state) = &mut self.pool_state {
+            was_cross_check = pool_state.cross_checker == Some(exit);
+            was_requested = pool_state.probed_on_request == Some(exit);
             if was_requested {
-                group.probed_on_request = None;
+                pool_state.probed_on_request = None;
             }
         }
         if was_cross_check
@@ -170,16 +170,16 @@ impl Exits {
         Coverage::Origin
     }
 
-    /// Keeps the state of the group only while there is more than one exit.
+    /// Keeps the state of the pool only while there is more than one exit.
     pub fn on_pool_changed(&mut self, now: Moment, pool: &ExitPool) {
         let knee = self.lead_knee();
         if pool.len() <= 1 {
-            let group = self.group.take();
-            if let (Some(group), Some(lead)) = (group, self.table.states_mut().first_mut()) {
-                lead.bucket.set_knee(knee.or(group.knee));
+            let pool_state = self.pool_state.take();
+            if let (Some(pool_state), Some(lead)) = (pool_state, self.table.states_mut().first_mut()) {
+                lead.bucket.set_knee(knee.or(pool_state.knee));
             }
-        } else if self.group.is_none() && (knee.is_some() || self.table.states().len() > 1) {
-            self.group = Some(PoolState::new(now, knee));
+        } else if self.pool_state.is_none() && (knee.is_some() || self.table.states().len() > 1) {
+            self.pool_state = Some(PoolState::new(now, knee));
         }
     }
 
@@ -188,7 +188,7 @@ impl Exits {
         for state in self.table.states_mut() {
             state.bucket.set_knee(None);
         }
-        self.group = None;
+        self.pool_state = None;
     }
 
     pub fn forget(&mut self, what: Forget) {
@@ -198,30 +198,35 @@ impl Exits {
                 state.quotas = None;
             }
         }
-        self.group = None;
+        self.pool_state = None;
     }
 
     pub fn save_group(&self, clock: ClockOffset) -> Option<working::Pool> {
-        self.group.as_ref().map(|group| group.save(clock))
+        self.pool_state.as_ref().map(|pool_state| pool_state.save(clock))
     }
 
-    pub fn restore(table: ExitTable, group: Option<&working::Pool>, knee: Option<Knee>, clock: ClockOffset) -> Self {
-        let group = match group {
+    pub fn restore(
+        table: ExitTable,
+        pool_state: Option<&working::Pool>,
+        knee: Option<Knee>,
+        clock: ClockOffset,
+    ) -> Self {
+        let pool_state = match pool_state {
             Some(stored) => Some(PoolState::restore(stored, knee, clock)),
             None if knee.is_some() => Some(PoolState::new(Moment::EPOCH, knee)),
             None => None,
         };
-        Self { table, group }
+        Self { table, pool_state }
     }
 
     /// A knee that came from a cross-check needs no other.
     fn set_pool_knee(&mut self, knee: Knee, cross_checker: Option<ExitId>, pool: &ExitPool, policy: &EffectivePolicy) {
         let now = policy.now;
-        let group = self.group.get_or_insert_with(|| PoolState::new(now, None));
-        group.cross_checker = cross_checker;
-        match group.knee.replace(knee) {
-            Some(old) => group.ramp.narrow(now, pool.len(), old.rate.times(TUNING.distinct_knee_ratio), knee.rate),
-            None => group.ramp = Ramp::new(now),
+        let pool_state = self.pool_state.get_or_insert_with(|| PoolState::new(now, None));
+        pool_state.cross_checker = cross_checker;
+        match pool_state.knee.replace(knee) {
+            Some(old) => pool_state.ramp.narrow(now, pool.len(), old.rate.times(TUNING.distinct_knee_ratio), knee.rate),
+            None => pool_state.ramp = Ramp::new(now),
         }
     }
 
@@ -250,7 +255,8 @@ mod tests {
     /// Exits of which the first `in_use` have buckets, under a pool knee of 10/s.
     pub(super) fn measured(listed: u64, in_use: u64) -> (Exits, Rules) {
         let rules = rules(Policy::default(), listed);
-        let mut exits = Exits { table: ExitTable::default(), group: Some(PoolState::new(at(0.0), Some(knee(10.0)))) };
+        let mut exits =
+            Exits { table: ExitTable::default(), pool_state: Some(PoolState::new(at(0.0), Some(knee(10.0)))) };
         for id in 0..in_use {
             exits.table.position_or_add(rules.pool.get(ExitId(id)).unwrap(), &rules.pool, &policy_at(0.0));
         }
@@ -291,7 +297,7 @@ mod tests {
     fn a_cross_check_takes_the_lead_only_with_a_distinctly_higher_knee() {
         for (found, lead, pool_knee) in [(14.0, 0, 10.0), (16.0, 2, 16.0)] {
             let (mut exits, rules) = measured(3, 3);
-            exits.group.as_mut().unwrap().cross_checker = Some(ExitId(2));
+            exits.pool_state.as_mut().unwrap().cross_checker = Some(ExitId(2));
             finish(&mut exits, &rules, 2, Trigger::First, found);
             assert_eq!(exits.table.lead().unwrap().exit(), ExitId(lead));
             assert_eq!(exits.pool_knee(), Some(knee(pool_knee)));

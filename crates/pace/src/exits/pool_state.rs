@@ -1,4 +1,4 @@
-//! What an origin knows about its exits as a group.
+//! What an origin knows about its exits together.
 
 use std::time::Duration;
 

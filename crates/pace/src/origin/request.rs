@@ -7,7 +7,7 @@ use crate::answer::Answer;
 use crate::bucket::Bucket;
 use crate::detect::Blame;
 use crate::scope::{Change, Context, LeadKnee};
-use crate::ticket::Retry;
+use crate::ticket::RetryCost;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Unblocked};
 use crate::{
@@ -72,15 +72,15 @@ impl Origin {
 
     /// The earliest that a retry could leave on the same exit, or `None` if there should be none. It spends from the
     /// retry budget, so call it once.
-    pub fn retry_at(&mut self, now: Moment, rules: &Rules, ticket: &Ticket) -> Option<Moment> {
+    pub fn claim_retry(&mut self, now: Moment, rules: &Rules, ticket: &Ticket) -> Option<Moment> {
         let not_before = match ticket.retry {
-            Retry::Pointless => return None,
-            Retry::Charged { .. } if !self.retry_budget.has_credit() => return None,
-            Retry::Charged { not_before } => {
+            RetryCost::Pointless => return None,
+            RetryCost::Charged { .. } if !self.retry_budget.has_credit() => return None,
+            RetryCost::Charged { not_before } => {
                 self.retry_budget.charge();
                 not_before
             }
-            Retry::AfterHold => now,
+            RetryCost::AfterHold => now,
         };
         let retry = RequestInfo { exit: Some(ticket.exit), kind: RequestKind::Retry, ..ticket.request };
         Some(forecast(self, now, rules, &retry, |_| 0).until.unwrap_or(now).max(not_before).max(now))
@@ -143,7 +143,7 @@ impl Origin {
 
     /// Puts a refusal down to the narrowest thing that explains it: a spent quota, its URL, or else a bucket's rate.
     /// Returns what that means for a retry.
-    fn learn(&mut self, now: Moment, rules: &Rules, position: usize, ticket: &Ticket, report: &Report) -> Retry {
+    fn learn(&mut self, now: Moment, rules: &Rules, position: usize, ticket: &Ticket, report: &Report) -> RetryCost {
         self.refusals.note_outcome(&ticket.request, report.outcome, || self.scopes.buckets().any(Bucket::has_answered));
 
         let spent_until = self.update_quotas(now, rules, position, ticket, report);
@@ -153,7 +153,7 @@ impl Origin {
             let owner = (rules.policy.scope == Scope::Exit).then_some(ticket.exit);
             self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
             self.journal.record(now, owner, EventKind::QuotaSpent { resets_in: reset.since(now) });
-            return Retry::AfterHold;
+            return RetryCost::AfterHold;
         }
 
         let blame = self.refusals.blame(&ticket.request, report.outcome);
@@ -164,14 +164,14 @@ impl Origin {
             }
             let cx = Context { now, rules, limits: &self.limits };
             self.scopes.obey(position, report.retry_after, &cx, &mut self.journal);
-            return Retry::Pointless;
+            return RetryCost::Pointless;
         }
 
         self.on_answer(now, rules, position, &Answer::new(ticket, report));
         match (report.outcome, report.retry_after) {
-            (Outcome::Pushback(_) | Outcome::SecondLook, _) => Retry::AfterHold,
-            (_, Some(span)) => Retry::Charged { not_before: now + span.min(rules.policy.max_hold) },
-            (_, None) => Retry::Charged { not_before: now },
+            (Outcome::Pushback(_) | Outcome::SecondLook, _) => RetryCost::AfterHold,
+            (_, Some(span)) => RetryCost::Charged { not_before: now + span.min(rules.policy.max_hold) },
+            (_, None) => RetryCost::Charged { not_before: now },
         }
     }
 

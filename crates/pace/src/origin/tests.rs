@@ -12,7 +12,7 @@ fn exchange(origin: &mut Origin, seconds: f64, url: u64, report: &Report) -> (Ve
     let (now, rules) = (at(seconds), &fixed(1));
     let mut ticket = origin.admit(now, rules, &RequestInfo { url, ..RequestInfo::default() }).unwrap();
     origin.report(now, rules, &mut ticket, report);
-    let retry_at = origin.retry_at(now, rules, &ticket);
+    let retry_at = origin.claim_retry(now, rules, &ticket);
     origin.release(now, rules, ticket);
     (origin.take_events().iter().map(|event| event.kind.name()).collect(), retry_at)
 }

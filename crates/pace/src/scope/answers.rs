@@ -49,11 +49,11 @@ impl Scopes {
         let policy = self.exit_policy(cx);
         let state = &mut self.exits.table.states_mut()[position];
         let exit = state.exit();
-        let effects = state.bucket.on_answer(answer, &policy, journal);
-        if effects.finished.is_some() {
-            return Aftermath { finished: effects.finished, change: None };
+        let reaction = state.bucket.on_answer(answer, &policy, journal);
+        if reaction.finished.is_some() {
+            return Aftermath { finished: reaction.finished, change: None };
         }
-        let finding = match effects.setback {
+        let finding = match reaction.setback {
             Some(setback) => self.exits.on_setback(exit, setback, &policy, journal),
             None => self.exits.on_answer(exit, answer, &cx.rules.pool, &policy, journal),
         };
@@ -179,12 +179,13 @@ impl Scopes {
     fn on_shared_answer(&mut self, answer: &Answer, cx: &Context, journal: &mut Journal) -> Aftermath {
         let policy = self.shared_policy(cx);
         let Some(Shared { bucket, reason }) = self.shared.as_deref_mut() else { return Aftermath::default() };
-        let effects = bucket.on_answer(answer, &policy, journal);
-        if effects.setback == Some(Setback::Repeated) {
+        let reaction = bucket.on_answer(answer, &policy, journal);
+        if reaction.setback == Some(Setback::Repeated) {
             bucket.remeasure(&policy, journal);
         }
-        let met_no_limit = effects.finished.is_some() && bucket.knee().is_some_and(|knee| knee.basis == Basis::MaxRate);
-        let change = match (*reason, effects.closure) {
+        let met_no_limit =
+            reaction.finished.is_some() && bucket.knee().is_some_and(|knee| knee.basis == Basis::MaxRate);
+        let change = match (*reason, reaction.closure) {
             (Sharing::Interrupted, Some(_)) => Some(Change::InterruptionOver),
             (Sharing::Suspected, Some(Closure::Outage { .. })) => Some(Change::SharingRefuted),
             (Sharing::Suspected, Some(_)) => {
@@ -194,7 +195,7 @@ impl Scopes {
             (Sharing::Found, _) if met_no_limit => Some(Change::SharingRefuted),
             _ => None,
         };
-        Aftermath { finished: effects.finished, change }
+        Aftermath { finished: reaction.finished, change }
     }
 
     /// Where the `answer` behind a finding was a refusal or a failure, all exits are held for it.

@@ -57,16 +57,25 @@ pub fn check_outlook(origin: &OriginHandle, request: &RequestInfo, deadline: Dea
 
 /// Waits out a hold or a pause, for traffic that has no requests to queue.
 pub async fn until_unheld(origin: &OriginHandle, exit: ExitId) {
-    let request = RequestInfo { exit: Some(exit), ..RequestInfo::default() };
-    loop {
-        let (wait, now) = origin.view(|view| (outlook(view, &request), view.now));
+    while let Some(until) = held_until(origin, exit) {
         // A resume or a `forget --hold` can end either early.
-        let look_again = now + Duration::from_secs(1);
-        match (wait.cause, wait.until) {
-            (Cause::Hold, Some(until)) if until > now => origin.services.clock.sleep_until(until.min(look_again)).await,
-            (Cause::Paused, _) => origin.services.clock.sleep_until(look_again).await,
-            _ => return,
-        }
+        let look_again = origin.services.clock.now() + Duration::from_secs(1);
+        origin.services.clock.sleep_until(until.min(look_again)).await;
+    }
+}
+
+/// Whether a hold or a pause stops the origin's traffic through this exit.
+pub fn is_held(origin: &OriginHandle, exit: ExitId) -> bool {
+    held_until(origin, exit).is_some()
+}
+
+fn held_until(origin: &OriginHandle, exit: ExitId) -> Option<Moment> {
+    let request = RequestInfo { exit: Some(exit), ..RequestInfo::default() };
+    let (wait, now) = origin.view(|view| (outlook(view, &request), view.now));
+    match wait.cause {
+        Cause::Hold => wait.until.filter(|&until| until > now),
+        Cause::Paused => Some(Moment::NEVER),
+        _ => None,
     }
 }
 

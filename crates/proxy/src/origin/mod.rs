@@ -9,7 +9,7 @@ mod regroup;
 mod state;
 mod table;
 
-pub use admission::{Deadline, NotAdmitted, admit, check_outlook, until_unheld};
+pub use admission::{Deadline, NotAdmitted, admit, check_outlook, is_held, until_unheld};
 pub use handle::{OriginHandle, OriginView};
 pub use history::{BlockPage, History};
 pub use permit::Permit;

@@ -7,7 +7,7 @@ use pace::{Departure, ExitId, Moment, Report};
 
 use super::handle::{FleetContext, FleetReplica, OriginHandle};
 
-/// Dropping it frees its slot, reported or not.
+/// Dropping it frees its place among the requests in flight, reported or not.
 pub struct Permit {
     origin: Arc<OriginHandle>,
     exit: ExitId,
@@ -29,7 +29,7 @@ impl Permit {
         self.admission.as_ref().is_some_and(Admission::is_lent)
     }
 
-    /// The last step before the request is written. `false` if a hold or a pause has begun since it was admitted.
+    /// The last step before the request is written. `false` if a hold, a pause or a new role in the fleet came first.
     pub async fn depart(&mut self) -> bool {
         if self.admission.as_ref().is_some_and(|admission| admission.ticket.starts_long_interval()) {
             self.origin.save();
@@ -49,9 +49,9 @@ impl Permit {
         self.step(|replica, admission, cx| replica.report(admission, report, cx)).unwrap_or(false)
     }
 
-    /// When a retry could leave. `None` if the origin can afford none.
-    pub fn retry_at(&mut self) -> Option<Moment> {
-        self.step(|replica, admission, cx| replica.retry_at(admission, cx))?
+    /// Spends from the origin's retry budget, and says when the retry could leave. `None` if there is to be none.
+    pub fn claim_retry(&mut self) -> Option<Moment> {
+        self.step(|replica, admission, cx| replica.claim_retry(admission, cx))?
     }
 
     fn step<T>(&mut self, change: impl FnOnce(&mut FleetReplica, &mut Admission, &mut FleetContext) -> T) -> Option<T> {

@@ -45,7 +45,7 @@ pub struct RequestContext {
     pub deadline: Deadline,
     /// The origin's budgets.
     pub accounts: Accounts,
-    /// Attempts that reached the site.
+    /// Attempts that the site answered or failed to answer.
     pub attempts: u32,
     /// Requests written, answered or not.
     pub departures: u32,
@@ -173,6 +173,7 @@ impl RequestContext {
         (before.name != self.origin.name).then_some(before)
     }
 
+    /// Waits for any reload to finish, passes a hold on if the origin was renamed, and waits for a long one to be saved.
     /// Call after reporting a reply that may have begun a hold, and before the client hears of it.
     pub(super) async fn secure_hold(&mut self) {
         // A reload that is under way may have looked at the origin before the report.

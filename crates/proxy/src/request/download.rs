@@ -22,12 +22,12 @@ use crate::origin::Permit;
 #[derive(Default)]
 pub struct ReplyBody {
     /// Read for the checks.
-    held: SmallVec<[Bytes; 2]>,
+    buffered: SmallVec<[Bytes; 2]>,
     /// How many of those have been passed on since.
     passed: usize,
     /// The memory that they take.
-    held_bytes: usize,
-    /// Trailers or an error that came after what is held.
+    buffered_bytes: usize,
+    /// Trailers or an error that came after what is buffered.
     last: Option<Box<BodyItem>>,
     source: Source,
     /// What is left to pass on, where the site said.
@@ -77,16 +77,16 @@ impl ReplyBody {
         Self { source: Source::Site(download), length, ..Self::default() }
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes
     }
 
-    pub fn is_held_whole(&self) -> bool {
+    pub fn is_buffered_whole(&self) -> bool {
         self.source_has_ended() && self.last.as_deref().is_none_or(Result::is_ok)
     }
 
     /// Reads one more chunk and keeps it for the client. `None` at the end, on an error or at the deadline.
-    pub async fn hold_more(&mut self, deadline: Instant) -> Option<Bytes> {
+    pub async fn read_ahead(&mut self, deadline: Instant) -> Option<Bytes> {
         let Source::Site(download) = &mut self.source else { return None };
         let item = poll_fn(|cx| match download.poll_item(cx) {
             Poll::Pending => download
@@ -101,8 +101,8 @@ impl ReplyBody {
             self.last = Some(Box::new(item));
             return None;
         };
-        self.held_bytes += data.len().max(size_of::<Bytes>());
-        self.held.push(data.clone());
+        self.buffered_bytes += data.len().max(size_of::<Bytes>());
+        self.buffered.push(data.clone());
         Some(data)
     }
 
@@ -113,17 +113,20 @@ impl ReplyBody {
         }
     }
 
-    pub fn hold_permit(&mut self, permit: Permit) {
-        if let Source::Site(download) = &mut self.source {
-            download.permit = (!download.has_ended).then_some(permit);
+    /// If the body has ended already, the permit is released at once.
+    pub fn keep_permit(&mut self, permit: Permit) {
+        if let Source::Site(download) = &mut self.source
+            && !download.has_ended
+        {
+            download.permit = Some(permit);
         }
     }
 
-    /// Lets go of the connection's buffers, if the whole body is held.
+    /// Lets go of the connection's buffers, if the whole body is buffered.
     pub fn detach_buffered(&mut self) -> bool {
-        let is_whole = self.is_held_whole();
+        let is_whole = self.is_buffered_whole();
         self.source = Source::Nothing;
-        self.held = self.held.iter().map(|data| Bytes::copy_from_slice(data)).collect();
+        self.buffered = self.buffered.iter().map(|data| Bytes::copy_from_slice(data)).collect();
         is_whole
     }
 
@@ -177,7 +180,7 @@ impl ReplyBody {
     }
 
     fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<BodyItem>> {
-        if let Some(data) = self.held.get_mut(self.passed) {
+        if let Some(data) = self.buffered.get_mut(self.passed) {
             self.passed += 1;
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(data)))));
         }
@@ -192,7 +195,7 @@ impl ReplyBody {
 
 impl From<Bytes> for ReplyBody {
     fn from(text: Bytes) -> Self {
-        Self { length: Some(text.len() as u64), held: SmallVec::from_iter([text]), ..Self::default() }
+        Self { length: Some(text.len() as u64), buffered: SmallVec::from_iter([text]), ..Self::default() }
     }
 }
 
@@ -219,7 +222,7 @@ impl Body for ReplyBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.passed == self.held.len() && self.last.is_none() && self.source_has_ended()
+        self.passed == self.buffered.len() && self.last.is_none() && self.source_has_ended()
     }
 
     fn size_hint(&self) -> SizeHint {

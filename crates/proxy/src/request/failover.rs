@@ -6,7 +6,7 @@ use std::time::Duration;
 use pace::{Moment, Outcome, Report, Signal};
 
 use super::context::{ExitFailures, RequestContext};
-use super::retry::Setback;
+use super::retry::RetryCause;
 use crate::base::hash;
 use crate::base::local_reply::{LocalReply, spoken};
 use crate::base::outcome::RequestOutcome;
@@ -50,7 +50,7 @@ pub fn reached_site(context: &mut RequestContext, exit: &Arc<Exit>) {
 }
 
 /// Blames the exit as far as the evidence goes. `None` if the failure is not an exit's.
-pub fn blame_exit(context: &mut RequestContext, exit: &Arc<Exit>, failure: &Failure) -> Option<Setback> {
+pub fn blame_exit(context: &mut RequestContext, exit: &Arc<Exit>, failure: &Failure) -> Option<RetryCause> {
     let (why, refusal) = match failure {
         Failure::ExitDown(why) => (why, None),
         Failure::ExitRefused { why, site_may_be_down } => (why, Some(*site_may_be_down)),
@@ -70,12 +70,12 @@ pub fn blame_exit(context: &mut RequestContext, exit: &Arc<Exit>, failure: &Fail
     }
     context.forwarder.supervisor.on_failure(exit, why);
     let can_move = tied_to(context).is_none() && has_a_working_exit(context);
-    Some(Setback::ExitDown { can_wait: can_move || context.now() < give_up_on_exits_at(context) })
+    Some(RetryCause::ExitDown { can_wait: can_move || context.now() < give_up_on_exits_at(context) })
 }
 
 /// If several exits have failed to reach the site, it is the site that is down. Returns the reply that says so.
-pub fn give_up(context: &mut RequestContext, permit: &mut Permit, setback: Setback) -> Option<LocalReply> {
-    let Setback::ExitRefused { may_pass: true, is_only_exit_tried: false, .. } = setback else { return None };
+pub fn give_up(context: &mut RequestContext, permit: &mut Permit, cause: RetryCause) -> Option<LocalReply> {
+    let RetryCause::ExitRefused { may_pass: true, is_only_exit_tried: false, .. } = cause else { return None };
     permit.report(&Report { outcome: Outcome::Denial(Signal::ConnectionRefused), ..Report::default() });
     let ExitFailures { fell_short, last_cause, .. } = context.exit_failures.as_deref()?;
     let (exits, site) = (fell_short.len(), context.target.origin());
@@ -104,7 +104,7 @@ pub fn no_exit(context: &RequestContext, candidates: &[Arc<Exit>]) -> LocalReply
     LocalReply::new(RequestOutcome::ExitError, sentence)
 }
 
-fn fell_short(context: &mut RequestContext, exit: &Arc<Exit>, may_pass: bool) -> Setback {
+fn fell_short(context: &mut RequestContext, exit: &Arc<Exit>, may_pass: bool) -> RetryCause {
     let (exits, now) = (context.rule.exits.clone(), context.now());
     let can_move = tied_to(context).is_none() && context.directives.session.is_none();
     let ExitFailures { fell_short, tries, .. } = exit_failures(context);
@@ -113,7 +113,7 @@ fn fell_short(context: &mut RequestContext, exit: &Arc<Exit>, may_pass: bool) ->
         fell_short.push(exit.clone());
     }
     let has_other_exit = can_move && exits.other_than(fell_short, now).is_some();
-    Setback::ExitRefused { may_pass, has_other_exit, is_only_exit_tried: fell_short.len() == 1, tries: *tries }
+    RetryCause::ExitRefused { may_pass, has_other_exit, is_only_exit_tried: fell_short.len() == 1, tries: *tries }
 }
 
 fn tied_to(context: &RequestContext) -> Option<&str> {

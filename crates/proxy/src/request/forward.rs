@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use pace::{Outcome, Report, RequestKind, Signal};
-use signal::Retry;
+use signal::RetryAdvice;
 
 use super::context::RequestContext;
 use super::failover;
-use super::retry::{self, Next, Replay, Setback, Used};
+use super::retry::{self, Next, Replay, RetryCause, Used};
 use super::wait::{Attempt, next_attempt};
 use crate::base::local_reply::LocalReply;
 use crate::egress::Failure;
@@ -33,18 +33,18 @@ pub trait Outbound {
 }
 
 pub enum Sent<R> {
-    Answered(R, Retry),
+    Answered(R, RetryAdvice),
     /// A hold, a pause or a spent budget came before the write.
     Deferred,
-    /// The failure is what this counts as if there is no second connection.
+    /// The connection broke, and may be redialled. If it is not, this failure is reported.
     ConnectionLost(Failure),
     Failed(Failure),
 }
 
 pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O) -> Result<O::Reply, LocalReply> {
     let mut used = Used::default();
-    // The site's last word, in case no later attempt reaches it.
-    let mut earlier: Option<Box<Result<O::Reply, LocalReply>>> = None;
+    // Kept in case no later attempt reaches the site.
+    let mut last_site_answer: Option<Box<Result<O::Reply, LocalReply>>> = None;
     let mut redial = None;
     loop {
         used.redial = redial.is_some();
@@ -52,40 +52,42 @@ pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O)
             Some(attempt) => attempt,
             None => match next_attempt(context).await {
                 Ok(attempt) => attempt,
-                Err(reply) => return earlier.map_or(Err(reply), |earlier| *earlier),
+                Err(reply) => return prefer_sites_answer(last_site_answer, reply),
             },
         };
         let sent = outbound.send(context, &mut attempt).await;
         let (replay, limits) = (outbound.replay(context), context.retry_limits());
-        let (result, setback) = match sent {
+        let is_connection_lost = matches!(sent, Sent::ConnectionLost(_));
+        let (result, cause) = match sent {
             Sent::Deferred => continue,
-            Sent::Answered(reply, Retry::No) => return Ok(O::finish(reply, attempt.permit)),
-            Sent::Answered(reply, advice) => (Ok(reply), Setback::Site(advice)),
-            Sent::ConnectionLost(_)
-                if retry::decide(Setback::ConnectionLost, replay, limits, &mut used, || None) == Next::Redial =>
-            {
-                redial = Some(attempt);
-                continue;
-            }
+            Sent::Answered(reply, RetryAdvice::No) => return Ok(O::finish(reply, attempt.permit)),
+            Sent::Answered(reply, advice) => (Ok(reply), RetryCause::Site(advice)),
             Sent::ConnectionLost(failure) | Sent::Failed(failure) => {
-                let setback = assign_blame(context, &mut attempt, &failure, outbound.retries_failures());
-                (Err(failure.reply(&context.target, &attempt.exit.name)), setback)
+                if is_connection_lost {
+                    let next = retry::decide(RetryCause::ConnectionLost, replay, limits, &mut used, || None);
+                    if next == Next::Redial {
+                        redial = Some(attempt);
+                        continue;
+                    }
+                }
+                let cause = assign_blame(context, &mut attempt, &failure, outbound.retries_failures());
+                (Err(failure.reply(&context.target, &attempt.exit.name)), cause)
             }
         };
-        match retry::decide(setback, replay, limits, &mut used, || attempt.permit.retry_at()) {
+        match retry::decide(cause, replay, limits, &mut used, || attempt.permit.claim_retry()) {
             Next::Failover | Next::Redial => {}
             Next::Retry { delay } => {
                 if let Some(kept) = Box::pin(prepare_retry::<O>(context, attempt, result, delay)).await {
-                    earlier = Some(Box::new(kept));
+                    last_site_answer = Some(Box::new(kept));
                 }
             }
             Next::GiveUp => {
-                return match (result, setback) {
+                return match (result, cause) {
                     (Ok(reply), _) => Ok(O::finish(reply, attempt.permit)),
-                    (Err(reply), Setback::Site(_)) => Err(reply),
+                    (Err(reply), RetryCause::Site(_)) => Err(reply),
                     (Err(reply), _) => {
-                        let reply = failover::give_up(context, &mut attempt.permit, setback).unwrap_or(reply);
-                        earlier.map_or(Err(reply), |earlier| *earlier)
+                        let reply = failover::give_up(context, &mut attempt.permit, cause).unwrap_or(reply);
+                        prefer_sites_answer(last_site_answer, reply)
                     }
                 };
             }
@@ -93,10 +95,18 @@ pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O)
     }
 }
 
+/// What the site said to an earlier attempt tells the client more than why a later one failed.
+fn prefer_sites_answer<R>(answer: Option<Box<Result<R, LocalReply>>>, own: LocalReply) -> Result<R, LocalReply> {
+    match answer {
+        Some(answer) => *answer,
+        None => Err(own),
+    }
+}
+
 /// Tells the exit or the origin of an attempt that got no answer, whichever is at fault.
-fn assign_blame(context: &mut RequestContext, attempt: &mut Attempt, failure: &Failure, may_retry: bool) -> Setback {
-    if let Some(setback) = failover::blame_exit(context, &attempt.exit, failure) {
-        return setback;
+fn assign_blame(context: &mut RequestContext, attempt: &mut Attempt, failure: &Failure, may_retry: bool) -> RetryCause {
+    if let Some(cause) = failover::blame_exit(context, &attempt.exit, failure) {
+        return cause;
     }
     if !matches!(failure, Failure::Local(_)) {
         failover::reached_site(context, &attempt.exit);
@@ -105,7 +115,7 @@ fn assign_blame(context: &mut RequestContext, attempt: &mut Attempt, failure: &F
     let evidence = failure.reply(&context.target, &attempt.exit.name).to_string();
     note_signal(context, outcome, Some(evidence), matches!(failure, Failure::Tls(_)));
     attempt.permit.report(&Report { outcome, ..Report::default() });
-    Setback::Site(if may_retry && outcome != Outcome::Unknown { Retry::Yes } else { Retry::No })
+    RetryCause::Site(if may_retry && outcome != Outcome::Unknown { RetryAdvice::Yes } else { RetryAdvice::No })
 }
 
 /// Keeps the evidence for `explain`. `may_be_our_handshake` marks refusals that a TLS fingerprint would explain.

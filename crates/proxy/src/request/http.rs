@@ -1,6 +1,5 @@
 //! Writing an HTTP request once, and getting the head of its answer.
 
-use futures_util::FutureExt;
 use http::StatusCode;
 use tokio::time::Instant;
 
@@ -40,7 +39,7 @@ impl Outbound for UpstreamRequest {
             return Sent::Failed(failure);
         }
         let (reply, advice) = reply::classify(context, attempt, self, head).await;
-        self.has_looked_again |= advice == signal::Retry::SecondLook;
+        self.has_looked_again |= advice == signal::RetryAdvice::SecondLook;
         Sent::Answered(reply, advice)
     }
 
@@ -58,7 +57,7 @@ impl Outbound for UpstreamRequest {
     }
 
     fn finish(reply: SiteReply, permit: Permit) -> SiteReply {
-        reply.holding(permit)
+        reply.keep_permit(permit)
     }
 }
 
@@ -72,7 +71,7 @@ async fn connect(
     let (connection, may_write) = if attempt.has_departed {
         // A redial. The permit has had its turn, but a hold may have begun since.
         let connection = Box::pin(open(context, &attempt.exit, key)).await?;
-        (connection, origin::until_unheld(&context.origin, attempt.exit.id).now_or_never().is_some())
+        (connection, !origin::is_held(&context.origin, attempt.exit.id))
     } else {
         request.was_written = false;
         let connection = match context.forwarder.connections.take(&key, context.now()) {

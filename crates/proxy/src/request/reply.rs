@@ -7,7 +7,7 @@ use http::response::Parts;
 use http::{Response, StatusCode, Version};
 use hyper::body::Incoming;
 use pace::{Outcome, RequestKind};
-use signal::{Head, Inspection, MAX_HELD_BYTES, Memory, Retry, Verdict};
+use signal::{Head, Inspection, MAX_BUFFERED_BYTES, Memory, RetryAdvice, Verdict};
 use tokio::time::Instant;
 
 use super::context::RequestContext;
@@ -37,13 +37,13 @@ pub struct ReplyHead {
     pub latency: Option<Duration>,
 }
 
-/// Holds back as much of the body as the checks need, and reports the outcome to the origin.
+/// Buffers as much of the body as the checks need, and reports the outcome to the origin.
 pub async fn classify(
     context: &mut RequestContext,
     attempt: &mut Attempt,
     request: &UpstreamRequest,
     reply: ReplyHead,
-) -> (SiteReply, Retry) {
+) -> (SiteReply, RetryAdvice) {
     failover::reached_site(context, &attempt.exit);
     let (head, incoming) = reply.response.into_parts();
     let bytes = request.head_size() + request.upload.bytes_sent() + headers::wire_size(&head.headers);
@@ -63,7 +63,7 @@ pub async fn classify(
     // Only the origin knows whether a bare 403 is one of a run.
     if was_pushback && outcome == RequestOutcome::Ok && matches!(verdict.report.outcome, Outcome::Denial(_)) {
         outcome = RequestOutcome::Throttled;
-        advice = Retry::Yes;
+        advice = RetryAdvice::Yes;
     }
     body.account_as(outcome.is_pushback(), verdict.sample);
     let looks_fine = head.status.is_success() || head.status.is_redirection();
@@ -100,24 +100,24 @@ async fn inspect(
     let usual = if is_a_page { usual } else { Memory::default().usual() };
     let mut inspection = Inspection::start(&seen, &request.soft_block(&context.rule.policy).checks, usual);
     let mut deadline = None;
-    while inspection.wants_more() && body.held_bytes() < MAX_HELD_BYTES {
+    while inspection.wants_more() && body.buffered_bytes() < MAX_BUFFERED_BYTES {
         let deadline = *deadline.get_or_insert_with(|| Instant::now() + inspection.patience());
-        let Some(data) = body.hold_more(deadline).await else { break };
+        let Some(data) = body.read_ahead(deadline).await else { break };
         inspection.feed(&data);
     }
-    let judge = |pages: &mut Memory| inspection.finish(&seen, body.is_held_whole(), pages);
+    let judge = |pages: &mut Memory| inspection.finish(&seen, body.is_buffered_whole(), pages);
     if is_a_page { context.origin.finish_inspection(judge) } else { judge(&mut Memory::default()) }
 }
 
 impl SiteReply {
     /// A download counts as in flight until it ends. A stream that is not meant to end does not.
-    pub fn holding(mut self, permit: Permit) -> Self {
+    pub fn keep_permit(mut self, permit: Permit) -> Self {
         let kind = self.head.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
         let streams = ["text/event-stream", "application/grpc", "multipart/x-mixed-replace"];
         if self.head.status != StatusCode::SWITCHING_PROTOCOLS
             && !streams.iter().any(|name| kind.starts_with(name.as_bytes()))
         {
-            self.body.hold_permit(permit);
+            self.body.keep_permit(permit);
         }
         self
     }
@@ -125,7 +125,7 @@ impl SiteReply {
     /// Reads the body to its end, which frees the connection. `None` if it is too large or too slow to keep.
     pub async fn buffer(mut self) -> Option<Self> {
         let deadline = Instant::now() + BUFFER_WITHIN;
-        while self.body.held_bytes() <= MAX_BUFFERED && self.body.hold_more(deadline).await.is_some() {}
+        while self.body.buffered_bytes() <= MAX_BUFFERED && self.body.read_ahead(deadline).await.is_some() {}
         self.body.detach_buffered().then_some(self)
     }
 

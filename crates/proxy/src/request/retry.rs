@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use pace::Moment;
-use signal::Retry;
+use signal::RetryAdvice;
 
 /// What went wrong with an attempt.
 #[derive(Clone, Copy, Debug)]
-pub enum Setback {
+pub enum RetryCause {
     /// The site answered or failed to, and this is the classifier's advice.
-    Site(Retry),
+    Site(RetryAdvice),
     /// The exit cannot be used for any site. `can_wait` is set while it, or another, is still worth waiting for.
     ExitDown { can_wait: bool },
     /// The exit answered, but did not reach this site.
@@ -61,7 +61,7 @@ pub enum Next {
 
 /// `earliest_retry` spends from the origin's retry budget, so it is asked last, and only for a retry.
 pub fn decide(
-    setback: Setback,
+    cause: RetryCause,
     replay: Replay,
     limits: Limits,
     used: &mut Used,
@@ -69,28 +69,30 @@ pub fn decide(
 ) -> Next {
     let may_resend = replay.is_available && (!replay.may_have_arrived || replay.is_safe);
     let has_retry = limits.retries.is_some_and(|retries| used.retries < retries);
-    match setback {
-        Setback::ConnectionLost if replay.is_available && !used.redial => {
+    match cause {
+        RetryCause::ConnectionLost if replay.is_available && !used.redial => {
             used.redial = true;
             Next::Redial
         }
-        Setback::Site(Retry::SecondLook) if replay.is_available && limits.retries.is_some() && !used.second_look => {
+        RetryCause::Site(RetryAdvice::SecondLook)
+            if replay.is_available && limits.retries.is_some() && !used.second_look =>
+        {
             used.second_look = true;
             Next::Retry { delay: Duration::ZERO }
         }
         _ if !may_resend => Next::GiveUp,
-        Setback::ExitDown { can_wait: true } => Next::Failover,
-        Setback::ExitRefused { tries: MAX_EXIT_TRIES.., .. } => Next::GiveUp,
-        Setback::ExitRefused { has_other_exit: true, .. } => Next::Failover,
+        RetryCause::ExitDown { can_wait: true } => Next::Failover,
+        RetryCause::ExitRefused { tries: MAX_EXIT_TRIES.., .. } => Next::GiveUp,
+        RetryCause::ExitRefused { has_other_exit: true, .. } => Next::Failover,
         // A gateway has a new address behind it each time. The site may have seen the request, so this is a retry.
-        Setback::ExitRefused { may_pass: true, is_only_exit_tried: true, .. }
+        RetryCause::ExitRefused { may_pass: true, is_only_exit_tried: true, .. }
             if has_retry && limits.now < limits.deadline =>
         {
             used.retries += 1;
             Next::Failover
         }
-        Setback::Site(advice @ (Retry::Yes | Retry::After(_))) if has_retry => {
-            let delay = if let Retry::After(delay) = advice { delay } else { Duration::ZERO };
+        RetryCause::Site(advice @ (RetryAdvice::Yes | RetryAdvice::After(_))) if has_retry => {
+            let delay = if let RetryAdvice::After(delay) = advice { delay } else { Duration::ZERO };
             if earliest_retry().is_none_or(|at| at.max(limits.now + delay) > limits.deadline) {
                 return Next::GiveUp;
             }
@@ -110,25 +112,29 @@ mod tests {
 
     const GET: Replay = Replay { is_available: true, may_have_arrived: true, is_safe: true };
     const POST: Replay = Replay { is_safe: false, ..GET };
-    const GATEWAY: Setback =
-        Setback::ExitRefused { may_pass: true, has_other_exit: false, is_only_exit_tried: true, tries: 1 };
+    const GATEWAY: RetryCause =
+        RetryCause::ExitRefused { may_pass: true, has_other_exit: false, is_only_exit_tried: true, tries: 1 };
     const RETRY: Next = Next::Retry { delay: Duration::ZERO };
 
-    fn decisions<const N: usize>(replay: Replay, retries: Option<u32>, setbacks: [Setback; N]) -> [Next; N] {
+    fn decisions<const N: usize>(replay: Replay, retries: Option<u32>, setbacks: [RetryCause; N]) -> [Next; N] {
         let (limits, mut used) = (Limits { retries, now: Moment::EPOCH, deadline: Moment::NEVER }, Used::default());
-        setbacks.map(|setback| decide(setback, replay, limits, &mut used, || Some(Moment::EPOCH)))
+        setbacks.map(|cause| decide(cause, replay, limits, &mut used, || Some(Moment::EPOCH)))
     }
 
     #[test]
     fn asking_an_exit_again_counts_among_the_retries_and_a_second_look_does_not() {
-        let setbacks =
-            [Setback::Site(Retry::SecondLook), Setback::Site(Retry::Yes), GATEWAY, Setback::Site(Retry::Yes)];
+        let setbacks = [
+            RetryCause::Site(RetryAdvice::SecondLook),
+            RetryCause::Site(RetryAdvice::Yes),
+            GATEWAY,
+            RetryCause::Site(RetryAdvice::Yes),
+        ];
         assert_eq!(decisions(GET, Some(2), setbacks), [RETRY, RETRY, Next::Failover, Next::GiveUp]);
     }
 
     #[test]
     fn an_unsafe_request_goes_again_only_if_it_cannot_have_arrived() {
-        let setbacks = [Setback::ExitDown { can_wait: true }, Setback::Site(Retry::Yes)];
+        let setbacks = [RetryCause::ExitDown { can_wait: true }, RetryCause::Site(RetryAdvice::Yes)];
         assert_eq!(decisions(POST, Some(2), setbacks), [Next::GiveUp; 2]);
         assert_eq!(decisions(Replay { may_have_arrived: false, ..POST }, Some(2), setbacks), [Next::Failover, RETRY]);
     }
@@ -136,7 +142,7 @@ mod tests {
     #[test]
     fn our_own_requests_change_exits_and_connections_but_are_not_retried() {
         let setbacks =
-            [Setback::ConnectionLost, Setback::ConnectionLost, Setback::ExitDown { can_wait: true }, GATEWAY];
+            [RetryCause::ConnectionLost, RetryCause::ConnectionLost, RetryCause::ExitDown { can_wait: true }, GATEWAY];
         assert_eq!(decisions(GET, None, setbacks), [Next::Redial, Next::GiveUp, Next::Failover, Next::GiveUp]);
     }
 
@@ -144,10 +150,12 @@ mod tests {
     fn a_retry_that_could_not_leave_in_time_is_not_made() {
         let limits = Limits { retries: Some(2), now: Moment::EPOCH, deadline: Moment::EPOCH + Duration::from_secs(5) };
         let late = Some(Moment::EPOCH + Duration::from_secs(6));
-        for (advice, earliest) in
-            [(Retry::Yes, late), (Retry::Yes, None), (Retry::After(Duration::from_secs(6)), Some(Moment::EPOCH))]
-        {
-            assert_eq!(decide(Setback::Site(advice), GET, limits, &mut Used::default(), || earliest), Next::GiveUp);
+        for (advice, earliest) in [
+            (RetryAdvice::Yes, late),
+            (RetryAdvice::Yes, None),
+            (RetryAdvice::After(Duration::from_secs(6)), Some(Moment::EPOCH)),
+        ] {
+            assert_eq!(decide(RetryCause::Site(advice), GET, limits, &mut Used::default(), || earliest), Next::GiveUp);
         }
     }
 }

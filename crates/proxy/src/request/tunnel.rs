@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pace::{ExitId, Outcome, RateMode, Report, Signal};
-use signal::Retry;
+use signal::RetryAdvice;
 
 use super::context::RequestContext;
 use super::failover;
@@ -50,7 +50,7 @@ impl Outbound for TunnelRequest {
             .permit
             .report(&Report { outcome: if is_blind { Outcome::Unknown } else { Outcome::Clean }, ..Report::default() });
         let (meter, budgets) = (ByteMeter::new(context, attempt.exit.clone(), 0), byte_budgets(context, &attempt.exit));
-        Sent::Answered(SiteTunnel { stream, meter, exit: attempt.exit.id, budgets }, Retry::No)
+        Sent::Answered(SiteTunnel { stream, meter, exit: attempt.exit.id, budgets }, RetryAdvice::No)
     }
 
     fn replay(&self, _: &RequestContext) -> Replay {

@@ -114,11 +114,13 @@ fn respond_unless_gone<'a>(
     request: Request<Incoming>,
 ) -> impl Future<Output = std::io::Result<Response<ReplyBody>>> + use<'a> {
     // What goes through a tunnel may be sent at once, and followed by a close of the client's half.
-    let io = (request.method() != Method::CONNECT).then_some(io);
+    let watches_hang_up = request.method() != Method::CONNECT;
     let mut reply = Box::pin(respond(client.clone(), client.activity.begin_request(), request));
-    poll_fn(move |cx| match io.map(|io| io.poll_hang_up(cx)) {
-        Some(Poll::Ready(())) => Poll::Ready(Err(std::io::ErrorKind::ConnectionAborted.into())),
-        _ => reply.as_mut().poll(cx).map(|Ok(response)| Ok(response)),
+    poll_fn(move |cx| {
+        if watches_hang_up && io.poll_hang_up(cx).is_ready() {
+            return Poll::Ready(Err(std::io::ErrorKind::ConnectionAborted.into()));
+        }
+        reply.as_mut().poll(cx).map(|Ok(response)| Ok(response))
     })
 }
 

@@ -61,7 +61,9 @@ async fn relay(
     };
     let context =
         context.insert(RequestContext::begin(&server.forwarder, target, directives, RequestKind::First).await?);
-    if let Some(tunnel) = client.tunnel.as_ref().filter(|tunnel| tunnel.generation != context.rule.generation) {
+    if let Some(tunnel) = &client.tunnel
+        && tunnel.generation != context.rule.generation
+    {
         authorize(client, &context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
     }
     let upload = if body.is_end_stream() {

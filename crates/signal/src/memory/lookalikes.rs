@@ -8,7 +8,7 @@ use schema::pages;
 use super::Page;
 use super::sizes::{Sizes, kib};
 use super::words::{SAME, Words};
-use crate::{Label, Retry, Verdict, prose};
+use crate::{Label, RetryAdvice, Verdict, prose};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lookalikes {
@@ -158,7 +158,7 @@ impl Lookalikes {
             self.dirty = true;
         }
         let evidence = "the same URL gave a full page after a hold, so the small one was a block page";
-        Verdict::new(Outcome::Clean, Label::Ok, Retry::No, evidence)
+        Verdict::new(Outcome::Clean, Label::Ok, RetryAdvice::No, evidence)
     }
 
     /// A second look that brings the same page proves it real, provided that it waited for the hold.
@@ -210,7 +210,8 @@ impl Lookalikes {
         if !may_look || self.looks.len() >= MAX_LOOKS || family.first_url == page.url {
             return suspect(small);
         }
-        let mut verdict = Verdict::new(Outcome::SecondLook, Label::Suspect, Retry::SecondLook, small + ", seen before");
+        let mut verdict =
+            Verdict::new(Outcome::SecondLook, Label::Suspect, RetryAdvice::SecondLook, small + ", seen before");
         let hold_ends = match (under_way, doubt) {
             (Some(hold_ends), _) if now < hold_ends => hold_ends,
             // The hold has been served, and this page only waits for the answer.
@@ -329,7 +330,7 @@ impl Allowance {
 }
 
 fn suspect(evidence: String) -> Verdict {
-    Verdict::new(Outcome::Clean, Label::Suspect, Retry::No, evidence)
+    Verdict::new(Outcome::Clean, Label::Suspect, RetryAdvice::No, evidence)
 }
 
 /// A block can outlast a hold, and then every page is the same one: so a run of a "real" page stays suspect.

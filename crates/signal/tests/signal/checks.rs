@@ -1,6 +1,6 @@
 //! The user's own rules.
 
-use curtsy_signal::{Checks, Glob, Inspection, Label, MAX_HELD_BYTES, Retry, SoftBlock, Usual};
+use curtsy_signal::{Checks, Glob, Inspection, Label, MAX_BUFFERED_BYTES, RetryAdvice, SoftBlock, Usual};
 use http::Method;
 
 use crate::reply::{CODINGS, Origin, Reply, listing};
@@ -22,7 +22,7 @@ fn a_sentinel_is_found_at_the_end_of_a_page_in_any_coding_and_chunking() {
         let mut judge = |html: String| origin.judge(&Reply::page(html).encoded(coding).chunked(chunk));
         assert_eq!(judge(listing()).label, Label::Ok, "{coding} {chunk}");
         let blocked = judge(listing().replace("</ul>", ""));
-        assert_eq!((blocked.label, blocked.retry), (Label::SoftBlock, Retry::Yes), "{coding} {chunk}");
+        assert_eq!((blocked.label, blocked.retry), (Label::SoftBlock, RetryAdvice::Yes), "{coding} {chunk}");
         assert_eq!(blocked.evidence.unwrap(), "the page lacks the sentinel \"</ul></html>\"");
         assert!(blocked.excerpt.unwrap().starts_with("Lamps"));
     }
@@ -75,7 +75,7 @@ fn streams_and_downloads_are_not_held_back() {
     let mut origin = with_sentinel("absent");
     let streams = ["text/event-stream", "application/x-ndjson", "application/stream+json", "video/mp4", "text/plain"];
     let downloads =
-        [Reply::page("a").with("Content-Disposition: Attachment"), Reply::page(vec![b'a'; MAX_HELD_BYTES + 1])];
+        [Reply::page("a").with("Content-Disposition: Attachment"), Reply::page(vec![b'a'; MAX_BUFFERED_BYTES + 1])];
     for reply in streams.map(|kind| Reply::new(200).body(kind, "a").chunked(1)).into_iter().chain(downloads) {
         assert_eq!((origin.judge(&reply).label, origin.held_bytes), (Label::Ok, 0));
     }
@@ -158,7 +158,7 @@ fn a_listed_status_is_pushback() {
     let mut origin = origin(|spec| spec.statuses = vec![202, 403]);
     assert_eq!(origin.judge(&Reply::new(202)).label, Label::SoftBlock);
     let verdict = origin.judge(&Reply::new(403).with("Server: AkamaiGHost"));
-    assert_eq!((verdict.label, verdict.retry), (Label::Throttled, Retry::Yes));
+    assert_eq!((verdict.label, verdict.retry), (Label::Throttled, RetryAdvice::Yes));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Compressed, damaged and endless bodies.
 
-use curtsy_signal::{Label, MAX_DECODED_BYTES, MAX_HELD_BYTES, decode};
+use curtsy_signal::{Label, MAX_BUFFERED_BYTES, MAX_DECODED_BYTES, decode};
 use http::HeaderValue;
 
 use crate::checks::with_sentinel;
@@ -44,8 +44,8 @@ fn a_bomb_stops_being_inspected_and_is_not_blocked() {
 #[test]
 fn an_endless_page_is_released_at_the_cap() {
     let mut origin = with_sentinel("absent");
-    let verdict = origin.judge(&Reply::page(vec![b'a'; 2 * MAX_HELD_BYTES]).chunked(1 << 16));
-    assert_eq!((verdict.label, origin.held_bytes), (Label::Ok, MAX_HELD_BYTES));
+    let verdict = origin.judge(&Reply::page(vec![b'a'; 2 * MAX_BUFFERED_BYTES]).chunked(1 << 16));
+    assert_eq!((verdict.label, origin.held_bytes), (Label::Ok, MAX_BUFFERED_BYTES));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use curtsy_signal::{Checks, Inspection, Label, Memory, Retry, Robots, Verdict};
+use curtsy_signal::{Checks, Inspection, Label, Memory, RetryAdvice, Robots, Verdict};
 use pace::{Outcome, Signal};
 
 use crate::reply::{CODINGS, Origin, Reply, listing};
@@ -29,15 +29,15 @@ fn after_full_pages() -> Origin {
 /// Shows `small` at two URLs, waits out the hold, and answers the second look with `then`.
 fn look(origin: &mut Origin, small: impl Fn(usize) -> Reply, then: impl Fn(usize) -> Reply) -> Verdict {
     let first = origin.judge(&small(1));
-    assert_eq!((first.label, first.retry, first.report.outcome), (Label::Suspect, Retry::No, Outcome::Clean));
+    assert_eq!((first.label, first.retry, first.report.outcome), (Label::Suspect, RetryAdvice::No, Outcome::Clean));
     let second = origin.judge(&small(2));
-    assert_eq!((second.retry, second.report.outcome), (Retry::SecondLook, Outcome::SecondLook));
+    assert_eq!((second.retry, second.report.outcome), (RetryAdvice::SecondLook, Outcome::SecondLook));
     origin.wait(1.0);
     origin.judge(&then(2))
 }
 
 fn assert_blocked(verdict: &Verdict) {
-    let expected = (Label::SoftBlock, Retry::Yes, Outcome::Pushback(Signal::BlockPage));
+    let expected = (Label::SoftBlock, RetryAdvice::Yes, Outcome::Pushback(Signal::BlockPage));
     assert_eq!((verdict.label, verdict.retry, verdict.report.outcome), expected);
 }
 
@@ -69,11 +69,15 @@ fn sizes_are_learned_in_every_coding_and_framing() {
 #[test]
 fn pages_in_flight_wait_for_the_same_second_look() {
     let mut origin = after_full_pages();
-    let retries: Vec<Retry> = (0..8).map(|n| origin.judge(&sorry(n)).retry).collect();
-    assert_eq!(retries, [[Retry::No].as_slice(), &[Retry::SecondLook; 7]].concat());
+    let retries: Vec<RetryAdvice> = (0..8).map(|n| origin.judge(&sorry(n)).retry).collect();
+    assert_eq!(retries, [[RetryAdvice::No].as_slice(), &[RetryAdvice::SecondLook; 7]].concat());
     origin.wait(1.0);
     let late = origin.judge(&sorry(8));
-    assert_eq!((late.retry, late.report.outcome), (Retry::SecondLook, Outcome::Unknown), "it causes no second hold");
+    assert_eq!(
+        (late.retry, late.report.outcome),
+        (RetryAdvice::SecondLook, Outcome::Unknown),
+        "it causes no second hold"
+    );
     origin.judge(&full(5));
     assert_blocked(&origin.judge(&sorry(1)));
 }
@@ -81,12 +85,12 @@ fn pages_in_flight_wait_for_the_same_second_look() {
 #[test]
 fn the_same_page_at_the_second_look_is_real_until_that_expires() {
     let mut origin = after_full_pages();
-    assert_eq!(look(&mut origin, nothing_found, nothing_found).retry, Retry::No);
+    assert_eq!(look(&mut origin, nothing_found, nothing_found).retry, RetryAdvice::No);
     origin.judge(&full(3));
     let real = origin.judge(&nothing_found(4));
-    assert_eq!((real.label, real.retry), (Label::Ok, Retry::No));
+    assert_eq!((real.label, real.retry), (Label::Ok, RetryAdvice::No));
     origin.wait(61.0);
-    assert_eq!(origin.judge(&nothing_found(5)).retry, Retry::SecondLook);
+    assert_eq!(origin.judge(&nothing_found(5)).retry, RetryAdvice::SecondLook);
 }
 
 #[test]
@@ -104,7 +108,7 @@ fn a_block_that_outlasts_the_hold_is_never_ok_and_is_caught_by_a_longer_one() {
     assert_eq!(look(&mut origin, sorry, sorry).label, Label::Suspect);
     let mut verdicts =
         (3..100).map(|n| (n, origin.judge(&sorry(n)))).inspect(|(_, v)| assert_eq!(v.label, Label::Suspect));
-    let (n, asked) = verdicts.find(|(_, verdict)| verdict.retry == Retry::SecondLook).unwrap();
+    let (n, asked) = verdicts.find(|(_, verdict)| verdict.retry == RetryAdvice::SecondLook).unwrap();
     assert_eq!(asked.report.retry_after, Some(Duration::from_secs(3)));
     origin.wait(3.0);
     origin.judge(&full(n));
@@ -182,7 +186,7 @@ fn real_look_alikes_do_not_use_up_the_look_that_a_block_page_needs() {
     for n in 100..140 {
         let Reply { mut body, .. } = unique(n / 2);
         body.extend(if n % 2 == 0 { b"red" } else { b"tan" });
-        if origin.judge(&Reply::page(&body).at(n)).retry == Retry::SecondLook {
+        if origin.judge(&Reply::page(&body).at(n)).retry == RetryAdvice::SecondLook {
             origin.wait(1.0);
             origin.judge(&Reply::page(&body).at(n));
         }
@@ -215,7 +219,7 @@ fn a_vendors_page_of_the_usual_size_is_still_known() {
 fn a_site_that_blocks_after_its_first_page_is_caught() {
     let mut origin = Origin::default();
     origin.judge(&full(0));
-    assert_eq!([1, 2].map(|n| origin.judge(&sorry(n)).retry), [Retry::No, Retry::SecondLook]);
+    assert_eq!([1, 2].map(|n| origin.judge(&sorry(n)).retry), [RetryAdvice::No, RetryAdvice::SecondLook]);
     origin.wait(1.0);
     origin.judge(&full(2));
     assert_blocked(&origin.judge(&sorry(3)));
@@ -226,7 +230,7 @@ fn crawl_a_shell(origin: &mut Origin, pages: usize) -> (usize, Label) {
     let (mut looks, mut label) = (0, Label::Ok);
     for n in 1..pages {
         let verdict = origin.judge(&nothing_found(n + 2000));
-        if verdict.retry == Retry::SecondLook {
+        if verdict.retry == RetryAdvice::SecondLook {
             looks += 1;
             origin.wait(verdict.report.retry_after.map_or(1.0, |hold| hold.as_secs_f64()));
             origin.judge(&nothing_found(n + 2000));
@@ -251,7 +255,7 @@ fn a_shell_that_outlasts_every_hold_becomes_the_usual_page() {
 #[test]
 fn one_small_url_fetched_often_costs_no_look() {
     let mut origin = after_full_pages();
-    (0..10).for_each(|_| assert_eq!(origin.judge(&nothing_found(1)).retry, Retry::No));
+    (0..10).for_each(|_| assert_eq!(origin.judge(&nothing_found(1)).retry, RetryAdvice::No));
 }
 
 #[test]
@@ -272,10 +276,10 @@ fn many_kinds_of_small_page_cost_little_time_and_bounded_memory() {
             unique(n / 4)
         };
         let reply = reply.at(n);
-        if origin.judge(&reply).retry == Retry::SecondLook {
+        if origin.judge(&reply).retry == RetryAdvice::SecondLook {
             looks += 1;
             origin.wait(1.1);
-            assert_eq!(origin.judge(&reply).retry, Retry::No);
+            assert_eq!(origin.judge(&reply).retry, RetryAdvice::No);
         }
         origin.wait(0.05);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use curtsy_signal::{Label, Retry};
+use curtsy_signal::{Label, RetryAdvice};
 use pace::{Outcome, Signal};
 
 use crate::reply::{Reply, listing};
@@ -116,7 +116,7 @@ fn a_value_is_milliseconds_only_when_the_quota_agrees() {
 fn on_a_200_it_holds_without_a_cut() {
     let page = Reply::page(listing()).with("Retry-After: 4");
     let verdict = page.verdict();
-    assert_eq!((verdict.report.outcome, verdict.label, verdict.retry), (Outcome::Clean, Label::Ok, Retry::No));
+    assert_eq!((verdict.report.outcome, verdict.label, verdict.retry), (Outcome::Clean, Label::Ok, RetryAdvice::No));
     assert_eq!(verdict.report.retry_after, Some(Duration::from_secs(4)));
     assert_eq!(page.with("Age: 9").verdict().report.retry_after, None);
 }
@@ -127,7 +127,7 @@ fn on_a_202_or_a_redirect_it_is_only_passed_on() {
         let verdict = Reply::new(status).with("Retry-After: 30\nLocation: /job/1").verdict();
         assert_eq!(
             (verdict.report.outcome, verdict.report.retry_after, verdict.retry),
-            (Outcome::Clean, None, Retry::No)
+            (Outcome::Clean, None, RetryAdvice::No)
         );
     }
 }
@@ -136,7 +136,7 @@ fn on_a_202_or_a_redirect_it_is_only_passed_on() {
 fn on_a_server_error_it_delays_only_that_request() {
     for status in [500, 502, 504, 520, 521, 522, 523, 524] {
         let verdict = Reply::new(status).with("Retry-After: 60").verdict();
-        assert_eq!(verdict.retry, Retry::After(Duration::from_secs(60)));
+        assert_eq!(verdict.retry, RetryAdvice::After(Duration::from_secs(60)));
         assert_eq!((verdict.report.outcome, verdict.report.retry_after), (Outcome::Failure(Signal::ServerError), None));
     }
 }

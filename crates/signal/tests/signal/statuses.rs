@@ -1,11 +1,11 @@
 //! What a status means by itself, and whose it is.
 
-use curtsy_signal::{Label, Retry, Verdict, exit_error};
+use curtsy_signal::{Label, RetryAdvice, Verdict, exit_error};
 use pace::{Outcome, Signal};
 
 use crate::reply::{Reply, now};
 
-pub fn gist(verdict: &Verdict) -> (Outcome, Label, Retry) {
+pub fn gist(verdict: &Verdict) -> (Outcome, Label, RetryAdvice) {
     (verdict.report.outcome, verdict.label, verdict.retry)
 }
 
@@ -14,12 +14,12 @@ fn each_status_has_its_meaning() {
     for status in 100..=998 {
         let expected = match status {
             418 | 420 | 429 | 430 | 509 | 529 => {
-                (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, Retry::Yes)
+                (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, RetryAdvice::Yes)
             }
-            403 => (Outcome::Denial(Signal::Forbidden), Label::Ok, Retry::No),
-            503 => (Outcome::Failure(Signal::ServerError), Label::Throttled, Retry::Yes),
-            502 | 504 | 520..=524 => (Outcome::Failure(Signal::ServerError), Label::Ok, Retry::Yes),
-            _ => (Outcome::Clean, Label::Ok, Retry::No),
+            403 => (Outcome::Denial(Signal::Forbidden), Label::Ok, RetryAdvice::No),
+            503 => (Outcome::Failure(Signal::ServerError), Label::Throttled, RetryAdvice::Yes),
+            502 | 504 | 520..=524 => (Outcome::Failure(Signal::ServerError), Label::Ok, RetryAdvice::Yes),
+            _ => (Outcome::Clean, Label::Ok, RetryAdvice::No),
         };
         let verdict = Reply::new(status).html("<p>Hello").verdict();
         assert_eq!(gist(&verdict), expected, "{status}");
@@ -31,7 +31,7 @@ fn each_status_has_its_meaning() {
 fn any_4xx_or_503_with_a_retry_after_is_pushback() {
     for status in [400, 401, 403, 404, 413, 503] {
         let verdict = Reply::new(status).with("Retry-After: 7").verdict();
-        assert_eq!(gist(&verdict), (Outcome::Pushback(Signal::RetryAfter), Label::Throttled, Retry::Yes));
+        assert_eq!(gist(&verdict), (Outcome::Pushback(Signal::RetryAfter), Label::Throttled, RetryAdvice::Yes));
         assert_eq!(verdict.report.retry_after.unwrap().as_secs(), 7);
     }
 }

@@ -1,20 +1,20 @@
 //! Each vendor's refusals, and its healthy pages. The samples are made up from the vendors' known marks.
 
-use curtsy_signal::{Label, Retry};
+use curtsy_signal::{Label, RetryAdvice};
 use http::Method;
 use pace::{Outcome, Signal};
 
 use crate::reply::{CODINGS, Reply, listing};
 use crate::statuses::gist;
 
-type Gist = (Outcome, Label, Retry);
+type Gist = (Outcome, Label, RetryAdvice);
 
-const CHALLENGE: Gist = (Outcome::Pushback(Signal::Challenge), Label::Challenge, Retry::No);
-const DENIED: Gist = (Outcome::Denial(Signal::Forbidden), Label::Denied, Retry::No);
-const THROTTLED: Gist = (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, Retry::Yes);
-const SOFT_BLOCK: Gist = (Outcome::Pushback(Signal::BlockPage), Label::SoftBlock, Retry::Yes);
-const BARE_403: Gist = (Outcome::Denial(Signal::Forbidden), Label::Ok, Retry::No);
-const CLEAN: Gist = (Outcome::Clean, Label::Ok, Retry::No);
+const CHALLENGE: Gist = (Outcome::Pushback(Signal::Challenge), Label::Challenge, RetryAdvice::No);
+const DENIED: Gist = (Outcome::Denial(Signal::Forbidden), Label::Denied, RetryAdvice::No);
+const THROTTLED: Gist = (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, RetryAdvice::Yes);
+const SOFT_BLOCK: Gist = (Outcome::Pushback(Signal::BlockPage), Label::SoftBlock, RetryAdvice::Yes);
+const BARE_403: Gist = (Outcome::Denial(Signal::Forbidden), Label::Ok, RetryAdvice::No);
+const CLEAN: Gist = (Outcome::Clean, Label::Ok, RetryAdvice::No);
 
 /// In every coding, whole and in small chunks.
 #[track_caller]
@@ -179,7 +179,7 @@ fn knows_stack_exchange_github_and_spent_credit() {
     assert_eq!(secondary.verdict().report.retry_after.unwrap().as_secs(), 60);
     assert_eq!(secondary.with("Retry-After: 9").verdict().report.retry_after.unwrap().as_secs(), 9);
 
-    let spent = (Outcome::Unrelated(Signal::CreditSpent), Label::Throttled, Retry::No);
+    let spent = (Outcome::Unrelated(Signal::CreditSpent), Label::Throttled, RetryAdvice::No);
     assert_is(spent, "credit", Reply::new(429).json(r#"{"error":{"type":"insufficient_quota"}}"#));
 }
 
@@ -210,5 +210,5 @@ fn captcha_widgets_and_articles_are_healthy() {
 #[test]
 fn a_firewalls_403_with_a_retry_after_is_a_rate_limit() {
     let verdict = Reply::new(403).with("Server: AkamaiGHost\nRetry-After: 30").verdict();
-    assert_eq!(gist(&verdict), (Outcome::Pushback(Signal::RetryAfter), Label::Throttled, Retry::Yes));
+    assert_eq!(gist(&verdict), (Outcome::Pushback(Signal::RetryAfter), Label::Throttled, RetryAdvice::Yes));
 }

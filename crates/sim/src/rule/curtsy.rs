@@ -91,7 +91,7 @@ impl Rule for Curtsy {
     fn release(&mut self, seconds: f64, leaving: &mut Vec<Attempt>) -> Option<f64> {
         let now = Self::moment(seconds);
         let admit = |page, ticket| self.admitted.push((page, ticket));
-        let mut alarms = Vec::from_iter(self.queue.release(now, &mut self.origin, &self.rules, admit));
+        let mut alarms = Vec::from_iter(self.queue.admit_ready(now, &mut self.origin, &self.rules, admit));
         for (page, mut ticket) in std::mem::take(&mut self.admitted) {
             match self.origin.depart(now, &self.rules, &mut ticket) {
                 Departure::Now => {
@@ -124,7 +124,7 @@ impl Rule for Curtsy {
         self.origin.report(now, &self.rules, &mut ticket, report);
         let retry = matches!(report.outcome, Outcome::Pushback(_) | Outcome::Failure(_))
             && page.retries < RETRIES
-            && self.origin.retry_at(now, &self.rules, &ticket).is_some();
+            && self.origin.claim_retry(now, &self.rules, &ticket).is_some();
         if retry {
             let request = RequestInfo { exit: Some(ticket.exit()), kind: RequestKind::Retry, ..page.request };
             self.queue.push(request, Page { request, retries: page.retries + 1, ..page });
