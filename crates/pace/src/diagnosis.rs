@@ -9,7 +9,7 @@ use crate::detect::{Baseline, Detectors, RandomRefusalDetector, Trend};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::limit::Hold;
-use crate::recovery::{Closure, Onset, Recovery, Reopening};
+use crate::recovery::{Closure, Onset, Randomness, Recovery, Reopening};
 use crate::search::Staircase;
 use crate::tuning::TUNING;
 use crate::{Outcome, Phase, Rate, RequestKind, Signal};
@@ -201,14 +201,16 @@ fn random_refusal_detector(
 
 fn onset(answer: &Answer, bucket: &BucketState, policy: &EffectivePolicy) -> Onset {
     let phase = bucket.phase(policy);
-    let is_isolated = matches!(answer.outcome, Outcome::Pushback(_))
-        && RandomRefusalDetector::is_isolated(bucket.detectors.clean_run, answer.retry_after, policy.configured.window);
-    let random_score = match phase {
-        Phase::Cruise | Phase::Rest if is_isolated => TUNING.random_score_safe,
-        Phase::Confirm if is_isolated => TUNING.random_score_confirming,
-        _ => 0,
+    let is_isolated =
+        RandomRefusalDetector::is_isolated(bucket.detectors.clean_run, answer.retry_after, policy.configured.window);
+    let randomness = match phase {
+        _ if !matches!(answer.outcome, Outcome::Pushback(_)) => Randomness::Unknown,
+        Phase::Climb | Phase::Creep => Randomness::Unknown,
+        _ if !is_isolated => Randomness::Unlikely,
+        Phase::Cruise | Phase::Rest => Randomness::Likely(TUNING.random_score_safe),
+        Phase::Confirm => Randomness::Likely(TUNING.random_score_confirming),
     };
-    Onset { random_score, while_cruising: phase == Phase::Cruise }
+    Onset { randomness, while_cruising: phase == Phase::Cruise }
 }
 
 impl BucketState<'_> {
@@ -319,12 +321,15 @@ mod tests {
     #[test]
     fn a_refusal_is_random_only_if_that_is_expected_and_its_wait_is_brief() {
         let mut bench = Bench::after_clean(100);
-        let onset = Onset { random_score: TUNING.random_score_safe, while_cruising: true };
+        let onset = Onset { randomness: Randomness::Likely(TUNING.random_score_safe), while_cruising: true };
         assert_eq!(bench.diagnose(refused_at(1.0)), Diagnosis::RateLimited(TOO_MANY, onset));
         bench.recovery.expect_random_refusals();
         assert_eq!(bench.diagnose(refused_at(1.0)), Diagnosis::Random(TOO_MANY));
         let long = Answer { retry_after: Some(secs(60.0)), ..refused_at(1.0) };
-        assert_eq!(bench.diagnose(long), Diagnosis::RateLimited(TOO_MANY, Onset { random_score: 0, ..onset }));
+        assert_eq!(
+            bench.diagnose(long),
+            Diagnosis::RateLimited(TOO_MANY, Onset { randomness: Randomness::Unlikely, ..onset })
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub(crate) struct Recovery {
     /// Set while the site is thought to refuse at random.
     pub random_refusals: Option<RandomRefusalDetector>,
     long_window: LongWindowDetector,
-    /// Grows with each isolated refusal at a rate thought safe.
+    /// Grows with each isolated refusal at a rate thought safe, and falls with each that looks like a limit.
     random_score: u8,
     /// For how long the site kept refusing in the last episode.
     last_closure: Duration,
@@ -42,9 +42,19 @@ pub(crate) struct Episode {
 /// How an episode began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Onset {
-    /// What it adds to the score for random refusals, if no second refusal follows.
-    pub random_score: u8,
+    pub randomness: Randomness,
     pub while_cruising: bool,
+}
+
+/// What an episode's first refusal says about whether the site refuses at random.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Randomness {
+    /// Nothing: it was no plain refusal, or came at a rate that was expected to fail.
+    #[default]
+    Unknown,
+    Unlikely,
+    /// With what it adds to the score, if no second refusal follows.
+    Likely(u8),
 }
 
 /// What an episode turns out to have been, once the site has reopened.
@@ -177,7 +187,11 @@ impl Recovery {
             since: clock.time(episode.since),
             last_refusal: clock.time(episode.last_refusal),
             backoff: episode.backoff,
-            doubt: (episode.onset.random_score > 0).then_some(episode.onset.random_score),
+            doubt: match episode.onset.randomness {
+                Randomness::Unknown => None,
+                Randomness::Unlikely => Some(0),
+                Randomness::Likely(score) => Some(score),
+            },
             began_cruising: episode.onset.while_cruising,
         });
         working::Recovery {
@@ -198,7 +212,14 @@ impl Recovery {
             since: clock.moment(episode.since),
             last_refusal: clock.moment(episode.last_refusal),
             backoff: episode.backoff,
-            onset: Onset { random_score: episode.doubt.unwrap_or(0), while_cruising: episode.began_cruising },
+            onset: Onset {
+                randomness: match episode.doubt {
+                    None => Randomness::Unknown,
+                    Some(0) => Randomness::Unlikely,
+                    Some(score) => Randomness::Likely(score),
+                },
+                while_cruising: episode.began_cruising,
+            },
         });
         Self {
             started_at: clock.moment(stored.started_at),
@@ -213,8 +234,11 @@ impl Recovery {
     }
 
     fn random_score_after(&self, episode: Episode) -> u8 {
-        let added = if episode.was_refused_again() { 0 } else { episode.onset.random_score };
-        self.random_score.saturating_add(added)
+        match episode.onset.randomness {
+            Randomness::Unknown => self.random_score,
+            Randomness::Likely(score) if !episode.was_refused_again() => self.random_score.saturating_add(score),
+            Randomness::Likely(_) | Randomness::Unlikely => self.random_score / TUNING.random_score_divisor,
+        }
     }
 }
 
@@ -271,14 +295,21 @@ mod tests {
     }
 
     #[test]
-    fn the_second_isolated_refusal_at_a_safe_rate_is_random() {
-        let mut recovery = Recovery::default();
-        let closures = [0.0, 100.0].map(|seconds| {
-            recovery.on_refusal(at(seconds), Signal::TooManyRequests);
-            recovery.set_onset(Onset { random_score: TUNING.random_score_safe, while_cruising: true });
-            reopen(&mut recovery, seconds + 1.0)
-        });
-        assert_eq!(closures, [Closure::Ordinary, Closure::Random]);
+    fn two_isolated_refusals_are_random_unless_a_real_one_comes_between() {
+        let last_closure = |onsets: &[Randomness]| {
+            let mut recovery = Recovery::default();
+            let mut closure = Closure::Ordinary;
+            for (&randomness, second) in onsets.iter().zip((0..).step_by(100)) {
+                recovery.on_refusal(at(second.into()), Signal::TooManyRequests);
+                recovery.set_onset(Onset { randomness, while_cruising: true });
+                closure = reopen(&mut recovery, f64::from(second) + 1.0);
+            }
+            closure
+        };
+        let isolated = Randomness::Likely(TUNING.random_score_safe);
+        assert_eq!(last_closure(&[isolated]), Closure::Ordinary);
+        assert_eq!(last_closure(&[isolated, Randomness::Unknown, isolated]), Closure::Random);
+        assert_eq!(last_closure(&[isolated, Randomness::Unlikely, isolated]), Closure::Ordinary);
     }
 
     #[test]

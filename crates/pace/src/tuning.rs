@@ -137,6 +137,8 @@ tuning! {
     random_score_safe: u8 = 3,
     /// The score of one while confirming, where a real limit causes some too: it takes three.
     random_score_confirming: u8 = 2,
+    /// A refusal that looks like a real limit divides the score by this, so that old strays do not add up.
+    random_score_divisor: u8 = 2,
     /// Random refusals are rare: at most this share of answers.
     random_max_share: f32 = 0.02,
     /// The excess over that share, in refusals, that shows a real limit.
