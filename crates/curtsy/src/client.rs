@@ -61,8 +61,8 @@ impl Api {
         Self::Daemon { address: owner.admin, token: config.admin_token.clone() }
     }
 
-    fn stored(keeper: Store, config: Config, folder: Option<Folder>) -> Result<Self> {
-        let admin = Admin { proxy: Proxy::new(config.proxy, keeper, Process::default())?, live: None };
+    fn stored(store: Store, config: Config, folder: Option<Folder>) -> Result<Self> {
+        let admin = Admin { proxy: Proxy::new(config.proxy, store, Process::default())?, live: None };
         Ok(Self::Stored { routes: admin.routes(), _folder: folder })
     }
 

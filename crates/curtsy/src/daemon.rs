@@ -47,7 +47,7 @@ impl Daemon {
             Ports::AnyFree => (bind(any_free, "listen")?, bind(any_free, "admin.listen")?),
         };
         let listening = [listener.local_addr()?, admin_listener.local_addr()?];
-        let keeper = Store::open(folder.path())?;
+        let store = Store::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
         let is_shared = ports == Ports::AnyFree;
         let id = getrandom::u64().context("cannot get a random number")?;
@@ -56,7 +56,7 @@ impl Daemon {
         let loaded = LoadedSettings::of(&config);
         let fingerprint = FingerprintFile::create(folder.path(), id, &config.traffic);
         let process = Process { listening: listening.to_vec(), open_files: raise_file_limit(), fleet: config.fleet };
-        let proxy = Proxy::new(config.proxy, keeper, process)?;
+        let proxy = Proxy::new(config.proxy, store, process)?;
         let reloader = Arc::new(Reloader::new(proxy.clone(), sources, startup, loaded, fingerprint));
         proxy.start().await;
 
