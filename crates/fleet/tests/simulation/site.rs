@@ -21,7 +21,7 @@ pub struct Arrival {
     pub at: Duration,
     pub instance: usize,
     pub is_apart: bool,
-    /// The instance has lost Redis by a fault of its own, and has not shared since.
+    /// The instance has lost Redis while another may have it, and has not shared since.
     pub is_cut_off: bool,
 }
 

@@ -98,6 +98,7 @@ impl World {
         let starts_at = self.now + down_for;
         self.machines[position].instance = self.new_instance(position, starts_at);
         self.machines[position].down_until = starts_at;
+        self.note_newcomers();
     }
 
     /// It comes back empty.
@@ -105,6 +106,17 @@ impl World {
         (self.redis, self.redis_down_until) = (Redis::default(), self.now + down_for);
         for connection in self.machines.iter_mut().filter_map(|machine| machine.instance.connection.as_mut()) {
             connection.is_reset = true;
+        }
+        self.note_newcomers();
+    }
+
+    /// A process that has never seen Redis shares as soon as Redis is back, while those that return are still apart.
+    fn note_newcomers(&mut self) {
+        let has_newcomer = self.machines.iter().any(|machine| machine.down_until > self.now);
+        if has_newcomer && self.now < self.redis_down_until {
+            for machine in &mut self.machines {
+                machine.instance.is_cut_off = true;
+            }
         }
     }
 
