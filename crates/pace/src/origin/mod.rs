@@ -16,9 +16,7 @@ use crate::refusal_history::RefusalHistory;
 use crate::rng::Rng;
 use crate::scope::{Context, Scopes};
 use crate::wait::Unblocked;
-use crate::{
-    Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary,
-};
+use crate::{Event, EventKind, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary};
 
 pub(crate) use forecast::forecast;
 
@@ -169,11 +167,6 @@ impl Origin {
     /// Whether a probe is under way and can use requests.
     pub fn probing(&self) -> bool {
         self.scopes.is_probing(&self.limits)
-    }
-
-    /// The exit that is being probed. `None` if there is no probe, or it is of all exits together.
-    pub fn probe_exit(&self) -> Option<ExitId> {
-        self.scopes.probed_exit()
     }
 
     /// When the knee is next measured. `None` while that is under way, and before the first time.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::ExitId;
 use crate::fixtures::{at, rate, rules, secs};
 use crate::wait::Obstacle;
 use crate::{Outcome, Policy, Quota, RateMode, Report, Signal, Source};
