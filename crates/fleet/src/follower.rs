@@ -84,5 +84,5 @@ impl Follower {
 
 /// Whether a report may lead to a hold or a cut. Every release must agree on this, since both sides count such reports.
 pub(crate) fn is_adverse(report: &Report) -> bool {
-    !matches!(report.outcome, Outcome::Clean | Outcome::Unknown) || report.retry_after.is_some()
+    !matches!(report.outcome, Outcome::Clean | Outcome::Doubtful | Outcome::Unknown) || report.retry_after.is_some()
 }

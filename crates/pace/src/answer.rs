@@ -12,6 +12,10 @@ pub(crate) struct Answer {
     pub latency: Option<Duration>,
     pub status: Option<u16>,
     pub body_bytes: Option<u64>,
+    /// See [`Report::provisional`].
+    pub provisional: bool,
+    /// See [`Report::retracts`].
+    pub retracts: Option<Duration>,
     pub kind: RequestKind,
     pub sent: Moment,
     /// The rate in force when the request left. `None` if that was unlimited, or is not known.
@@ -24,10 +28,23 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub fn new(ticket: &Ticket, report: &Report) -> Self {
-        let Report { outcome, retry_after, latency, status, body_bytes, .. } = *report;
+        let Report { outcome, retry_after, latency, status, body_bytes, provisional, retracts, .. } = *report;
         let Ticket { sent, rate, unused_slots, in_flight, .. } = *ticket;
         let kind = ticket.request.kind;
-        Self { outcome, retry_after, latency, status, body_bytes, kind, sent, rate, unused_slots, in_flight }
+        Self {
+            outcome,
+            retry_after,
+            latency,
+            status,
+            body_bytes,
+            provisional,
+            retracts,
+            kind,
+            sent,
+            rate,
+            unused_slots,
+            in_flight,
+        }
     }
 
     /// A block that the scraper saw and we could not. Its request is unknown, so it counts as sent `now`.
@@ -38,6 +55,8 @@ impl Answer {
             latency: None,
             status: None,
             body_bytes: None,
+            provisional: false,
+            retracts: None,
             kind: RequestKind::First,
             sent: now,
             rate: None,

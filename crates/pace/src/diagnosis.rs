@@ -21,10 +21,8 @@ pub(crate) enum Diagnosis {
         closure: Option<Closure>,
         load: Load,
     },
-    /// Nothing follows from it: a stray failure, or an attempt that never reached the site.
+    /// Nothing follows from it: a stray failure, a reply that is in doubt, or an attempt that never reached the site.
     Inconclusive,
-    /// A page that may be a block page is about to be fetched again.
-    SecondLook,
     /// A refusal of a request that left before the last reaction. It belongs to a wave that has been acted on.
     Stale(Signal),
     /// A further refusal in an episode.
@@ -72,8 +70,7 @@ pub(crate) fn diagnose(answer: &Answer, bucket: &BucketState, policy: &Effective
     let mut evidence = Evidence { detectors: *bucket.detectors, random_refusals: None };
     let diagnosis = match answer.outcome {
         Outcome::Clean => diagnose_clean(answer, bucket, policy, &mut evidence.detectors),
-        Outcome::Unknown => Diagnosis::Inconclusive,
-        Outcome::SecondLook => Diagnosis::SecondLook,
+        Outcome::Doubtful | Outcome::Unknown => Diagnosis::Inconclusive,
         Outcome::Unrelated(signal) => Diagnosis::Unrelated(signal),
         Outcome::Pushback(signal) => diagnose_refusal(signal, answer, bucket, policy, &mut evidence),
         Outcome::Failure(signal) | Outcome::Denial(signal) => {

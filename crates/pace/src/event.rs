@@ -57,6 +57,8 @@ pub enum EventKind {
         to: u32,
     },
     NoiseSuspected,
+    /// What was taken for pushback has turned out not to depend on the rate.
+    Retracted,
     UrlAlwaysRefused,
     QuotaSpent {
         resets_in: Duration,
@@ -88,6 +90,7 @@ impl EventKind {
             Self::SlowAnyway { .. } => "slow-anyway",
             Self::ConcurrencyLowered { .. } => "concurrency-lowered",
             Self::NoiseSuspected => "noise-suspected",
+            Self::Retracted => "retracted",
             Self::UrlAlwaysRefused => "url-always-refused",
             Self::QuotaSpent { .. } => "quota-spent",
             Self::PoolWidened { .. } => "pool-widened",

@@ -20,23 +20,29 @@ pub struct Report {
     pub quotas: Vec<Quota>,
     /// A hash of the quota's resource, where the site names one (`x-ratelimit-resource`); otherwise 0.
     pub resource: u64,
+    /// Other replies may yet turn out to be refusals, so no stage passes on this one.
+    pub provisional: bool,
+    /// What was reported as pushback in this last span was not about the rate.
+    pub retracts: Option<Duration>,
+    /// A cache answered, so the site's limiter may not have seen the request.
+    pub cached: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
-    /// The site answered and did not push back. A 404 is clean too, and so is a 500 without a Retry-After.
+    /// The site answered and did not push back. A 404 or a 500 is clean too, once it is known to be real.
     #[default]
     Clean,
     /// The site said to slow down: a 429, a block page, a refusal with a Retry-After.
     Pushback(Signal),
     /// Overload or chance: a bare 502, 503 or 504, a timeout, a reset. Several are pushback, and many an outage.
     Failure(Signal),
-    /// A 403 or a refused connection. Only an unbroken run, from a site that was answering, is pushback.
+    /// A refused connection, or a 403 that no control can test. Only an unbroken run, from a site that was answering, is pushback.
     Denial(Signal),
     /// A refusal that going slower will not cure, such as spent credit. Back off, but learn no knee.
     Unrelated(Signal),
-    /// A page that may be a block page is about to be fetched again: hold once, and cut nothing.
-    SecondLook,
+    /// The site answered, and it is not known yet whether that was a refusal.
+    Doubtful,
     /// The attempt says nothing about the site's limit: the exit failed, or the site could not be verified.
     Unknown,
 }
@@ -94,11 +100,10 @@ impl Report {
             Outcome::Failure(signal) => message::Outcome::Failure(name(signal)),
             Outcome::Denial(signal) => message::Outcome::Denial(name(signal)),
             Outcome::Unrelated(signal) => message::Outcome::Unrelated(name(signal)),
-            Outcome::SecondLook => message::Outcome::SecondLook,
-            Outcome::Unknown => message::Outcome::Unknown,
+            Outcome::Doubtful | Outcome::Unknown => message::Outcome::Unknown,
         };
         let quota = |&Quota { limit, remaining, reset, window }| message::Quota { limit, remaining, reset, window };
-        let Self { status, body_bytes, retry_after, latency, resource, .. } = *self;
+        let Self { status, body_bytes, retry_after, latency, resource, provisional, retracts, cached, .. } = *self;
         message::Report {
             outcome,
             status,
@@ -107,6 +112,9 @@ impl Report {
             latency,
             quotas: self.quotas.iter().map(quota).collect(),
             resource,
+            provisional,
+            retracts,
+            cached,
         }
     }
 
@@ -117,11 +125,13 @@ impl Report {
             message::Outcome::Failure(name) => Outcome::Failure(Signal::from_name(name)),
             message::Outcome::Denial(name) => Outcome::Denial(Signal::from_name(name)),
             message::Outcome::Unrelated(name) => Outcome::Unrelated(Signal::from_name(name)),
-            message::Outcome::SecondLook => Outcome::SecondLook,
+            message::Outcome::SecondLook => Outcome::Unrelated(Signal::BlockPage),
             message::Outcome::Unknown => Outcome::Unknown,
         };
         let quota = |&message::Quota { limit, remaining, reset, window }| Quota { limit, remaining, reset, window };
-        let message::Report { status, body_bytes, retry_after, latency, resource, .. } = *stored;
+        let message::Report {
+            status, body_bytes, retry_after, latency, resource, provisional, retracts, cached, ..
+        } = *stored;
         Self {
             outcome,
             status,
@@ -130,6 +140,9 @@ impl Report {
             latency,
             quotas: stored.quotas.iter().map(quota).collect(),
             resource,
+            provisional,
+            retracts,
+            cached,
         }
     }
 }

@@ -127,8 +127,10 @@ impl<W> Queue<W> {
             };
             // Counts from the nearer end: few waiters come after a first attempt, and few before a retry.
             places.map_or(0, |places| match request.kind {
-                RequestKind::First | RequestKind::Probe => places.len() - places.range(last..).count(),
-                RequestKind::Retry | RequestKind::Robots => places.range(..last).count(),
+                RequestKind::First | RequestKind::HealthCheck | RequestKind::Probe => {
+                    places.len() - places.range(last..).count()
+                }
+                RequestKind::Retry | RequestKind::Control | RequestKind::Robots => places.range(..last).count(),
             })
         };
         forecast(origin, now, rules, request, ahead)
@@ -144,8 +146,8 @@ impl<W> Default for Queue<W> {
 impl Place {
     fn new(kind: RequestKind, arrival: u64) -> Self {
         let rank: u64 = match kind {
-            RequestKind::Retry | RequestKind::Robots => 0,
-            RequestKind::First => 1,
+            RequestKind::Retry | RequestKind::Control | RequestKind::Robots => 0,
+            RequestKind::First | RequestKind::HealthCheck => 1,
             RequestKind::Probe => 2,
         };
         Self(rank << 62 | arrival)

@@ -28,7 +28,7 @@ impl RefusalHistory {
                     refusals.never_answered = false;
                 }
             }
-            Outcome::Pushback(Signal::Feedback) | Outcome::Failure(_) | Outcome::SecondLook | Outcome::Unknown => {}
+            Outcome::Pushback(Signal::Feedback) | Outcome::Failure(_) | Outcome::Doubtful | Outcome::Unknown => {}
             Outcome::Pushback(_) | Outcome::Denial(_) | Outcome::Unrelated(_) => {
                 if !has_answered() {
                     self.0.get_or_insert_default().never_answered = true;
@@ -40,8 +40,8 @@ impl RefusalHistory {
     /// Counts an answer for its URL, and says what to blame if it is a refusal.
     pub fn blame(&mut self, request: &RequestInfo, outcome: Outcome) -> Blame {
         match outcome {
-            // A probe repeats its URL on purpose, and the scraper's word is about no one request.
-            Outcome::Pushback(signal) if signal != Signal::Feedback && request.kind != RequestKind::Probe => {
+            // Probes and controls repeat their URLs on purpose, and the scraper's word is about no one request.
+            Outcome::Pushback(signal) if signal != Signal::Feedback && !request.kind.repeats_a_good_url() => {
                 return self.0.get_or_insert_default().urls.on_refusal(request.url);
             }
             Outcome::Clean => {

@@ -34,6 +34,10 @@ pub enum RequestKind {
     Robots,
     /// Our own probe request. It leaves only when no client waits.
     Probe,
+    /// A request that the site answered well, sent again to test a doubtful reply.
+    Control,
+    /// The same, sent to find out whether the site has reopened. It takes its turn among first attempts.
+    HealthCheck,
 }
 
 /// Proof of admission. It holds times and no references, so it stays valid against a stored copy of its origin.
@@ -81,7 +85,18 @@ pub enum Departure {
     Requeue,
 }
 
+impl RequestKind {
+    pub(crate) fn repeats_a_good_url(self) -> bool {
+        matches!(self, Self::Probe | Self::Control | Self::HealthCheck)
+    }
+}
+
 impl Ticket {
+    /// Whether it goes first after a hold, to find out whether the site has reopened.
+    pub fn is_half_open(&self) -> bool {
+        self.half_open
+    }
+
     pub fn exit(&self) -> ExitId {
         self.exit
     }

@@ -260,7 +260,7 @@ fn report() -> impl Strategy<Value = Report> {
         3 => Just(Outcome::Pushback(Signal::TooManyRequests)),
         2 => Just(Outcome::Failure(Signal::ServerError)),
         1 => Just(Outcome::Denial(Signal::ConnectionRefused)),
-        1 => prop::sample::select(&[Outcome::Unrelated(Signal::CreditSpent), Outcome::SecondLook, Outcome::Unknown]),
+        1 => prop::sample::select(&[Outcome::Unrelated(Signal::CreditSpent), Outcome::Doubtful, Outcome::Unknown]),
     ];
     let count = || prop::option::of(prop_oneof![0..6u64, Just(u64::MAX)]);
     let wait = |share| {

@@ -170,6 +170,12 @@ pub struct Report {
     pub latency: Option<Duration>,
     pub quotas: Vec<Quota>,
     pub resource: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provisional: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retracts: Option<Duration>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cached: bool,
 }
 
 /// Each with the name of its signal.
@@ -181,6 +187,7 @@ pub enum Outcome {
     Failure(String),
     Denial(String),
     Unrelated(String),
+    /// Only older releases send it. It asks for a hold without a cut.
     SecondLook,
     Unknown,
 }

@@ -37,6 +37,11 @@ impl Reply {
         Self { status, retry_after: None, quotas: Vec::new(), delay: 0.0, limited: false }
     }
 
+    /// No answer, until the client gives up after `seconds`.
+    pub fn timeout(seconds: f64) -> Self {
+        Self::status(0).delayed(seconds)
+    }
+
     pub fn retry_after(self, seconds: f64) -> Self {
         Self { retry_after: Some(seconds), ..self }
     }
@@ -48,6 +53,7 @@ impl Reply {
     /// What the proxy's classifier makes of it.
     pub fn report(&self, latency: f64) -> Report {
         let outcome = match (self.status, self.retry_after) {
+            (0, _) => Outcome::Failure(Signal::Timeout),
             (429, _) => Outcome::Pushback(Signal::TooManyRequests),
             (400.., Some(_)) => Outcome::Pushback(Signal::RetryAfter),
             (403, _) => Outcome::Denial(Signal::Forbidden),

@@ -29,6 +29,7 @@ pub fn event(kind: &EventKind) -> String {
             format!("the site refuses only overlapping requests; keeping to {to} at a time")
         }
         EventKind::NoiseSuspected => "refusals seem to come at any rate; lone ones now hold but do not cut".into(),
+        EventKind::Retracted => "those replies did not depend on the rate, so their cuts are taken back".into(),
         EventKind::UrlAlwaysRefused => "one URL is refused while others pass; it no longer slows the rest".into(),
         EventKind::QuotaSpent { resets_in } => {
             format!("the site's quota is spent; it resets in {}", duration(resets_in))
@@ -124,9 +125,9 @@ pub fn signal(signal: Signal) -> &'static str {
         Signal::QuotaSpent => "a spent quota",
         Signal::BlockPage => "a block page",
         Signal::Challenge => "a bot challenge",
-        Signal::Forbidden => "a run of 403s",
+        Signal::Forbidden => "a 403",
         Signal::CreditSpent => "spent credit",
-        Signal::ServerError => "repeated server errors",
+        Signal::ServerError => "server errors",
         Signal::Timeout => "repeated timeouts",
         Signal::Reset => "repeated connection resets",
         Signal::ConnectionRefused => "a run of refused connections",
@@ -180,7 +181,7 @@ mod tests {
     fn a_cut_names_both_rates_and_its_cause() {
         let [from, to] = [1.0, 0.5].map(Rate::per_second);
         let cut = EventKind::Cut { signal: Signal::Forbidden, from, to };
-        assert_eq!(event(&cut), "cut from 1/s to 30/min after a run of 403s");
+        assert_eq!(event(&cut), "cut from 1/s to 30/min after a 403");
     }
 
     #[test]

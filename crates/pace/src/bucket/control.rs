@@ -14,7 +14,7 @@ use crate::moment::scale;
 use crate::recovery::{Closure, Onset, Recovery};
 use crate::search::{LimiterState, Progress, Refusal, Restart, Staircase, Start};
 use crate::tuning::TUNING;
-use crate::{EventKind, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigger};
+use crate::{EventKind, Moment, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigger};
 
 /// What the rest of the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
@@ -55,6 +55,10 @@ impl Bucket {
         {
             staircase.tally(answer);
         }
+        if let Some(span) = answer.retracts {
+            journal.record(policy.now, self.exit, EventKind::Retracted);
+            self.retract(policy.now - span, policy, journal);
+        }
         let (diagnosis, evidence) = diagnose(answer, &self.state(policy), policy);
         self.detectors = evidence.detectors;
         if let Some(detector) = evidence.random_refusals {
@@ -86,10 +90,6 @@ impl Bucket {
                 reaction = Reaction { closure, ..self.follow_load(load, answer, policy, journal) };
             }
             Diagnosis::Inconclusive => {}
-            Diagnosis::SecondLook => {
-                let span = self.state(policy).shortest_hold().max(retry_after.unwrap_or_default());
-                self.hold_for(span, HoldSource::Backoff, policy, journal);
-            }
             Diagnosis::Unrelated(signal) => {
                 if self.recovery_mut().is_stale(answer.sent) {
                     self.obey(retry_after, policy, journal);
@@ -348,6 +348,19 @@ impl Bucket {
         match self.active_search(policy) {
             Some(staircase) => staircase.restart(Restart::FalseAlarm(LimiterState::Rested), policy),
             None => self.aimd.undo_cut(),
+        }
+    }
+
+    /// Takes back the cuts, the failed stages and the knee that pushback has led to from `since` on. A hold stays.
+    pub fn retract(&mut self, since: Moment, policy: &EffectivePolicy, journal: &mut Journal) {
+        self.undo_cuts();
+        self.recovery_mut().on_cut_undone();
+        self.knee.take_if(|knee| knee.measured_at >= since && !knee.is_lower_bound());
+        let was_set_off = |search: &Staircase| search.trigger() == Trigger::Failures && search.started_at() >= since;
+        if self.staircase().is_some_and(was_set_off) && self.knee().or(policy.pool_knee).is_some() {
+            self.end_search(End::Invalidated, policy, journal);
+        } else if let Some(staircase) = self.active_search(policy) {
+            staircase.restart(Restart::FalseAlarm(LimiterState::Rested), policy);
         }
     }
 

@@ -169,7 +169,7 @@ impl Origin {
 
         self.on_answer(now, rules, position, &Answer::new(ticket, report));
         match (report.outcome, report.retry_after) {
-            (Outcome::Pushback(_) | Outcome::SecondLook, _) => RetryCost::AfterHold,
+            (Outcome::Pushback(_), _) => RetryCost::AfterHold,
             (_, Some(span)) => RetryCost::Charged { not_before: now + span.min(rules.policy.max_hold) },
             (_, None) => RetryCost::Charged { not_before: now },
         }

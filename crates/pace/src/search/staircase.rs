@@ -110,6 +110,10 @@ impl Staircase {
         self.trigger
     }
 
+    pub fn started_at(&self) -> Moment {
+        self.started_at
+    }
+
     pub fn phase(&self) -> Phase {
         match &self.method {
             Method::Adaptive(search) => search.phase(),
@@ -157,7 +161,7 @@ impl Staircase {
             Method::Adaptive(_) if answer.sent < self.stage.since || self.is_parked(policy.announced) => false,
             Method::Adaptive(_) => self.stage.progress.advance(answer.unused_slots, plan.length),
         };
-        if !is_complete {
+        if !is_complete || answer.provisional {
             return Progress::SameStage;
         }
         self.close_stage(StageResult::Ok);

@@ -210,8 +210,12 @@ impl Lookalikes {
         if !may_look || self.looks.len() >= MAX_LOOKS || family.first_url == page.url {
             return suspect(small);
         }
-        let mut verdict =
-            Verdict::new(Outcome::SecondLook, Label::Suspect, RetryAdvice::SecondLook, small + ", seen before");
+        let mut verdict = Verdict::new(
+            Outcome::Unrelated(pace::Signal::BlockPage),
+            Label::Suspect,
+            RetryAdvice::SecondLook,
+            small + ", seen before",
+        );
         let hold_ends = match (under_way, doubt) {
             (Some(hold_ends), _) if now < hold_ends => hold_ends,
             // The hold has been served, and this page only waits for the answer.

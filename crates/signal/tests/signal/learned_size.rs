@@ -31,7 +31,7 @@ fn look(origin: &mut Origin, small: impl Fn(usize) -> Reply, then: impl Fn(usize
     let first = origin.judge(&small(1));
     assert_eq!((first.label, first.retry, first.report.outcome), (Label::Suspect, RetryAdvice::No, Outcome::Clean));
     let second = origin.judge(&small(2));
-    assert_eq!((second.retry, second.report.outcome), (RetryAdvice::SecondLook, Outcome::SecondLook));
+    assert_eq!((second.retry, second.report.outcome), (RetryAdvice::SecondLook, Outcome::Unrelated(Signal::BlockPage)));
     origin.wait(1.0);
     origin.judge(&then(2))
 }
