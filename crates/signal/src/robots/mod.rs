@@ -45,7 +45,7 @@ impl Robots {
     /// Never fails: lines that make no sense are skipped, and an HTML page has no rules.
     pub fn parse(file: &[u8]) -> Self {
         let text = text_of(file);
-        if text.trim_start().starts_with('<') {
+        if is_html(&text) {
             return Self::default();
         }
         // A limit above the first group is surely meant for everyone.
@@ -126,6 +126,15 @@ fn text_of(file: &[u8]) -> Cow<'_, str> {
         file = capped.get(..memchr::memrchr2(b'\n', b'\r', capped).unwrap_or(0)).unwrap_or_default();
     }
     encoding_rs::UTF_8.decode(file).0
+}
+
+/// Comments do not count, since some tools put one at the top of every file.
+fn is_html(text: &str) -> bool {
+    let mut rest = text.trim_start();
+    while let Some(comment) = rest.strip_prefix("<!--") {
+        rest = comment.split_once("-->").map_or("", |(_, after)| after.trim_start());
+    }
+    rest.starts_with('<')
 }
 
 /// The key in lower case without its hyphen, and the value without its comment.

@@ -109,6 +109,12 @@ fn an_html_page_has_no_rules() {
 }
 
 #[test]
+fn an_html_comment_at_the_top_does_not_make_a_file_a_page() {
+    assert!(!Robots::parse(b"<!-- v1 -->\n<!-- v2 -->\nUser-agent: *\nDisallow: /a\n").allows("bot", "/a"));
+    assert_eq!(Robots::parse(b"<!-- v1 -->\n<html>\nUser-agent: *\nDisallow: /a\n"), Robots::default());
+}
+
+#[test]
 fn the_cap_never_cuts_a_delay_short() {
     let (top, cut) = ("User-agent: *\nCrawl-delay: 2\n#", "\nCrawl-delay: 6");
     let file = format!("{top}{}{cut}00\n", " ".repeat(ROBOTS_MAX_BYTES - top.len() - cut.len()));
