@@ -9,6 +9,7 @@ use signal::{Checks, Head, Inspection, Memory};
 
 const NAMES: &str = "retry-after retry-after-ms date age location content-type content-length content-encoding \
     ratelimit ratelimit-policy x-ratelimit-limit x-ratelimit-remaining x-ratelimit-reset x-ratelimit-reset-after \
+    x-a-requestsremaining-1m x-ratelimit-reset-ms x-ratelimit-reset-tokens x-ratelimit-bucket \
     x-ratelimit-usage x-ratelimit-interval x-app-rate-limit x-app-rate-limit-count x-shopify-shop-api-call-limit";
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -13,6 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let (status, media, length) = match pick & 7 {
             0 => (StatusCode::OK, "application/json", None),
             1 => (StatusCode::FORBIDDEN, "text/html", None),
+            4 => (StatusCode::TOO_MANY_REQUESTS, "text/html", None),
             2 | 3 => (StatusCode::OK, "text/html", Some(45_000)),
             _ => (StatusCode::OK, "text/html", None),
         };

@@ -2,12 +2,13 @@
 
 use http::Method;
 
+use crate::brevity::Brevity;
 use crate::decode::{Coding, Decoder, STEP_BYTES};
 use crate::limits::{MAX_BUFFERED_BYTES, MAX_DECODED_BYTES, MAX_EXAMINED_BYTES};
 use crate::outline::{Media, Outline};
 use crate::sample::Sample;
 use crate::search::Search;
-use crate::{Checks, Head, Usual, json, status, vendor};
+use crate::{Checks, Head, Usual, json, status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -22,7 +23,7 @@ pub enum Kind {
 impl Kind {
     pub fn of(head: &Head, outline: &Outline) -> Option<Self> {
         match (head.status.as_u16(), outline.media) {
-            _ if head.method == Method::HEAD => None,
+            _ if head.method == Method::HEAD || outline.is_memento => None,
             (200, Media::Html) if head.method == Method::GET => Some(Self::Page),
             (200, Media::Json) => Some(Self::Json),
             (code, Media::Html | Media::Json | Media::Text) if status::may_be_refusal(code) => Some(Self::Refusal),
@@ -42,8 +43,7 @@ pub struct Body<'a> {
     pub text: Vec<u8>,
     wire_bytes: u64,
     pub decoded_bytes: u64,
-    /// Whether the page's first bytes, once there are enough of them, are reason to look for a vendor's marks.
-    is_marked: Option<bool>,
+    brevity: Brevity,
     /// A JSON value has closed. What follows, if anything, is a stream.
     has_value: bool,
     /// Some bytes went by undecoded.
@@ -57,17 +57,21 @@ impl<'a> Body<'a> {
         let has_checks = checks.describe_real_pages() || !checks.markers.is_empty();
         let search = (has_checks && kind != Kind::Refusal && !is_download)
             .then(|| Search::new(checks, kind == Kind::Page, head.charset()).map(Box::new));
+        let examine_under = match usual.examine_under() {
+            _ if checks.describe_real_pages() => 0,
+            0 => SMALL_PAGE_BYTES,
+            under => under,
+        };
         Self {
             kind,
             outline,
-            examine_under: if checks.describe_real_pages() { 0 } else { usual.examine_under() },
+            examine_under,
             decoder: None,
             search: search.flatten(),
             text: Vec::new(),
             wire_bytes: 0,
             decoded_bytes: 0,
-            // Until the usual size is known, a vendor's page cannot stand out by being small.
-            is_marked: (usual.examine_under() == 0).then_some(true),
+            brevity: Brevity::default(),
             has_value: false,
             has_gap: is_download || outline.coding == Coding::Opaque,
         }
@@ -83,7 +87,13 @@ impl<'a> Body<'a> {
         if !was_curious {
             self.has_gap |= !wire.is_empty();
         } else if self.outline.coding == Coding::Identity {
-            self.take(wire);
+            let mut steps = wire.chunks(STEP_BYTES);
+            while self.is_curious()
+                && let Some(text) = steps.next()
+            {
+                self.take(text);
+            }
+            self.has_gap |= steps.next().is_some();
         } else {
             let mut decoder = self.decoder.take().unwrap_or_else(|| Box::new(Decoder::new(self.outline.coding)));
             let mut buffer = [0; STEP_BYTES];
@@ -114,6 +124,24 @@ impl<'a> Body<'a> {
         (is_kept && (self.has_value || self.is_whole(complete))).then_some(&self.text)
     }
 
+    /// Whether it has shown no more text and links so far than a refusal has.
+    pub fn is_brief(&self) -> bool {
+        self.brevity.is_brief() && self.least_length().max(self.decoded_bytes) <= MAX_BRIEF_BYTES
+    }
+
+    /// Where a vendor's mark would be: all of a brief page, or the top of one that is small but has more to read.
+    pub fn top_of_small_page(&self, complete: bool) -> Option<&[u8]> {
+        if self.is_brief() {
+            return self.whole_text(complete);
+        }
+        (self.least_length() <= SMALL_PAGE_BYTES).then_some(&self.text)
+    }
+
+    /// Whether it has everything that the user expects of a real page.
+    pub fn is_vouched_for(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| search.vouches())
+    }
+
     pub fn sample(&self) -> Sample {
         Sample { compressed: self.outline.coding != Coding::Identity }
     }
@@ -137,26 +165,18 @@ impl<'a> Body<'a> {
             return false;
         }
         match self.kind {
-            Kind::Refusal => self.decoded_bytes < SMALL_PAGE_BYTES,
+            Kind::Refusal => self.decoded_bytes < SMALL_PAGE_BYTES || self.is_brief(),
             Kind::Json => !self.has_value && self.least_length().max(self.decoded_bytes) <= SMALL_JSON_BYTES,
             Kind::Page => match &self.search {
                 Some(search) if search.wants_more() => true,
                 Some(search) if search.vouches() => false,
-                _ => self.may_be_small() || self.may_be_a_vendors(),
+                _ => self.may_be_small() || self.is_brief(),
             },
         }
     }
 
     fn may_be_small(&self) -> bool {
         self.weight() < self.examine_under && self.decoded_bytes <= MAX_EXAMINED_BYTES
-    }
-
-    /// Vendors' pages are small, so a page that is known to be larger is not read at all.
-    fn may_be_a_vendors(&self) -> bool {
-        let is_cheap = self.outline.coding == Coding::Identity && self.outline.length.is_some();
-        // HTML shrinks to a half at the very least.
-        let least_text = self.least_length().saturating_mul(if self.sample().compressed { 2 } else { 1 });
-        least_text.max(self.decoded_bytes) <= SMALL_PAGE_BYTES && (is_cheap || self.is_marked != Some(false))
     }
 
     fn take(&mut self, text: &[u8]) {
@@ -166,29 +186,27 @@ impl<'a> Body<'a> {
         let is_in_order = self.text.len() as u64 == self.decoded_bytes;
         self.decoded_bytes += text.len() as u64;
         let is_wanted = match self.kind {
-            Kind::Page => self.decoded_bytes <= SMALL_PAGE_BYTES || self.may_be_small(),
+            Kind::Page => self.is_brief() || self.may_be_small(),
             Kind::Json => self.decoded_bytes <= SMALL_JSON_BYTES,
             Kind::Refusal => true,
         };
         if is_in_order {
-            let room = if is_wanted { MAX_EXAMINED_BYTES as usize } else { EXCERPT_BYTES };
+            let room = if is_wanted { MAX_BRIEF_BYTES as usize } else { EXCERPT_BYTES };
             self.text.extend_from_slice(text.get(..room.saturating_sub(self.text.len())).unwrap_or(text));
         }
         match self.kind {
-            Kind::Page if is_wanted && self.is_marked.is_none() => {
-                self.is_marked = self.text.get(..PREFIX_BYTES).map(vendor::marks_a_page);
-            }
+            Kind::Page | Kind::Refusal => self.brevity.measure(&self.text),
             Kind::Json if is_wanted && self.outline.length.is_none() => self.has_value = json::has_value(&self.text),
-            _ => {}
+            Kind::Json => {}
         }
     }
 }
 
-/// A vendor's page is one that is no larger than this. Those described in public have from 0.2 to 15 KiB.
-pub const SMALL_PAGE_BYTES: u64 = 32 << 10;
+/// This much is read of any refusal, and of any page until the origin's usual size is known.
+const SMALL_PAGE_BYTES: u64 = 32 << 10;
 
-/// Where reading on costs decoding or waiting, a page of the usual size has this much to show a vendor's mark.
-const PREFIX_BYTES: usize = 4 << 10;
+/// A refusal may carry its scripts, styles and pictures inline. Beyond this size a page is taken to be real.
+const MAX_BRIEF_BYTES: u64 = 256 << 10;
 
 /// An API's error is a few hundred bytes; this leaves room for a long trace.
 const SMALL_JSON_BYTES: u64 = 8 << 10;

@@ -45,6 +45,14 @@ impl<'a> Head<'a> {
     /// Where a redirect leads: the host, and the path with its query.
     pub(crate) fn redirect(&self) -> Option<(&'a str, String)> {
         let location = self.status.is_redirection().then(|| self.field(header::LOCATION))??;
+        self.resolve(location)
+    }
+
+    /// The host, and the path with its query, of a URL that may be relative to the request's.
+    pub(crate) fn resolve<'u>(&self, location: &'u str) -> Option<(&'u str, String)>
+    where
+        'a: 'u,
+    {
         let location = location.split('#').next()?;
         let absolute = ["https://", "http://", "//"].iter().find(|start| starts_with(location.as_bytes(), start));
         if let Some(rest) = absolute.and_then(|start| location.get(start.len()..)) {

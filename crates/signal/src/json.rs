@@ -1,12 +1,58 @@
 //! What an API says in a small JSON body.
 
-use std::time::Duration;
-
-use pace::Moment;
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-use crate::{retry_after, time};
+/// An object, or a list of them.
+pub struct Json(pub Value);
+
+impl Json {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
+        if !matches!(text.first(), Some(b'{' | b'[')) || text.len() > MAX_BYTES {
+            return None;
+        }
+        Deserializer::from_slice(text).into_iter().next()?.ok().map(Self)
+    }
+
+    /// The top-level members. Some APIs wrap an error in a list of one.
+    pub fn members(&self) -> impl Iterator<Item = (&String, &Value)> {
+        let object = match self.0.as_array().map(Vec::as_slice) {
+            Some([only]) => only,
+            _ => &self.0,
+        };
+        object.as_object().into_iter().flatten()
+    }
+
+    /// Whether it is a stored thing, such as a log entry or a failed job, whose message is not about this request.
+    pub fn is_record(&self) -> bool {
+        let has =
+            |names: &[&str]| self.members().any(|(key, _)| names.iter().any(|name| key.eq_ignore_ascii_case(name)));
+        // JSON-RPC's `id` is the request's.
+        self.0.is_array() || (has(RECORD_KEYS) && !has(&["jsonrpc"]))
+    }
+
+    /// Whether it reports success or carries data.
+    pub fn has_results(&self) -> bool {
+        self.members().any(|(key, value)| match key.as_str() {
+            "ok" | "success" => value == true,
+            "status" => value == "ok" || value == "success",
+            "data" | "result" | "results" | "items" | "records" => {
+                (value.is_array() || value.is_object()) && has_content(value)
+            }
+            _ => false,
+        })
+    }
+}
+
+fn has_content(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Array(items) => items.iter().any(has_content),
+        Value::Object(members) => members.values().any(has_content),
+        _ => true,
+    }
+}
 
 /// Whether the text starts with a whole object or array.
 pub fn has_value(text: &[u8]) -> bool {
@@ -29,29 +75,12 @@ pub fn has_error_code(text: &[u8], code: &str) -> bool {
     }
     // Most bodies are spared the parse.
     let has = |spelling: &str| memchr::memmem::find(text, spelling.as_bytes()).is_some();
-    (has(code) || has(&code.to_ascii_lowercase())) && parse(text).is_some_and(|value| names(&value, code, false))
-}
-
-/// The wait that a refusal names, at its top or one level down.
-pub fn retry_after(text: &[u8], now: Moment) -> Option<Duration> {
-    let top = parse(text)?;
-    let objects = [&top].into_iter().chain(top.as_object()?.values());
-    let waits = objects.flat_map(|object| {
-        WAIT_KEYS.into_iter().filter_map(move |(key, per_second)| {
-            let value = object.get(key)?;
-            match value.as_f64().or_else(|| time::number(value.as_str()?)) {
-                Some(count) => Some(retry_after::from_count(count / per_second, now, &[])),
-                None => time::span(value.as_str()?),
-            }
-        })
-    });
-    waits.max().filter(|wait| !wait.is_zero())
-}
-
-fn parse(text: &[u8]) -> Option<Value> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    Deserializer::from_slice(text).into_iter().next()?.ok()
+    (has(code) || has(&code.to_ascii_lowercase())) && Json::parse(text).is_some_and(|json| names(&json.0, code, false))
 }
 
 const ERROR_KEYS: [&str; 6] = ["error", "errors", "code", "error_code", "errorCode", "error_name"];
-const WAIT_KEYS: [(&str, f64); 3] = [("retry_after", 1.0), ("retryAfter", 1.0), ("retry_after_ms", 1e3)];
+const RECORD_KEYS: &[&str] =
+    &["id", "_id", "uuid", "sha", "slug", "created", "created_at", "createdAt", "author", "user", "level", "title"];
+
+/// Bounds the time spent under the origin's lock.
+const MAX_BYTES: usize = 32 << 10;

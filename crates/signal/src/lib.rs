@@ -4,6 +4,7 @@
 //! Nothing here reads a clock or a socket, and what a verdict does to the rate is decided in `pace`.
 
 mod body;
+mod brevity;
 mod checks;
 mod decode;
 mod exit;
@@ -12,14 +13,18 @@ mod head;
 mod inspection;
 mod json;
 mod limits;
+mod markup;
+mod meaning;
 mod memory;
 mod outline;
 mod prose;
 mod quota;
+mod reading;
 mod retry_after;
 mod robots;
 mod sample;
 mod search;
+mod stated_wait;
 mod status;
 mod time;
 mod vendor;

@@ -11,6 +11,8 @@ pub(crate) struct Outline {
     pub coding: Coding,
     pub length: Option<u64>,
     pub cached: bool,
+    /// An archive is replaying what some site once sent (RFC 7089).
+    pub is_memento: bool,
     pub has_retry_after: bool,
     pub has_quota: bool,
     attachment: bool,
@@ -37,7 +39,9 @@ impl Outline {
                 "content-length" => outline.length = text().parse().ok(),
                 "content-encoding" => outline.coding = outline.coding.then(Coding::named(value.as_bytes())),
                 "content-disposition" => outline.attachment = starts_with(value.as_bytes(), "attachment"),
-                "age" => outline.cached = text().parse::<u64>().is_ok_and(|age| age > 0),
+                // A cache counts in whole seconds, so a reply that only passed through may have an age of 1.
+                "age" => outline.cached = text().parse::<u64>().is_ok_and(|age| age > 1),
+                "memento-datetime" => outline.is_memento = true,
                 "retry-after" | "retry-after-ms" | "x-ms-retry-after-ms" => outline.has_retry_after = true,
                 name => outline.has_quota |= quota::is_field(name),
             }

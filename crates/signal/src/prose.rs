@@ -1,31 +1,13 @@
 //! The words of a page, and text that is safe to show.
 
-use memchr::{memchr, memmem};
-
-use crate::head::starts_with;
+use crate::markup::{self, Token};
 
 /// The runs of text between tags, without scripts, styles and comments.
-pub fn visible(mut html: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let (text, tag) = html.split_at(memchr(b'<', html).unwrap_or(html.len()));
-        let is_done = html.is_empty();
-        html = after_markup(tag).unwrap_or_default();
-        (!is_done).then_some(text)
+pub fn visible(html: &[u8]) -> impl Iterator<Item = &[u8]> {
+    markup::tokens(html).filter_map(|token| match token {
+        Token::Text(text) => Some(text),
+        _ => None,
     })
-}
-
-fn after_markup(tag: &[u8]) -> Option<&[u8]> {
-    if tag.starts_with(b"<!--") {
-        return tag.get(memmem::find(tag, b"-->")? + 3..);
-    }
-    let hidden = [("<script", "</script"), ("<style", "</style")].into_iter().find(|(open, _)| starts_with(tag, open));
-    let last = match hidden {
-        Some((_, close)) => {
-            memchr::memchr_iter(b'<', tag).filter_map(|at| tag.get(at..)).find(|t| starts_with(t, close))?
-        }
-        None => tag,
-    };
-    last.get(memchr(b'>', last)? + 1..)
 }
 
 /// Whether a tiny page sends its reader on at once, and links to the same place for those who are not sent.

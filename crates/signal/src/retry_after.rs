@@ -17,6 +17,12 @@ pub fn read(head: &Head, quotas: &[Quota]) -> Option<Duration> {
     plain.chain(millis).max().filter(|wait| !wait.is_zero())
 }
 
+/// Whether the wait names the same time as this quota's reset.
+pub fn repeats_reset(wait: Duration, quota: &Quota) -> bool {
+    // The reset has a second added, and the wait and `Date` may each have been rounded down by another.
+    quota.reset.is_some_and(|reset| wait < reset + ROUNDING && reset <= wait + 3 * ROUNDING)
+}
+
 /// A line may be a list, and a date has a comma of its own: so read each part alone and joined to the next.
 fn wait_in(line: &str, now: Moment, quotas: &[Quota]) -> Option<Duration> {
     let parts: Vec<&str> = line.split(',').collect();
@@ -31,9 +37,8 @@ fn wait_in(line: &str, now: Moment, quotas: &[Quota]) -> Option<Duration> {
 
 /// Seconds, unless it makes more sense as an epoch or as milliseconds.
 pub fn from_count(count: f64, now: Moment, quotas: &[Quota]) -> Duration {
-    let is_near = |at: &Moment| count >= 1e9 && at.since(now).max(now.since(*at)) < NEAR;
-    if let Some(at) = [count, count / 1e3].map(time::epoch).into_iter().find(is_near) {
-        return until(at, now);
+    if let Some(wait) = until_epoch(count, now) {
+        return wait;
     }
     // 3600 beside a reset of 3 s is far more likely an hour's ban than 3.6 s.
     let could_be_millis = count >= 10_000.0 || (count >= 1000.0 && count % 1000.0 == 0.0);
@@ -45,7 +50,13 @@ pub fn from_count(count: f64, now: Moment, quotas: &[Quota]) -> Duration {
     time::seconds(count)
 }
 
-fn until(date: Moment, now: Moment) -> Duration {
+/// `None` unless the count is a time near now, in epoch seconds or milliseconds.
+pub fn until_epoch(count: f64, now: Moment) -> Option<Duration> {
+    let is_near = |at: &Moment| count >= 1e9 && at.since(now).max(now.since(*at)) < NEAR;
+    [count, count / 1e3].map(time::epoch).into_iter().find(is_near).map(|at| until(at, now))
+}
+
+pub fn until(date: Moment, now: Moment) -> Duration {
     if date > now { (date.since(now) + ROUNDING).min(LONGEST) } else { Duration::ZERO }
 }
 

@@ -8,7 +8,7 @@ use crate::{Label, RetryAdvice, Verdict};
 
 /// What else the reply said.
 pub struct Hints {
-    /// It named a wait, even if not a usable one.
+    /// It named a wait. On a 429 or a 503, even one that is not usable counts.
     pub has_retry_after: bool,
     pub wait: Option<Duration>,
     pub is_quota_spent: bool,
@@ -35,5 +35,5 @@ pub fn judge(status: u16, hints: &Hints) -> Verdict {
 
 /// Whether the body is worth reading. A missing page's never is.
 pub fn may_be_refusal(status: u16) -> bool {
-    matches!(status, 400..=403 | 405..=409 | 411..=499 | 503 | 509 | 529)
+    matches!(status, 202 | 400..=403 | 405..=409 | 411..=500 | 503 | 509 | 529)
 }

@@ -43,7 +43,7 @@ pub fn seconds_in(unit: &str) -> Option<f64> {
     Some(match unit.to_ascii_lowercase().as_str() {
         "ns" => 1e-9,
         "us" | "µs" => 1e-6,
-        "ms" | "msec" | "millisecond" | "milliseconds" => 1e-3,
+        "ms" | "msec" | "millis" | "millisecond" | "milliseconds" => 1e-3,
         "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
         "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
         "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,

@@ -1,23 +1,28 @@
 //! What is remembered about one origin's pages.
 
+mod countdown;
 mod expectations;
 mod lookalikes;
 mod sizes;
 mod words;
+
+use std::time::Duration;
 
 use pace::Moment;
 use schema::pages;
 
 use crate::limits::MAX_EXAMINED_BYTES;
 use crate::{Sample, Verdict};
+use countdown::Countdown;
 use expectations::Expectations;
 use lookalikes::Lookalikes;
 use sizes::Sizes;
 
-/// One pointer until the origin has served HTML, and a few KiB at most after that.
+/// Two pointers until the origin has served HTML, and a few KiB at most after that.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     pages: Option<Box<Pages>>,
+    countdown: Option<Box<Countdown>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,7 +93,12 @@ impl Memory {
             lookalikes: Lookalikes::restore(stored.lookalikes),
             expectations: Expectations::restore(stored.expectations),
         };
-        Self { pages: stored.map(restore).map(Box::new) }
+        Self { pages: stored.map(restore).map(Box::new), countdown: None }
+    }
+
+    /// Takes the `Retry-After` of a 200, and says whether this origin's have proved to be a countdown.
+    pub(crate) fn is_countdown(&mut self, wait: Duration, now: Moment) -> bool {
+        self.countdown.get_or_insert_default().observe(wait, now)
     }
 
     /// Notes whether a page had the sentinel or the selector.

@@ -2,12 +2,12 @@
 
 use pace::{Moment, Quota};
 
-use super::{Field, MAX_ITEMS, count, limit, reset, window};
+use super::{Field, MAX_ITEMS, Part, count, limit, reset, window};
 use crate::time;
 
 /// Adds to `quotas`, and gives those already there their window where a policy has the same limit.
 pub fn read(fields: &[Field], now: Moment, quotas: &mut Vec<Quota>) {
-    let (states, policies) = (items(fields, ""), items(fields, "policy"));
+    let (states, policies) = (items(fields, Part::Whole), items(fields, Part::Policy));
 
     // Draft 7 spreads one quota over the list: `limit=100, remaining=50, reset=5`.
     let spread = |key| states.iter().filter(|item| item.names.is_empty()).filter_map(move |item| item.get(key));
@@ -81,8 +81,8 @@ impl<'a> Item<'a> {
     }
 }
 
-fn items<'a>(fields: &[Field<'a>], name: &str) -> Vec<Item<'a>> {
-    let lines = fields.iter().filter(|field| field.name == name);
+fn items<'a>(fields: &[Field<'a>], part: Part) -> Vec<Item<'a>> {
+    let lines = fields.iter().filter(|field| field.name.part == part && field.name.counts_requests);
     lines.flat_map(|field| split(field.value, ',')).take(MAX_ITEMS).map(Item::parse).collect()
 }
 

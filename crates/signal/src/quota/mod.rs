@@ -1,6 +1,7 @@
 //! Limits that a site announces in its fields, in whatever dialect.
 
 mod ietf;
+mod name;
 mod separate;
 
 use std::time::Duration;
@@ -9,49 +10,95 @@ use pace::{Moment, Quota};
 
 use crate::head::{Head, readable};
 use crate::time::{self, LONGEST, ROUNDING};
+use name::{Name, Part};
 
 /// Each announced limit.
 pub fn read(head: &Head) -> Vec<Quota> {
     let now = site_time(head);
-    let fields: Vec<Field> = (head.headers.iter())
-        .filter_map(|(name, value)| Some(Field { name: stem(name.as_str())?, value: readable(value) }))
-        .take(MAX_FIELDS)
-        .collect();
+    let fields = fields(head);
     let mut quotas = separate::read(&fields, now);
     ietf::read(&fields, now, &mut quotas);
+    quotas.extend(
+        fields.iter().filter(|field| field.name.part == Part::Whole).filter_map(|field| in_json(field.value, now)),
+    );
     quotas.extend(riot(head, "x-app-rate-limit", "x-app-rate-limit-count"));
     quotas.extend(head.lines(SHOPIFY).filter_map(shopify).take(1));
+    let lone_reset =
+        quotas.iter().filter(|quota| quota.limit.is_none() && quota.remaining.is_none()).find_map(|quota| quota.reset);
     quotas.retain(|quota| quota.remaining.is_some() || (quota.limit.is_some() && quota.window.is_some()));
-    // A site may say the same in two dialects.
-    let mut distinct = Vec::new();
+    let mut quotas = distinct(quotas);
+    // A reset that names no window is that of the one that is spent.
+    for quota in quotas.iter_mut().filter(|quota| quota.remaining == Some(0)) {
+        quota.reset = quota.reset.or(lone_reset);
+    }
+    quotas
+}
+
+/// For a refusal: the reset of a quota that `read` leaves out, such as one of tokens, unless some of it is left.
+pub fn reset_as_wait(head: &Head) -> Option<Duration> {
+    separate::exhausted_reset(&fields(head), site_time(head))
+}
+
+/// A hash of the resource or bucket that the quotas belong to, or 0.
+pub fn resource(head: &Head) -> u64 {
+    // Only one counts, since some sites add a second to their refusals alone.
+    let named = ["resource", "bucket", "group", "category", "scope"].into_iter().find_map(|word| {
+        let names_it =
+            |name: &str| name.ends_with(word) && Name::parse(name).is_some_and(|name| name.part == Part::Bucket);
+        head.headers.iter().find(|(name, _)| names_it(name.as_str()))
+    });
+    named.map_or(0, |(_, value)| crate::prose::hash(value.as_bytes()))
+}
+
+/// Whether a field may be about a quota. Every field of every reply is asked, so this only looks for a word.
+pub fn is_field(name: &str) -> bool {
+    name.contains("limit") || name.contains("remaining") || name.contains("quota")
+}
+
+struct Field<'a> {
+    name: Name<'a>,
+    value: &'a str,
+}
+
+fn fields<'a>(head: &Head<'a>) -> Vec<Field<'a>> {
+    let is_candidate = |name: &str| is_field(name) || name.contains("reset") || name.contains("request");
+    let candidates = head.headers.iter().filter(|(name, _)| is_candidate(name.as_str())).take(MAX_FIELDS);
+    candidates
+        .filter_map(|(name, value)| Some(Field { name: Name::parse(name.as_str())?, value: readable(value) }))
+        .collect()
+}
+
+/// Joins what a site says in two dialects, so that the reset stated in one is not assumed in the other.
+fn distinct(quotas: Vec<Quota>) -> Vec<Quota> {
+    let agree = |a: Option<Duration>, b: Option<Duration>| a.is_none() || b.is_none() || a == b;
+    let mut distinct: Vec<Quota> = Vec::new();
     for quota in quotas {
-        if !distinct.contains(&quota) {
-            distinct.push(quota);
+        let is_same = |known: &&mut Quota| {
+            (known.limit, known.remaining) == (quota.limit, quota.remaining)
+                && agree(known.reset, quota.reset)
+                && agree(known.window, quota.window)
+        };
+        match distinct.iter_mut().find(is_same) {
+            Some(known) => {
+                known.reset = known.reset.or(quota.reset);
+                known.window = known.window.or(quota.window);
+            }
+            None => distinct.push(quota),
         }
     }
     distinct
 }
 
-/// A hash of the resource that the quotas belong to, or 0.
-pub fn resource(head: &Head) -> u64 {
-    let named = head.headers.iter().find(|(name, _)| stem(name.as_str()) == Some("resource"));
-    named.map_or(0, |(_, value)| crate::prose::hash(value.as_bytes()))
-}
-
-pub fn is_field(name: &str) -> bool {
-    stem(name).is_some() || name == SHOPIFY || name == "x-app-rate-limit"
-}
-
-/// A quota field, named by what follows its `X-RateLimit-`.
-struct Field<'a> {
-    name: &'a str,
-    value: &'a str,
-}
-
-fn stem(name: &str) -> Option<&str> {
-    let name = name.strip_prefix("x-").or_else(|| name.strip_prefix("anthropic-")).unwrap_or(name);
-    let rest = name.strip_prefix("ratelimit").or_else(|| name.strip_prefix("rate-limit"))?;
-    Some(rest.trim_start_matches('-'))
+/// A whole quota as a JSON object in one field.
+fn in_json(value: &str, now: Moment) -> Option<Quota> {
+    let object: serde_json::Map<String, serde_json::Value> = serde_json::from_str(value).ok()?;
+    let get = |keys: &[&str]| keys.iter().find_map(|&key| object.get(key)).map(ToString::to_string);
+    Some(Quota {
+        limit: get(&["limit"]).and_then(|text| limit(&text)),
+        remaining: get(&["remaining"]).and_then(|text| count(&text)),
+        reset: get(&["reset", "until"]).and_then(|text| reset(&text, now)),
+        window: get(&["period", "window", "interval"]).and_then(|text| window(&text)),
+    })
 }
 
 /// Our clock where it agrees with `Date` to the second. `Date` alone would waste up to a second of every window.

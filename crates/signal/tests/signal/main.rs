@@ -6,6 +6,7 @@ mod decoding;
 mod learned_size;
 mod properties;
 mod quotas;
+mod reading;
 mod reply;
 mod retry_after;
 mod robots;

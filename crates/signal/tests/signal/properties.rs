@@ -33,9 +33,10 @@ const VALUES: &str = "0|1|60|-|.|,|, |;|=|\"|:|/|e|s|ms|m|h|w=|r=|t=|q=|limit=|r
                       Wed, 18 Feb 2026 08:49:00 GMT|2026-02-18T08:49|Z|+01:00|9999| ";
 const FIELDS: &str = "retry-after|retry-after-ms|date|age|location|content-type|content-length|content-encoding|ratelimit|\
                       ratelimit-policy|x-ratelimit-limit|x-ratelimit-remaining|x-ratelimit-reset|x-ratelimit-reset-after|\
-                      x-ratelimit-usage|x-ratelimit-interval|x-app-rate-limit|x-app-rate-limit-count|x-shopify-shop-api-call-limit";
+                      x-ratelimit-usage|x-a-requestsremaining-1m|x-ratelimit-reset-ms|\
+                      x-ratelimit-interval|x-app-rate-limit|x-app-rate-limit-count|x-shopify-shop-api-call-limit";
 const MARKUP: &str = "<|>|</|<p>|<script>|</script>|<!--|-->|<ul>|<svg>|<select>|<style|word |\u{1b}|\u{202e}|{|}|[|]|\"|:|\
-                      \"retry_after\"|\"error\"|\"THROTTLED\"|px-captcha|charset=|utf-16";
+                      \"retry_after\"|\"error\"|\"THROTTLED\"|px-captcha|<input |<a |type=|<meta http-equiv=refresh content=|&#|too many requests|wait |charset=|utf-16";
 const ROBOTS: &str =
     "\n|\n|\r|User-agent: |*|bot|Disallow: |Allow: |Crawl-delay: |Request-rate: |/|1|0|.|,|-|$|%|%2|#|m| |0800-0900";
 

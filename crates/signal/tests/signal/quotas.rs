@@ -60,7 +60,23 @@ dialects! {
     reads_a_reset_as_an_http_date: "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: Wed, 18 Feb 2026 08:49:00 GMT" => ["1/- 61 -"];
     a_past_reset_is_no_wait: "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1771400000" => ["0/- 0 -"];
     a_reset_counts_from_the_sites_clock: "Date: Wed, 18 Feb 2026 07:48:00 GMT\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1771400890" => ["0/- 11 -"];
-    doubled_values_take_the_stricter: "X-RateLimit-Limit: 1000, 100\nX-RateLimit-Remaining: 991, 98\nX-RateLimit-Reset: 5\nX-RateLimit-Reset: 9" => ["98/100 10 -"];
+    doubled_values_take_the_stricter: "X-RateLimit-Limit: 100\nX-RateLimit-Remaining: 91, 8\nX-RateLimit-Reset: 5\nX-RateLimit-Reset: 9" => ["8/100 10 -"];
+    lists_of_equal_length_are_windows_by_position:
+        "X-RateLimit-Limit: 2, 900\nX-RateLimit-Remaining: 0, 800\nX-RateLimit-Reset: 1, 5000" => ["0/2 2 -", "800/900 5001 -"];
+    reads_any_prefix_and_order: "X-Shop-RateLimit-Hour-Limit: 90\nX-Shop-RateLimit-Remaining-Hourly: 7" => ["7/90 - 3600"];
+    reads_words_that_are_written_as_one: "X-Dns-RequestLimit: 90\nX-Dns-RequestsRemaining: 7" => ["7/90 - -"];
+    reads_a_limit_that_is_not_named: "X-Rate-Limit: 50\nX-Rate-Limit-Interval: 1s" => ["-/50 - 1"];
+    reads_an_interval_in_milliseconds:
+        "X-Crm-RateLimit-Max: 90\nX-Crm-RateLimit-Remaining: 7\nX-Crm-RateLimit-Interval-Milliseconds: 10000" => ["7/90 - 10"];
+    reads_a_quota_as_json: r#"X-RateLimit: {"period":300,"limit":90,"remaining":7,"until":"2026-02-18T08:49:00Z"}"# => ["7/90 61 300"];
+    a_lone_decimal_limit_is_a_rate: "X-Shop-RateLimit-Limit: 0.5" => ["-/1 - 2"];
+    a_stated_reset_beats_the_length_of_the_window:
+        "RateLimit-Limit: 10\nRateLimit-Remaining: 0\nRateLimit-Reset: 5\nX-RateLimit-Limit-Minute: 10\nX-RateLimit-Remaining-Minute: 0" => ["0/10 6 60"];
+    a_lone_reset_is_that_of_the_spent_window:
+        "X-RateLimit-Reset: 5\nX-RateLimit-Remaining-Hour: 0\nX-RateLimit-Remaining-Day: 9" => ["0/- 6 3600", "9/- - 86400"];
+    pages_and_balances_are_not_quotas:
+        "X-Page-Limit: 50\nX-Page-Remaining: 0\nX-RateLimit-Prepaid-Remaining: 0\nX-Storage-Quota-Remaining: 0" => [];
+    an_age_of_one_may_be_rounding: "Age: 1\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 60" => ["0/- 61 -"];
     a_negative_limit_is_unknown: "X-RateLimit-Limit: -1\nX-RateLimit-Remaining: -1\nX-RateLimit-Reset: 0" => [];
     a_cached_reply_has_no_quota: "Age: 3\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 60" => [];
     an_age_of_zero_is_fresh: "Age: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 60" => ["0/- 61 -"];
@@ -82,6 +98,8 @@ fn each_named_resource_has_its_own_quota() {
     let [search, core] = ["x-ratelimit-resource: search", "x-ratelimit-resource: core"].map(resource);
     assert!(search != core && search != 0 && core != 0);
     assert_eq!(resource(""), 0);
+    assert_eq!(resource("x-ratelimit-scope: user\nx-ratelimit-bucket: core"), core);
+    assert_eq!(resource("x-shop-rate-limit-group: search"), search);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use curtsy_signal::{Label, RetryAdvice};
 use pace::{Outcome, Signal};
 
-use crate::reply::{Reply, listing};
+use crate::reply::{Origin, Reply, listing};
 
 fn wait(fields: &str) -> Option<f64> {
     let verdict = Reply::new(429).with(fields).verdict();
@@ -100,7 +100,6 @@ fn a_json_refusal_may_name_the_wait() {
             );
         }
     }
-    assert_eq!(Reply::new(200).json(bodies[0]).verdict().report.retry_after, None, "on a 200 it is data");
 }
 
 #[test]
@@ -139,4 +138,126 @@ fn on_a_server_error_it_delays_only_that_request() {
         assert_eq!(verdict.retry, RetryAdvice::After(Duration::from_secs(60)));
         assert_eq!((verdict.report.outcome, verdict.report.retry_after), (Outcome::Failure(Signal::ServerError), None));
     }
+}
+
+fn held(reply: Reply) -> Option<f64> {
+    reply.verdict().report.retry_after.map(|wait| wait.as_secs_f64())
+}
+
+/// As Flask-Limiter sends them on every reply: the reset rounded up, and the wait for it rounded down.
+fn limiter_fields(remaining: u32, wait: u32) -> String {
+    format!(
+        "X-RateLimit-Limit: 120\nX-RateLimit-Remaining: {remaining}\nX-RateLimit-Reset: 1771404541\nRetry-After: {wait}"
+    )
+}
+
+#[test]
+fn a_wait_that_repeats_the_reset_of_an_unspent_quota_is_a_countdown() {
+    for status in [200, 403, 404] {
+        let verdict = Reply::new(status).with(&limiter_fields(7, 60)).verdict();
+        assert_eq!((verdict.label, verdict.retry, verdict.report.retry_after), (Label::Ok, RetryAdvice::No, None));
+    }
+    for status in [429, 503] {
+        assert_eq!(held(Reply::new(status).with(&limiter_fields(7, 60))), Some(60.0));
+    }
+    assert_eq!(held(Reply::new(403).with(&limiter_fields(0, 60))), Some(60.0));
+    assert_eq!(held(Reply::new(200).with(&limiter_fields(0, 60))), None, "the spent quota holds");
+}
+
+#[test]
+fn a_wait_that_names_another_time_than_the_reset_is_meant() {
+    for (status, wait) in [(200, 30), (403, 30), (403, 90)] {
+        assert_eq!(held(Reply::new(status).with(&limiter_fields(7, wait))), Some(wait.into()));
+    }
+}
+
+#[test]
+fn a_wait_of_zero_does_not_make_an_error_pushback() {
+    for status in [404, 414] {
+        assert_eq!(Reply::new(status).with("Retry-After: 0").verdict().report.outcome, Outcome::Clean);
+    }
+}
+
+/// Which of these 200s hold the origin. Each is the seconds since the last, and its `Retry-After`.
+fn holds<const N: usize>(replies: [(f64, u32); N]) -> [bool; N] {
+    let mut origin = Origin::default();
+    replies.map(|(gap, wait)| {
+        origin.wait(gap);
+        origin.judge(&Reply::new(200).with(&format!("Retry-After: {wait}"))).report.retry_after.is_some()
+    })
+}
+
+#[test]
+fn a_bare_wait_on_a_200_holds_until_it_proves_to_count_down() {
+    assert_eq!(holds([(0.0, 40), (0.3, 40), (1.7, 38), (39.0, 59)]), [true, true, false, false]);
+    assert_eq!(holds([(0.0, 4), (0.5, 4), (2.0, 4), (5.0, 4)]), [true; 4]);
+    assert_eq!(holds([(0.0, 40), (2.0, 38), (2.0, 300)]), [true, false, true]);
+}
+
+#[test]
+fn an_archived_reply_is_a_document_whatever_it_says() {
+    for status in [200, 403, 429, 503] {
+        let fields = "Memento-Datetime: Mon, 02 Mar 2020 10:00:00 GMT\nRetry-After: 9\nX-Orig-RateLimit-Remaining: 0";
+        let verdict = Reply::new(status).html("<h1>Too many requests</h1>").with(fields).verdict();
+        assert_eq!(
+            (verdict.report.outcome, verdict.label, verdict.retry),
+            (Outcome::Clean, Label::Ok, RetryAdvice::No)
+        );
+        assert_eq!((verdict.report.retry_after, verdict.report.quotas.len()), (None, 0));
+    }
+}
+
+#[test]
+fn a_refusal_may_name_its_wait_in_any_json_member() {
+    for (body, seconds) in [
+        (r#"{"error":{"details":[{"retryDelay":"7.5s"}]}}"#, 7.5),
+        (r#"{"wait_ms":1500,"retry_count":9}"#, 1.5),
+        (r#"{"retryAfterMinutes":2}"#, 120.0),
+        (r#"{"retry_at":"2026-02-18T08:49:00Z"}"#, 61.0),
+        (r#"{"rate":{"reset":1771404490}}"#, 11.0),
+        (r#"{"detail":"Throttled. Expected available in 12 seconds."}"#, 12.0),
+    ] {
+        assert_eq!(held(Reply::new(429).json(body)), Some(seconds), "{body}");
+    }
+}
+
+#[test]
+fn a_refusal_may_name_its_wait_in_a_sentence() {
+    for (sentence, seconds) in [
+        ("Please try again in <b>5</b> minutes.", Some(300.0)),
+        ("Wait 4 second(s) and try again.", Some(4.0)),
+        ("Come back in about an hour!", Some(3600.0)),
+        ("Retry in 1 minute and 30 seconds", Some(90.0)),
+        ("Blocked until 2026-02-18T08:49:00Z.", Some(61.0)),
+        ("Banned until 1771404540000. Use the stream.", Some(61.0)),
+        ("Try again after Wed, 18 Feb 2026 08:49:00 GMT", Some(61.0)),
+        ("The limit resets at 09:00 UTC.", Some(721.0)),
+        ("Réessayez dans 2 minutes.", Some(120.0)),
+        ("You may send 100 requests in 24 hours. Try again later.", None),
+    ] {
+        assert_eq!(held(Reply::new(429).html(sentence)), seconds, "{sentence}");
+    }
+}
+
+#[test]
+fn a_sentence_with_a_wait_does_not_make_an_error_a_refusal() {
+    let verdict = Reply::new(409).json(r#"{"message":"The export is running. Try again in 5 minutes."}"#).verdict();
+    assert_eq!((verdict.report.outcome, verdict.report.retry_after), (Outcome::Clean, None));
+}
+
+#[test]
+fn in_a_good_reply_only_a_top_level_backoff_counts() {
+    let on_200 = |body| held(Reply::new(200).json(body));
+    assert_eq!([r#"{"items":[1],"backoff":6}"#, r#"{"retry_after":6}"#].map(on_200), [Some(6.0); 2]);
+    for data in [r#"{"job":{"retry_after":6}}"#, r#"{"delay":6}"#, r#"{"id":1,"backoff":6}"#, r#"{"note":"wait 6s"}"#] {
+        assert_eq!(on_200(data), None, "{data}");
+    }
+}
+
+#[test]
+fn a_refusal_waits_for_a_token_quota_unless_some_is_left() {
+    assert_eq!(wait("x-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 6s"), Some(7.0));
+    assert_eq!(wait("x-rate-limit-reset-tokens: 6"), Some(7.0));
+    assert_eq!(wait("x-ratelimit-remaining-tokens: 900\nx-ratelimit-reset-tokens: 6h"), None);
+    assert_eq!(held(Reply::new(200).with("x-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 6s")), None);
 }

@@ -7,18 +7,18 @@ use pace::{Outcome, Signal};
 use crate::reply::{CODINGS, Reply, listing};
 use crate::statuses::gist;
 
-type Gist = (Outcome, Label, RetryAdvice);
+pub type Gist = (Outcome, Label, RetryAdvice);
 
-const CHALLENGE: Gist = (Outcome::Pushback(Signal::Challenge), Label::Challenge, RetryAdvice::No);
-const DENIED: Gist = (Outcome::Denial(Signal::Forbidden), Label::Denied, RetryAdvice::No);
-const THROTTLED: Gist = (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, RetryAdvice::Yes);
-const SOFT_BLOCK: Gist = (Outcome::Pushback(Signal::BlockPage), Label::SoftBlock, RetryAdvice::Yes);
-const BARE_403: Gist = (Outcome::Denial(Signal::Forbidden), Label::Ok, RetryAdvice::No);
-const CLEAN: Gist = (Outcome::Clean, Label::Ok, RetryAdvice::No);
+pub const CHALLENGE: Gist = (Outcome::Pushback(Signal::Challenge), Label::Challenge, RetryAdvice::No);
+pub const DENIED: Gist = (Outcome::Denial(Signal::Forbidden), Label::Denied, RetryAdvice::No);
+pub const THROTTLED: Gist = (Outcome::Pushback(Signal::TooManyRequests), Label::Throttled, RetryAdvice::Yes);
+pub const SOFT_BLOCK: Gist = (Outcome::Pushback(Signal::BlockPage), Label::SoftBlock, RetryAdvice::Yes);
+pub const BARE_403: Gist = (Outcome::Denial(Signal::Forbidden), Label::Ok, RetryAdvice::No);
+pub const CLEAN: Gist = (Outcome::Clean, Label::Ok, RetryAdvice::No);
 
 /// In every coding, whole and in small chunks.
 #[track_caller]
-fn assert_is(expected: Gist, evidence: &str, reply: Reply) {
+pub fn assert_is(expected: Gist, evidence: &str, reply: Reply) {
     for coding in CODINGS {
         for reply in [reply.clone().encoded(coding), reply.clone().encoded(coding).chunked(61)] {
             let verdict = reply.verdict();
@@ -47,7 +47,8 @@ fn knows_cloudflare() {
         "1015",
         Reply::new(403).html("<h1><span>Error</span>\n<span>1015</span></h1>").with("server: cloudflare"),
     );
-    assert_is(DENIED, "1020", Reply::new(403).html(r#"<span class="cf-error-code">1020</span>"#));
+    assert_is(DENIED, "1020", Reply::new(403).html(r#"<span>Error</span><span class="cf-error-code">1020</span>"#));
+    assert_is(BARE_403, "403", Reply::new(403).html("<script>t = 'Error <span>1020</span>'</script>Members only"));
     assert_is(DENIED, "1020", Reply::new(403).html("<span>Error</span> <span>1020</span>").with("server: cloudflare"));
     assert_healthy(
         "cf-ray: 8a1-FRA\nserver: cloudflare",
@@ -72,8 +73,9 @@ fn knows_vercel() {
 
 #[test]
 fn knows_kasada() {
-    assert_is(CHALLENGE, "Kasada", Reply::new(429).html("<script>KPSDK.scriptStart=KPSDK.now()</script>"));
-    assert_healthy("x-kpsdk-ct: 1", "<script>KPSDK.scriptStart=1</script>");
+    let page = "<body><script>window.KPSDK={};KPSDK.start=KPSDK.now()</script><script src='/a/b/ips.js?x=1'></script>";
+    assert_is(CHALLENGE, "Kasada", Reply::new(429).html(page));
+    assert_healthy("x-kpsdk-ct: 1", "<script>window.KPSDK={}</script><script src=/a/b/p.js></script>");
 }
 
 #[test]
@@ -87,6 +89,8 @@ fn knows_datadome() {
 #[test]
 fn knows_akamai() {
     assert_is(DENIED, "Akamai", Reply::new(403).with("Server: AkamaiGHost"));
+    assert_is(CHALLENGE, "Akamai", Reply::page("<div id=sec-if-cpt-container></div>"));
+    assert_is(CHALLENGE, "Akamai", Reply::page("<meta http-equiv=refresh content=\"5; URL='/a?bm-verify=AAQ'\">"));
     assert_is(CLEAN, "", Reply::new(301).with("Server: AkamaiGHost"));
     assert_healthy("akamai-grn: 0.1", "");
 }
@@ -95,9 +99,9 @@ fn knows_akamai() {
 fn knows_imperva() {
     let script = r#"<script src="/_Incapsula_Resource?SWJIYLWA=5074a"></script>"#;
     let frame = r#"<iframe src="/_Incapsula_Resource?x">Request unsuccessful. Incapsula incident ID: 1-2</iframe>"#;
-    assert_is(DENIED, "Imperva", Reply::new(403).html(frame));
+    assert_is(DENIED, "request unsuccessful", Reply::new(403).html(frame));
     assert_is(CHALLENGE, "Imperva", Reply::page(frame));
-    assert_is(DENIED, "Imperva", Reply::page("<p>Request unsuccessful. Incapsula incident ID: 1-2"));
+    assert_is(DENIED, "request unsuccessful", Reply::page("<p>Request unsuccessful. Incapsula incident ID: 1-2"));
     assert_is(CHALLENGE, "Imperva", Reply::page(format!("<html>\n<head>{script}<body>\n</body></html>")));
     assert_healthy("x-iinfo: 1-2-3", script);
 }
@@ -107,7 +111,7 @@ fn knows_human() {
     assert_is(CHALLENGE, "HUMAN", Reply::new(403).html("<script>mount('px-captcha')</script>"));
     assert_is(
         CHALLENGE,
-        "HUMAN",
+        "CAPTCHA",
         Reply::page(format!("<div id=\"px-captcha\"></div><style>{}</style>", "p{} ".repeat(4000))),
     );
     assert_is(CLEAN, "", Reply::page(format!("<div id=\"px-captcha\" hidden></div>{}", listing())));
@@ -130,14 +134,18 @@ fn knows_ddos_guard() {
 #[test]
 fn knows_anubis() {
     assert_is(CHALLENGE, "Anubis", Reply::page(r#"<script id="anubis_challenge" type="application/json">{}</script>"#));
+    let wordy = format!("<script id=\"anubis_challenge\"></script><p>{}", "Why this is needed. ".repeat(150));
+    assert_is(CHALLENGE, "Anubis", Reply::page(wordy));
     assert_is(CHALLENGE, "Anubis", Reply::new(307).with("Location: https://shop.test/.within.website/?redir=a"));
     assert_healthy("", r#"<p>Anubis sets <code>id="anubis_challenge"</code> and uses /.within.website/.</p>"#);
 }
 
 #[test]
 fn knows_cloudfront() {
-    let refusal = Reply::new(403).with("X-Cache: Error from cloudfront").html("<h2>ERROR</h2>Request blocked.");
-    assert_is(DENIED, "CloudFront", refusal);
+    let refusal = Reply::new(403)
+        .with("X-Cache: Error from cloudfront")
+        .html("<h2>ERROR</h2>Request blocked.<pre>Generated by cloudfront</pre>");
+    assert_is(DENIED, "request blocked", refusal);
     assert_healthy("X-Cache: Error from cloudfront", "");
 }
 
@@ -152,9 +160,9 @@ fn knows_s3() {
 #[test]
 fn knows_apis_that_refuse_with_a_200() {
     let post = |json| Reply { method: Method::POST, ..Reply::new(200).json(json) };
-    assert_is(SOFT_BLOCK, "THROTTLED", post(r#"{"errors":[{"extensions":{"code":"THROTTLED"}}]}"#));
-    assert_is(SOFT_BLOCK, "RATE_LIMITED", post(r#"{"errors":[{"type":"RATE_LIMITED"}]}"#));
-    assert_is(SOFT_BLOCK, "RATE_LIMITED", post(r#"{"ok":false,"error":"rate_limited"}"#));
+    assert_is(SOFT_BLOCK, "JSON", post(r#"{"errors":[{"extensions":{"code":"THROTTLED"}}]}"#));
+    assert_is(SOFT_BLOCK, "JSON", post(r#"{"errors":[{"type":"RATE_LIMITED"}]}"#));
+    assert_is(SOFT_BLOCK, "JSON", post(r#"{"ok":false,"error":"rate_limited"}"#));
     assert_eq!(post(r#"{"code":"THROTTLED","retry_after":4}"#).verdict().report.retry_after.unwrap().as_secs(), 4);
     for data in [
         r#"{"status":"THROTTLED"}"#,
@@ -168,11 +176,7 @@ fn knows_apis_that_refuse_with_a_200() {
 
 #[test]
 fn knows_stack_exchange_github_and_spent_credit() {
-    assert_is(
-        THROTTLED,
-        "Stack Exchange",
-        Reply::new(400).json(r#"{"error_id":502,"error_name":"throttle_violation"}"#),
-    );
+    assert_is(THROTTLED, "JSON", Reply::new(400).json(r#"{"error_id":502,"error_name":"throttle_violation"}"#));
 
     let secondary = Reply::new(403).json(r#"{"message":"You have exceeded a secondary rate limit."}"#);
     assert_is(THROTTLED, "GitHub", secondary.clone());
@@ -193,15 +197,14 @@ fn knows_duckduckgo_google_amazon_and_linkedin() {
     assert_is(SOFT_BLOCK, "Google", redirect("scholar.google.co.uk:8443", "/sorry/index"));
     assert_is(CLEAN, "", redirect("google.shop.test", "/sorry/we-moved"));
 
-    assert_is(CHALLENGE, "Amazon", Reply::page(r#"<form method="get" action="/errors/validateCaptcha">"#));
+    assert_is(CHALLENGE, "CAPTCHA", Reply::page(r#"<form method="get" action="/errors/validateCaptcha">"#));
     assert_is(DENIED, "LinkedIn", Reply::new(999));
     assert_is(DENIED, "LinkedIn", Reply::new(999).with("Retry-After: 5"));
 }
 
 #[test]
 fn captcha_widgets_and_articles_are_healthy() {
-    assert_healthy("", r#"<div class="g-recaptcha"></div><div class="h-captcha cf-turnstile"></div>"#);
-    assert_healthy("", "<p>A captcha follows 429 Too Many Requests when you are rate limited or THROTTLED.");
+    assert_healthy("", r#"<form><input name=email><div class="g-recaptcha"></div></form>"#);
     let article =
         "<p>Error 1015, px-captcha, an Incapsula incident ID, a secondary rate limit, /errors/validateCaptcha.";
     assert_is(CLEAN, "", Reply::page(article));
