@@ -6,7 +6,7 @@ use schema::message;
 
 use crate::pool::Successor;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, ExitPool, Fingerprint, Moment, Rate};
+use crate::{ClockOffset, ExitId, ExitPool, Fingerprint, Moment, Rate, Route};
 
 /// A request, as far as pacing goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct RequestInfo {
     pub credential: u64,
     /// A hash of the first path segment, by which the quota's resource is foreseen.
     pub route: u64,
+    pub template: Route,
     /// A hash of the URL.
     pub url: u64,
     pub kind: RequestKind,
@@ -186,13 +187,15 @@ impl RequestInfo {
     pub fn save(&self) -> message::Request {
         let Self { path, credential, route, url, .. } = *self;
         let kind = <&str>::from(self.kind).to_owned();
-        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, url, kind }
+        let template = (self.template != Route::default()).then(|| self.template.save());
+        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, template, url, kind }
     }
 
     pub fn restore(stored: &message::Request) -> Self {
         let message::Request { path, credential, route, url, .. } = *stored;
         let kind = stored.kind.parse().unwrap_or_default();
-        Self { exit: stored.exit.map(ExitId), path, credential, route, url, kind }
+        let template = stored.template.as_deref().map(Route::restore).unwrap_or_default();
+        Self { exit: stored.exit.map(ExitId), path, credential, route, template, url, kind }
     }
 }
 

@@ -298,7 +298,8 @@ fn step() -> impl Strategy<Value = Step> {
     let rates = prop::collection::vec((1..40u32).prop_map(|n| Rate::per_second(n.into())), 0..3);
     prop_oneof![
         60 => request.prop_map(|(exit, path, credential, url, kind)| {
-            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, url, kind })
+            let template = curtsy_pace::Route::of(false, ["/item/1", "/search"][url as usize % 2]);
+            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, template, url, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
         70 => (0..8usize).prop_map(Step::Depart),

@@ -131,6 +131,8 @@ pub struct Request {
     pub path: Option<usize>,
     pub credential: u64,
     pub route: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template: Option<String>,
     pub url: u64,
     pub kind: String,
 }

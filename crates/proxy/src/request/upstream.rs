@@ -105,6 +105,7 @@ impl UpstreamRequest {
         context.info.path = context.rule.policy.paths.iter().position(|rule| rule.pattern.matches(path));
         context.info.url = hash::quick(path) ^ hash::quick(context.target.origin());
         context.info.route = hash::quick(self.path.path().split('/').nth(1).unwrap_or_default());
+        context.info.template = pace::Route::of(!self.method().is_safe(), path);
         let mut headers = self.head.headers.iter();
         if let Some((_, secret)) = headers.find(|(name, _)| CREDENTIAL_FIELDS.contains(&name.as_str()))
             && !self.is_signed_once()
