@@ -11,6 +11,7 @@ mod bad_input;
 mod bodies;
 mod commitments;
 mod exits;
+mod experiments;
 mod fleet;
 mod formats;
 mod forwarding;

@@ -15,7 +15,7 @@ fn sorry(n: usize) -> String {
 #[test]
 fn a_page_without_its_sentinel_is_retried_and_never_passes_for_good() {
     let site = Site::http(|_, n| if n < 2 { listing(n) } else { sorry(n) });
-    let config = "[defaults]\nretries = 1\nsoft_block.sentinel = 'data-listing'\n\
+    let config = "[defaults]\nretries = 1\nsoft_block.controls = false\nsoft_block.sentinel = 'data-listing'\n\
                   [[origins]]\nmatch = 'site.test'\nretries = 0\nsoft_block.pass = true";
     let curtsy = Curtsy::unpaced(config);
     curtsy.get(&site.url("/1")).is_ok();
@@ -24,26 +24,6 @@ fn a_page_without_its_sentinel_is_retried_and_never_passes_for_good() {
     assert_eq!((blocked.attempts(), blocked.field("content-type")), (2, Some("text/html")));
     curtsy.get(&site.url_as("site.test", "/2")).is(200, "soft-block");
     assert_eq!(curtsy.explain(&site)["last_block_page"]["path"], "/2");
-}
-
-#[test]
-fn a_second_look_exposes_a_block_page_with_no_configuration() {
-    let site = Site::http(|_, n| if matches!(n, 5 | 6 | 8) { sorry(n) } else { listing(n) });
-    let curtsy = Curtsy::unpaced("defaults.retries = 0");
-    let get = |n: usize| curtsy.get(&site.url(&format!("/{n}")));
-    (0..5).for_each(|n| drop(get(n).is_ok()));
-    get(5).is(200, "suspect");
-    assert_eq!(get(6).is_ok().says("data-listing").attempts(), 2);
-    assert_apart(site.seen()[6].at, site.seen()[7].at, 900);
-    get(7).is(503, "soft-block");
-}
-
-#[test]
-fn a_second_look_acquits_a_small_page_for_good() {
-    let site = Site::http(|_, n| if n < 5 { listing(n) } else { page("There are no results for your search.") });
-    let curtsy = Curtsy::unpaced("");
-    assert!((0..12).all(|n| curtsy.get(&site.url(&format!("/{n}"))).status() == 200));
-    assert_eq!((site.seen().len(), curtsy.metric("curtsy_pushbacks_total", "")), (13, 0.0));
 }
 
 #[test]

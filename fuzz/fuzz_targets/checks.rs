@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use pace::Moment;
-use signal::{Checks, Glob, Head, Inspection, Label, Memory, SoftBlock};
+use signal::{Checks, Glob, Head, Inspection, Label, Memory, Role, Sender, SoftBlock};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (rule, page) = text.split_once('\n').unwrap_or((text, "<ul class=a><li id=b>"));
@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 });
 
 fn judge(spec: &SoftBlock, page: &str) -> Option<Label> {
-    let (checks, mut memory) = (Checks::new(spec).ok()?, Memory::default());
+    let (checks, mut memory) = (Checks::new(spec).ok()?, Memory::<()>::default());
     let head = Head {
         method: &Method::GET,
         host: "shop.test",
@@ -25,9 +25,10 @@ fn judge(spec: &SoftBlock, page: &str) -> Option<Label> {
         status: StatusCode::OK,
         headers: &HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("text/html"))]),
         now: Moment::EPOCH,
-        may_look_again: true,
+        sender: Sender::default(),
+        role: Role::Request,
     };
-    let mut inspection = Inspection::start(&head, &checks, memory.usual());
+    let mut inspection = Inspection::start(&head, &checks, &mut memory);
     page.as_bytes().chunks(7).for_each(|chunk| inspection.feed(chunk));
-    Some(inspection.finish(&head, true, &mut memory).label)
+    Some(inspection.end(&head, true).judge(&head, &mut memory).label)
 }

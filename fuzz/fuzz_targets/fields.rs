@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pace::{Moment, Outcome};
-use signal::{Checks, Head, Inspection, Memory};
+use signal::{Checks, Head, Inspection, Memory, Role, Sender};
 
 const NAMES: &str = "retry-after retry-after-ms date age location content-type content-length content-encoding \
     ratelimit ratelimit-policy x-ratelimit-limit x-ratelimit-remaining x-ratelimit-reset x-ratelimit-reset-after \
@@ -29,10 +29,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             status,
             headers: &headers,
             now: Moment::from_unix(Duration::from_secs(1_771_404_480)),
-            may_look_again: true,
+            sender: Sender::default(),
+            role: Role::Request,
         };
-        let (checks, mut memory) = (Checks::default(), Memory::default());
-        let report = Inspection::start(&head, &checks, memory.usual()).finish(&head, false, &mut memory).report;
+        let (checks, mut memory) = (Checks::default(), Memory::<()>::default());
+        let report = Inspection::start(&head, &checks, &mut memory).end(&head, false).judge(&head, &mut memory).report;
         assert!(status != StatusCode::TOO_MANY_REQUESTS || matches!(report.outcome, Outcome::Pushback(_)));
         assert_ne!(report.retry_after, Some(Duration::ZERO));
         assert!(report.quotas.iter().all(|quota| quota.limit != Some(0) && quota.window != Some(Duration::ZERO)));

@@ -21,7 +21,7 @@ pub struct Options {
     folder: Option<PathBuf>,
     #[arg(long, value_delimiter = ',', default_value = "400,4000")]
     pages: Vec<usize>,
-    /// Requests a second. A second look holds for a fixed time, so it costs a faster crawl a larger share
+    /// Requests a second
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
 }
@@ -29,7 +29,7 @@ pub struct Options {
 struct Figures {
     errors: usize,
     suspects: usize,
-    second_looks: usize,
+    added: usize,
     share_lost: f64,
 }
 
@@ -58,7 +58,7 @@ pub async fn run(binary: &Path, Options { folder, pages, rate }: Options) -> Res
     let mut row = |name, cell: fn(&Figures) -> String, target| table.row(name, runs.iter().map(cell), target);
     row("Errors or changed pages", |run| run.errors.to_string(), "0");
     row("Marked `suspect`", |run| run.suspects.to_string(), "");
-    row("Second looks", |run| run.second_looks.to_string(), "");
+    row("Requests added by tests", |run| run.added.to_string(), "");
     row("Time lost, for any reason", |run| format!("{:.1}%", run.share_lost * 100.0), "5%");
     println!("{table}");
     Ok(())
@@ -97,7 +97,7 @@ async fn crawl(curtsy: &Instance, folder: &Path, files: &[PathBuf], rate: u32) -
     Ok(Figures {
         errors: errors.get(),
         suspects: suspects.get(),
-        second_looks: served.load(Relaxed).saturating_sub(files.len()),
+        added: served.load(Relaxed).saturating_sub(files.len()),
         share_lost: 1.0 - (files.len() - 1) as f64 / f64::from(rate) / took,
     })
 }

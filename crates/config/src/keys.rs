@@ -109,6 +109,7 @@ const POLICY: Keys = &[
 
 const SOFT_BLOCK: Keys = &[
     ("soft_block.pass", One),
+    ("soft_block.controls", One),
     ("soft_block.sentinel", One),
     ("soft_block.selector", One),
     ("soft_block.markers", List),

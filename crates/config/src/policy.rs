@@ -121,7 +121,8 @@ pub fn soft_block_rules(table: &Table) -> Result<SoftBlock, ConfigError> {
 fn soft_block(table: &Table) -> Result<SoftBlockRule, ConfigError> {
     let rules = soft_block_rules(table)?;
     let checks = Checks::new(&rules).map_err(|error| table.error(&format!("soft_block.{}", error.key()), &error))?;
-    Ok(SoftBlockRule { checks, pass: table.get("soft_block.pass", boolean)?.unwrap_or(false) })
+    let pass = table.get("soft_block.pass", boolean)?.unwrap_or(false);
+    Ok(SoftBlockRule { checks, pass, controls: table.get("soft_block.controls", boolean)?.unwrap_or(true) })
 }
 
 fn rate_mode(text: &str) -> Result<RateMode, String> {

@@ -140,11 +140,19 @@ pub enum ProbeUrl {
     Full(http::Uri),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct SoftBlockRule {
     pub checks: Checks,
     /// Label a blocked reply but keep its status.
     pub pass: bool,
+    /// Send requests that were answered well again, to test a doubtful reply or to see if the site has reopened.
+    pub controls: bool,
+}
+
+impl Default for SoftBlockRule {
+    fn default() -> Self {
+        Self { checks: Checks::default(), pass: false, controls: true }
+    }
 }
 
 #[derive(Debug)]

@@ -94,6 +94,7 @@ impl Proxy {
             supervisor: supervisor.clone(),
             sessions: Sessions::new(),
             connections: ConnectionPool::new(max_idle_connections),
+            controls: Default::default(),
             needs_prober: prober_sender,
         });
         let robots = Arc::new(RobotsFiles::new(forwarder.clone()));

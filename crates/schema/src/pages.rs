@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
-use crate::lenient::readable_items;
+use crate::lenient::{is_default, readable_items};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,7 +28,7 @@ pub struct Lookalikes {
     pub next_id: u32,
 }
 
-/// Small pages that are alike, and the verdict on them.
+/// One kind of reply, and the verdict on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Family {
     pub id: u32,
@@ -41,12 +41,39 @@ pub struct Family {
     pub standing: Standing,
     pub proofs: u8,
     pub doubts: u8,
+    /// `None` from releases that had no controls, and judged only small pages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub experiment: Option<Experiment>,
+}
+
+/// The rest of a kind, and the counts of the tests that decided it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Experiment {
+    pub status: u16,
+    /// A hash of where a redirect leads.
+    pub target: u64,
+    pub has_words: bool,
+    pub is_small: bool,
+    pub displaces: bool,
+    /// Qualifies [`Standing::Unjudged`].
+    pub is_chance: bool,
+    /// Qualifies [`Standing::Block`].
+    pub is_unproved: bool,
+    pub acquittals: u8,
+    pub tests: u8,
+    pub controls_passed: u8,
+    pub controls_failed: u8,
+    pub stayed: u8,
+    pub changed: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Words {
     pub lowest: Vec<u16>,
     pub digest: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub numbers: Option<[u64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

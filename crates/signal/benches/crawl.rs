@@ -11,13 +11,9 @@ use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
-use curtsy_signal::{Label, RetryAdvice};
+use curtsy_signal::Label;
 use pace::Outcome;
 use reply::{Origin, Reply, now};
-
-/// The controller's shortest hold, with the most jitter that it adds.
-const HOLD_SECONDS: f64 = 1.0;
-const JITTER: f64 = 1.1;
 
 fn main() {
     for folder in std::env::args().skip(1).filter(|argument| Path::new(argument).is_dir()) {
@@ -46,22 +42,14 @@ fn collect(folder: &Path, files: &mut Vec<PathBuf>) {
 
 fn crawl(name: &str, files: &[PathBuf], dress: impl Fn(Reply) -> Reply) {
     let mut origin = Origin::default();
-    let (mut errors, mut suspects, mut looks, mut held) = (0, 0, 0, 0.0);
+    let (mut errors, mut suspects) = (0, 0);
     for file in files {
-        let reply = dress(Reply::page(fs::read(file).unwrap()).at(file.display()));
-        let mut verdict = origin.judge(&reply);
-        if verdict.retry == RetryAdvice::SecondLook {
-            let hold = verdict.report.retry_after.map_or(HOLD_SECONDS, |hold| hold.as_secs_f64()) * JITTER;
-            (looks, held) = (looks + 1, held + hold);
-            origin.wait(hold);
-            verdict = origin.judge(&reply);
-        }
-        errors += usize::from(
-            verdict.report.outcome != Outcome::Clean || !matches!(verdict.label, Label::Ok | Label::Suspect),
-        );
+        let verdict = origin.fetch(file.display(), &mut |path, _| dress(Reply::page(fs::read(path).unwrap())));
+        let is_good = matches!(verdict.report.outcome, Outcome::Clean | Outcome::Doubtful);
+        errors += usize::from(!is_good || !matches!(verdict.label, Label::Ok | Label::Suspect));
         suspects += usize::from(verdict.label == Label::Suspect);
-        origin.wait(0.05);
     }
-    let lost = 100.0 * held / origin.now.since(now()).as_secs_f64();
-    println!("  {name:<24} {errors} errors, {suspects} suspect, {looks} second looks, {lost:.1}% of the time lost");
+    let lost = 100.0 * (1.0 - 0.05 * files.len() as f64 / origin.now.since(now()).as_secs_f64());
+    let added = origin.added;
+    println!("  {name:<24} {errors} errors, {suspects} suspect, {added} requests added, {lost:.1}% of the time lost");
 }

@@ -4,11 +4,10 @@ use http::Method;
 
 use crate::brevity::Brevity;
 use crate::decode::{Coding, Decoder, STEP_BYTES};
-use crate::limits::{MAX_BUFFERED_BYTES, MAX_DECODED_BYTES, MAX_EXAMINED_BYTES};
+use crate::limits::{MAX_BUFFERED_BYTES, MAX_COMPARED_BYTES, MAX_DECODED_BYTES};
 use crate::outline::{Media, Outline};
-use crate::sample::Sample;
 use crate::search::Search;
-use crate::{Checks, Head, Usual, json, status};
+use crate::{Checks, Head, json, sample, status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -18,6 +17,8 @@ pub enum Kind {
     Json,
     /// It may say why, and for how long.
     Refusal,
+    /// It is read only to be compared with other replies.
+    Other,
 }
 
 impl Kind {
@@ -27,6 +28,7 @@ impl Kind {
             (200, Media::Html) if head.method == Method::GET => Some(Self::Page),
             (200, Media::Json) => Some(Self::Json),
             (code, Media::Html | Media::Json | Media::Text) if status::may_be_refusal(code) => Some(Self::Refusal),
+            (_, Media::Html | Media::Json | Media::Text) if status::may_be_compared(head) => Some(Self::Other),
             _ => None,
         }
     }
@@ -35,8 +37,8 @@ impl Kind {
 pub struct Body<'a> {
     kind: Kind,
     outline: Outline,
-    /// Pages that weigh less than this are read to the end, to be compared with others.
-    examine_under: u64,
+    /// A body of up to this weight is read to the end, to be compared with others.
+    compare_up_to: u64,
     decoder: Option<Box<Decoder>>,
     pub search: Option<Box<Search<'a>>>,
     /// The first decoded bytes.
@@ -52,20 +54,15 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// Allocates nothing unless the user has checks.
-    pub fn new(kind: Kind, head: &Head, outline: Outline, checks: &'a Checks, usual: Usual) -> Self {
+    pub fn new(kind: Kind, head: &Head, outline: Outline, checks: &'a Checks, compare_up_to: u64) -> Self {
         let is_download = outline.length.is_some_and(|length| length > MAX_BUFFERED_BYTES as u64);
         let has_checks = checks.describe_real_pages() || !checks.markers.is_empty();
-        let search = (has_checks && kind != Kind::Refusal && !is_download)
+        let search = (has_checks && matches!(kind, Kind::Page | Kind::Json) && !is_download)
             .then(|| Search::new(checks, kind == Kind::Page, head.charset()).map(Box::new));
-        let examine_under = match usual.examine_under() {
-            _ if checks.describe_real_pages() => 0,
-            0 => SMALL_PAGE_BYTES,
-            under => under,
-        };
         Self {
             kind,
             outline,
-            examine_under,
+            compare_up_to,
             decoder: None,
             search: search.flatten(),
             text: Vec::new(),
@@ -142,13 +139,14 @@ impl<'a> Body<'a> {
         self.search.as_ref().is_some_and(|search| search.vouches())
     }
 
-    pub fn sample(&self) -> Sample {
-        Sample { compressed: self.outline.coding != Coding::Identity }
+    /// The text, if it is all there is and was wanted for a comparison.
+    pub fn text_to_compare(&self, complete: bool) -> Option<&[u8]> {
+        self.whole_text(complete).filter(|_| self.may_be_compared())
     }
 
-    /// The least that the page weighs, on the scale of the origin's usual size.
+    /// The least that it weighs, on the scale of the origin's usual size.
     pub fn weight(&self) -> u64 {
-        self.sample().weigh(self.least_length())
+        sample::weigh(self.least_length(), self.outline.coding != Coding::Identity)
     }
 
     fn least_length(&self) -> u64 {
@@ -164,19 +162,20 @@ impl<'a> Body<'a> {
         if self.has_gap || self.decoded_bytes >= MAX_DECODED_BYTES as u64 {
             return false;
         }
-        match self.kind {
+        let may_say_more = match self.kind {
             Kind::Refusal => self.decoded_bytes < SMALL_PAGE_BYTES || self.is_brief(),
-            Kind::Json => !self.has_value && self.least_length().max(self.decoded_bytes) <= SMALL_JSON_BYTES,
+            Kind::Json => self.least_length().max(self.decoded_bytes) <= SMALL_JSON_BYTES,
             Kind::Page => match &self.search {
-                Some(search) if search.wants_more() => true,
-                Some(search) if search.vouches() => false,
-                _ => self.may_be_small() || self.is_brief(),
+                Some(search) => search.wants_more() || !search.vouches() && self.is_brief(),
+                None => self.is_brief(),
             },
-        }
+            Kind::Other => false,
+        };
+        !self.has_value && (may_say_more || self.may_be_compared())
     }
 
-    fn may_be_small(&self) -> bool {
-        self.weight() < self.examine_under && self.decoded_bytes <= MAX_EXAMINED_BYTES
+    fn may_be_compared(&self) -> bool {
+        self.compare_up_to > 0 && self.weight() <= self.compare_up_to && self.decoded_bytes <= MAX_COMPARED_BYTES
     }
 
     fn take(&mut self, text: &[u8]) {
@@ -186,23 +185,24 @@ impl<'a> Body<'a> {
         let is_in_order = self.text.len() as u64 == self.decoded_bytes;
         self.decoded_bytes += text.len() as u64;
         let is_wanted = match self.kind {
-            Kind::Page => self.is_brief() || self.may_be_small(),
+            Kind::Page => self.is_brief(),
             Kind::Json => self.decoded_bytes <= SMALL_JSON_BYTES,
             Kind::Refusal => true,
+            Kind::Other => false,
         };
         if is_in_order {
-            let room = if is_wanted { MAX_BRIEF_BYTES as usize } else { EXCERPT_BYTES };
+            let room = if is_wanted || self.may_be_compared() { MAX_COMPARED_BYTES as usize } else { EXCERPT_BYTES };
             self.text.extend_from_slice(text.get(..room.saturating_sub(self.text.len())).unwrap_or(text));
         }
         match self.kind {
             Kind::Page | Kind::Refusal => self.brevity.measure(&self.text),
             Kind::Json if is_wanted && self.outline.length.is_none() => self.has_value = json::has_value(&self.text),
-            Kind::Json => {}
+            Kind::Json | Kind::Other => {}
         }
     }
 }
 
-/// This much is read of any refusal, and of any page until the origin's usual size is known.
+/// This much is read of any refusal, and no vendor's page that has much to read is larger.
 const SMALL_PAGE_BYTES: u64 = 32 << 10;
 
 /// A refusal may carry its scripts, styles and pictures inline. Beyond this size a page is taken to be real.

@@ -4,7 +4,8 @@ use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pace::Moment;
 
-use crate::time;
+use crate::hash::hash;
+use crate::{Role, Sender, time};
 
 /// A reply's head, with the request that it answers.
 #[derive(Clone, Copy, Debug)]
@@ -19,8 +20,8 @@ pub struct Head<'a> {
     pub headers: &'a HeaderMap,
     /// Wall time. The site's dates count from its own `Date` where it sends one.
     pub now: Moment,
-    /// False if the request cannot be sent again, so that no second look is asked of it.
-    pub may_look_again: bool,
+    pub sender: Sender,
+    pub role: Role,
 }
 
 impl<'a> Head<'a> {
@@ -42,6 +43,17 @@ impl<'a> Head<'a> {
         without_port(self.host)
     }
 
+    pub(crate) fn path(&self) -> &'a str {
+        self.path_and_query.split('?').next().unwrap_or_default()
+    }
+
+    /// A hash of the path up to its last slash, without the segments that are numbers or ids.
+    pub(crate) fn folder(&self) -> u64 {
+        let folder = self.path().trim_end_matches('/').rsplit_once('/').unwrap_or_default().0;
+        let names = folder.split('/').filter(|segment| !segment.bytes().any(|byte| byte.is_ascii_digit()));
+        names.fold(0, |sum: u64, name| sum.rotate_left(1) ^ hash(name.as_bytes()))
+    }
+
     /// Where a redirect leads: the host, and the path with its query.
     pub(crate) fn redirect(&self) -> Option<(&'a str, String)> {
         let location = self.status.is_redirection().then(|| self.field(header::LOCATION))??;
@@ -60,7 +72,7 @@ impl<'a> Head<'a> {
             let host = without_port(authority.rsplit('@').next()?);
             return Some((host, format!("/{}", path.strip_prefix('/').unwrap_or(path))));
         }
-        let own = self.path_and_query.split('?').next()?;
+        let own = self.path();
         let mut base = match location.as_bytes().first() {
             Some(b'/') => "",
             Some(b'?') | None => own,
@@ -97,6 +109,6 @@ pub(crate) fn starts_with(text: &[u8], start: &str) -> bool {
     text.get(..start.len()).is_some_and(|first| first.eq_ignore_ascii_case(start.as_bytes()))
 }
 
-fn without_port(host: &str) -> &str {
+pub(crate) fn without_port(host: &str) -> &str {
     host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name)
 }

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use pace::{Outcome, Quota};
+use pace::{Outcome, Quota, Signal};
 
 use crate::body::{Body, Kind};
+use crate::decode::Coding;
+use crate::experiment::{self, Observation};
 use crate::limits::MAX_BUFFERING_TIME;
 use crate::meaning::Meaning;
-use crate::memory::Page;
 use crate::outline::Outline;
 use crate::reading::{self, Content};
 use crate::status::{self, Hints};
-use crate::{Checks, Head, Label, Memory, RetryAdvice, Usual, Verdict, prose, quota, retry_after, stated_wait, vendor};
+use crate::{
+    Checks, Head, Label, Memory, RetryAdvice, Sample, Verdict, prose, quota, retry_after, sample, stated_wait, vendor,
+};
 
 pub struct Inspection<'a> {
     checks: &'a Checks,
@@ -19,10 +22,29 @@ pub struct Inspection<'a> {
     body: Option<(Kind, Body<'a>)>,
 }
 
+/// A reply of which nothing more will be read.
+pub struct Examined<'a> {
+    checks: &'a Checks,
+    outline: Outline,
+    body: Option<(Kind, Body<'a>)>,
+    /// The body has ended.
+    complete: bool,
+    /// Set if it was read whole, may be a refusal, and the user's checks do not vouch for it.
+    content: Option<Content>,
+    /// What it has in common with others.
+    reply_kind: Option<experiment::Kind>,
+}
+
 impl<'a> Inspection<'a> {
-    pub fn start(head: &Head, checks: &'a Checks, usual: Usual) -> Self {
+    pub fn start<C: Clone>(head: &Head, checks: &'a Checks, memory: &mut Memory<C>) -> Self {
         let outline = Outline::of(head);
-        let body = Kind::of(head, &outline).map(|kind| (kind, Body::new(kind, head, outline, checks, usual)));
+        let body = Kind::of(head, &outline).map(|kind| {
+            let is_described = kind == Kind::Page && checks.describe_real_pages();
+            let is_compared = !is_described && status::may_be_compared(head) && !head.status.is_redirection();
+            let weight = outline.length.map(|length| sample::weigh(length, outline.coding != Coding::Identity));
+            let compare_up_to = if is_compared { memory.read_up_to(head, weight, kind == Kind::Page) } else { 0 };
+            (kind, Body::new(kind, head, outline, checks, compare_up_to))
+        });
         Self { checks, outline, body }
     }
 
@@ -45,12 +67,26 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    /// `complete` says that the body has ended. Nothing is decoded here.
-    pub fn finish(self, head: &Head, complete: bool, memory: &mut Memory) -> Verdict {
-        let mut verdict = if self.outline.is_memento { Verdict::default() } else { self.judge(head, complete, memory) };
+    /// Does the work that needs no memory, and so no lock. `complete` says that the body has ended.
+    pub fn end(self, head: &Head, complete: bool) -> Examined<'a> {
+        let Self { checks, outline, body } = self;
+        let readable = body.as_ref().filter(|(kind, body)| *kind != Kind::Other && !body.is_vouched_for());
+        let content = readable.and_then(|(kind, body)| {
+            Content::of(head, body.whole_text(complete)?, *kind != Kind::Json && body.is_brief())
+        });
+        let text = body.as_ref().and_then(|(_, body)| body.text_to_compare(complete));
+        let reply_kind = experiment::Kind::of(head, outline.media, text);
+        Examined { checks, outline, body, complete, content, reply_kind }
+    }
+}
+
+impl Examined<'_> {
+    pub fn judge<C: Clone>(mut self, head: &Head, memory: &mut Memory<C>) -> Verdict {
+        let mut verdict = if self.outline.is_memento { Verdict::default() } else { self.judge_own(head, memory) };
         let body = self.body.as_ref().map(|(_, body)| body);
         verdict.report.status = Some(head.status.as_u16());
-        verdict.report.body_bytes = body.map_or(self.outline.length, |body| body.length(complete));
+        verdict.report.body_bytes = body.map_or(self.outline.length, |body| body.length(self.complete));
+        verdict.report.cached = self.outline.cached || head.status == 304;
         if verdict.label != Label::Ok {
             verdict.excerpt = body.and_then(|body| prose::excerpt(&body.text));
         }
@@ -58,14 +94,20 @@ impl<'a> Inspection<'a> {
     }
 
     /// For a reply that is the site's own answer, and not an archive's copy of one.
-    fn judge(&self, head: &Head, complete: bool, memory: &mut Memory) -> Verdict {
+    fn judge_own<C: Clone>(&mut self, head: &Head, memory: &mut Memory<C>) -> Verdict {
         let quotas = if self.outline.has_quota { quota::read(head) } else { Vec::new() };
-        let content = self.content(head, complete);
+        let (content, complete) = (self.content.take(), self.complete);
         let hints = self.hints(head, &quotas, content.as_ref(), memory);
 
-        let mut verdict = (self.judge_at_sight(head, complete, &hints, content.as_ref(), memory))
-            .or_else(|| self.judge_by_size(head, complete, memory))
-            .unwrap_or_else(|| status::judge(head.status.as_u16(), &hints));
+        let at_sight = self.judge_at_sight(head, complete, &hints, content.as_ref(), memory);
+        let is_known_to_be_real = at_sight.as_ref().is_some_and(|verdict| verdict.report.outcome == Outcome::Clean);
+        let mut verdict = at_sight.unwrap_or_else(|| status::judge(head.status.as_u16(), &hints));
+        match verdict.report.outcome {
+            Outcome::Clean | Outcome::Denial(_) if !is_known_to_be_real => self.compare(head, memory, &mut verdict),
+            // More requests would only cost money, or harden the site against this client.
+            Outcome::Pushback(Signal::Challenge) | Outcome::Unrelated(_) => memory.drop_controls(),
+            _ => {}
+        }
 
         verdict.report.retry_after = self.wait_for_the_site(head, &verdict, &hints, content.as_ref());
         if self.outline.has_quota && !self.outline.cached {
@@ -75,13 +117,13 @@ impl<'a> Inspection<'a> {
         verdict
     }
 
-    /// The body, if it was read whole, may be a refusal, and the user's checks do not vouch for it.
-    fn content(&self, head: &Head, complete: bool) -> Option<Content> {
-        let (kind, body) = self.body.as_ref().filter(|(_, body)| !body.is_vouched_for())?;
-        Content::of(head, body.whole_text(complete)?, *kind != Kind::Json && body.is_brief())
-    }
-
-    fn hints(&self, head: &Head, quotas: &[Quota], content: Option<&Content>, memory: &mut Memory) -> Hints {
+    fn hints<C: Clone>(
+        &self,
+        head: &Head,
+        quotas: &[Quota],
+        content: Option<&Content>,
+        memory: &mut Memory<C>,
+    ) -> Hints {
         let is_quota_spent = !self.outline.cached && quotas.iter().any(|quota| quota.remaining == Some(0));
         let always_refuses = matches!(head.status.as_u16(), 429 | 503);
         let mut wait = if self.outline.has_retry_after { retry_after::read(head, quotas) } else { None };
@@ -114,13 +156,13 @@ impl<'a> Inspection<'a> {
 
     /// Settles what this reply alone can show: by a vendor's mark, the user's rules or its wording. `None` if nothing
     /// was found, which leaves its status and what the origin's other replies are like.
-    fn judge_at_sight(
+    fn judge_at_sight<C: Clone>(
         &self,
         head: &Head,
         complete: bool,
         hints: &Hints,
         content: Option<&Content>,
-        memory: &mut Memory,
+        memory: &mut Memory<C>,
     ) -> Option<Verdict> {
         (self.judge_by_vendor(head, complete, hints))
             .or_else(|| self.checks.judge_head(head))
@@ -148,26 +190,30 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    fn judge_by_search(&self, complete: bool, memory: &mut Memory) -> Option<Verdict> {
+    fn judge_by_search<C: Clone>(&self, complete: bool, memory: &mut Memory<C>) -> Option<Verdict> {
         let (kind, body) = self.body.as_ref()?;
         let search = body.search.as_ref().filter(|_| *kind == Kind::Page || body.whole_text(complete).is_some())?;
         search.judge(body.is_whole(complete), memory)
     }
 
-    fn judge_by_size(&self, head: &Head, complete: bool, memory: &mut Memory) -> Option<Verdict> {
-        let (kind, body) = self.body.as_ref()?;
-        let text = body.whole_text(complete);
-        // A stub that forwards to a page's new address is a redirect in all but status.
-        (*kind == Kind::Page && !text.is_some_and(prose::is_forwarding_stub)).then(|| {
-            let page = Page {
-                url: head.url,
-                weight: body.weight(),
-                unfinished: body.length(complete).is_none().then(|| body.sample()),
-                text: text.filter(|_| !self.checks.describe_real_pages()),
-                may_look_again: head.may_look_again,
-            };
-            memory.judge(&page, head.now)
-        })
+    fn compare<C: Clone>(&mut self, head: &Head, memory: &mut Memory<C>, verdict: &mut Verdict) {
+        let (outline, body) = (self.outline, self.body.as_ref().map(|(_, body)| body));
+        let is_page = matches!(self.body, Some((Kind::Page, _)));
+        let text = body.and_then(|body| body.whole_text(self.complete));
+        // A stub that forwards to a page's new address is a redirect in all but status, and each leads elsewhere.
+        if !status::may_be_compared(head) || is_page && text.is_some_and(prose::is_forwarding_stub) {
+            return;
+        }
+        let is_compressed = outline.coding != Coding::Identity;
+        let sample = Sample { url: head.url, folder: head.folder(), is_compressed, is_page };
+        let weight = match body {
+            Some(body) if text.is_some() || body.length(self.complete).is_some() => Some(body.weight()),
+            _ => outline.length.map(|length| sample.weigh(length)),
+        };
+        let kind = self.reply_kind.take();
+        let is_small = is_page && kind.is_some() && memory.is_small(weight.unwrap_or(0), text.map_or(0, <[u8]>::len));
+        let (media, is_cached, is_storable) = (outline.media, outline.cached, !outline.is_no_store);
+        memory.compare(&Observation { head, kind, sample, weight, media, is_small, is_cached, is_storable }, verdict);
     }
 
     /// A wait that the reply states, in a field or else in its body, beats one that the verdict assumed.

@@ -11,5 +11,5 @@ pub const MAX_BUFFERING_TIME: Duration = Duration::from_secs(2);
 /// Decoding stops here, whatever a body expands to.
 pub const MAX_DECODED_BYTES: usize = 8 << 20;
 
-/// The most text that is kept of one page.
-pub(crate) const MAX_EXAMINED_BYTES: u64 = 128 << 10;
+/// The most text of one reply that is compared with others.
+pub(crate) const MAX_COMPARED_BYTES: u64 = 1 << 20;

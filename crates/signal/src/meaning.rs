@@ -14,7 +14,7 @@ pub enum Meaning {
     Wait(u64),
     /// A test for browsers, which a retry would fail too.
     Challenge,
-    /// A firewall's rule. It may be about one URL, so only a run of them is pushback.
+    /// A firewall's rule. It may be about one URL, so it is tested like any other 403.
     Denied,
     CreditSpent,
     /// Looks like a refusal, but is an ordinary answer.

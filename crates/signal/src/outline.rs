@@ -10,7 +10,9 @@ pub(crate) struct Outline {
     pub media: Media,
     pub coding: Coding,
     pub length: Option<u64>,
+    /// A cache answered.
     pub cached: bool,
+    pub is_no_store: bool,
     /// An archive is replaying what some site once sent (RFC 7089).
     pub is_memento: bool,
     pub has_retry_after: bool,
@@ -40,9 +42,13 @@ impl Outline {
                 "content-encoding" => outline.coding = outline.coding.then(Coding::named(value.as_bytes())),
                 "content-disposition" => outline.attachment = starts_with(value.as_bytes(), "attachment"),
                 // A cache counts in whole seconds, so a reply that only passed through may have an age of 1.
-                "age" => outline.cached = text().parse::<u64>().is_ok_and(|age| age > 1),
+                "age" => outline.cached |= text().parse::<u64>().is_ok_and(|age| age > 1),
                 "memento-datetime" => outline.is_memento = true,
                 "retry-after" | "retry-after-ms" | "x-ms-retry-after-ms" => outline.has_retry_after = true,
+                "cache-control" => outline.is_no_store |= has_word(text(), "no-store"),
+                name if name.ends_with("cache") || name.ends_with("cache-status") => {
+                    outline.cached |= has_word(text(), "hit");
+                }
                 name => outline.has_quota |= quota::is_field(name),
             }
         }
@@ -51,6 +57,11 @@ impl Outline {
         }
         outline
     }
+}
+
+/// Caches write `HIT`, `Hit from cloudfront`, `TCP_MEM_HIT` and `MISS, HIT`.
+fn has_word(text: &str, word: &str) -> bool {
+    text.split([' ', ',', ';', '_']).any(|part| part.eq_ignore_ascii_case(word))
 }
 
 impl Media {

@@ -77,7 +77,7 @@ impl<'a> Search<'a> {
     }
 
     /// What is absent counts only if the `whole` page was read.
-    pub fn judge(&self, whole: bool, memory: &mut Memory) -> Option<Verdict> {
+    pub fn judge<C: Clone>(&self, whole: bool, memory: &mut Memory<C>) -> Option<Verdict> {
         let mut evidence = self.marker.map(|marker| format!("the page has the marker {}", prose::quoted(marker)));
         if !self.is_page {
             return evidence.map(Verdict::block_page);

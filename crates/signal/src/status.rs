@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use http::Method;
 use pace::{Outcome, Signal};
 
-use crate::{Label, RetryAdvice, Verdict};
+use crate::{Head, Label, RetryAdvice, Verdict};
 
 /// What else the reply said.
 pub struct Hints {
@@ -33,7 +34,13 @@ pub fn judge(status: u16, hints: &Hints) -> Verdict {
     }
 }
 
-/// Whether the body is worth reading. A missing page's never is.
+/// Whether the body may say that it is a refusal. A missing page's never does.
 pub fn may_be_refusal(status: u16) -> bool {
     matches!(status, 202 | 400..=403 | 405..=409 | 411..=500 | 503 | 509 | 529)
+}
+
+/// Whether a site could refuse with this reply and give no other sign of it.
+pub fn may_be_compared(head: &Head) -> bool {
+    let has_body = head.method != Method::HEAD && head.method != Method::OPTIONS;
+    has_body && matches!(head.status.as_u16(), 200 | 202..=204 | 300..=303 | 305..)
 }

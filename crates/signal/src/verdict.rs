@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pace::{Outcome, Report};
 
-use crate::Sample;
+use crate::{ControlSlot, Doubt, Sample};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
@@ -18,6 +18,10 @@ pub struct Verdict {
     pub excerpt: Option<String>,
     /// Set when the page's size is not known yet: give it to `Memory::saw_size` once the body has ended.
     pub sample: Option<Sample>,
+    /// Set if the request may serve as a control: give it to `Memory::keep_control` once the body has ended.
+    pub control: Option<ControlSlot>,
+    /// Set if an `Experiment` should follow.
+    pub doubt: Option<Doubt>,
 }
 
 /// The reply's `Curtsy-Outcome`, if it is the one handed to the client.
@@ -40,8 +44,6 @@ pub enum RetryAdvice {
     Yes,
     /// The same, after a delay that is this request's alone.
     After(Duration),
-    /// Fetch this URL again after the hold, ahead of the queue. It uses no retry.
-    SecondLook,
 }
 
 impl Verdict {

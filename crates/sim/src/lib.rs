@@ -2,10 +2,12 @@
 //!
 //! Times are seconds since the start of a run, and rates are requests per second.
 
+pub mod disguise;
 pub mod hazards;
 pub mod limiter;
 pub mod log;
 pub mod pools;
+pub mod refusals;
 pub mod rule;
 pub mod site;
 pub mod steady;

@@ -107,6 +107,9 @@ impl<R: Rule> World<R> {
     fn release(&mut self) {
         let mut leaving = Vec::new();
         let alarm = self.rule.release(self.now, &mut leaving);
+        for has_page in self.rule.take_finished() {
+            self.finish(has_page);
+        }
         // Timers tick once a millisecond, and are never early.
         self.alarm = alarm.map(|at| ((at.max(self.now) * 1e3).floor() + 1.0 + self.rng.f64() / 4.0 + 0.01) / 1e3);
         for attempt in leaving {
@@ -144,11 +147,15 @@ impl<R: Rule> World<R> {
                     *until = until.max(self.now + wait.as_secs_f64());
                 }
                 if !self.rule.answer(self.now, attempt, &report) {
-                    self.log.lost += usize::from(report.status != Some(200));
-                    self.plan(self.scraper.next_ask(self.now), Action::Ask);
+                    self.finish(report.status == Some(200));
                 }
             }
         }
+    }
+
+    fn finish(&mut self, has_page: bool) {
+        self.log.lost += usize::from(!has_page);
+        self.plan(self.scraper.next_ask(self.now), Action::Ask);
     }
 
     fn plan(&mut self, at: f64, action: Action) {

@@ -168,12 +168,13 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
     Ok(values)
 }
 
-fn soft_block_values(table: &Table) -> Result<[(&'static str, String); 7], ConfigError> {
+fn soft_block_values(table: &Table) -> Result<[(&'static str, String); 8], ConfigError> {
     let rules = policy::soft_block_rules(table)?;
     let pass = table.get("soft_block.pass", boolean)?.unwrap_or(false);
     let text = |key| Ok::<_, ConfigError>(table.get(key, or_empty(verbatim))?.flatten());
     Ok([
         ("soft_block.pass", pass.to_string()),
+        ("soft_block.controls", table.get("soft_block.controls", boolean)?.unwrap_or(true).to_string()),
         ("soft_block.sentinel", text("soft_block.sentinel")?.unwrap_or_default()),
         ("soft_block.selector", text("soft_block.selector")?.unwrap_or_default()),
         ("soft_block.markers", set(&rules.markers)),

@@ -1,6 +1,6 @@
 //! Hashes and seeds.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
@@ -15,8 +15,8 @@ pub fn stable(parts: &[&[u8]]) -> u64 {
 }
 
 /// Cheap enough for every request. A collision or a new release only mixes up what was noted about two URLs.
-pub fn quick(text: &str) -> u64 {
-    foldhash::fast::FixedState::default().hash_one(text)
+pub fn quick(value: impl Hash) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(value)
 }
 
 /// Unpredictable enough for jitter and for ids that need only differ.

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod guard;
 pub mod hash;
 pub mod headers;
+pub mod kept_request;
 pub mod local_reply;
 pub mod notices;
 pub mod outcome;

@@ -29,6 +29,11 @@ impl Permit {
         self.admission.as_ref().is_some_and(Admission::is_lent)
     }
 
+    /// Whether it is for the first request after a hold, which finds out whether the site has reopened.
+    pub fn is_half_open(&self) -> bool {
+        self.admission.as_ref().is_some_and(|admission| admission.ticket.is_half_open())
+    }
+
     /// The last step before the request is written. `false` if a hold, a pause or a new role in the fleet came first.
     pub async fn depart(&mut self) -> bool {
         if self.admission.as_ref().is_some_and(|admission| admission.ticket.starts_long_interval()) {
@@ -44,7 +49,7 @@ impl Permit {
         }
     }
 
-    /// `true` if the origin took it as pushback, which for a 403 depends on what came before.
+    /// `true` if the origin took it as pushback, which for a failure or a denial depends on what came before.
     pub fn report(&mut self, report: &Report) -> bool {
         self.step(|replica, admission, cx| replica.report(admission, report, cx)).unwrap_or(false)
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use fleet::{Admission, Effect};
 use pace::{ClockOffset, Event, EventKind, Moment};
 use schema::format1::Story;
-use signal::Memory;
 use tokio::sync::{Notify, oneshot};
 
 use super::history::{Entry, History};
+use crate::base::kept_request::Memory;
 use crate::base::target::Target;
 use crate::fleet_link::Command;
 use crate::metrics::Series;

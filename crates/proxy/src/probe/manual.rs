@@ -127,8 +127,11 @@ impl Probes {
         let mut driver = ProbeDriver::new(origin, url, Arc::new(target), max_requests);
         if request.sentinel.is_some() {
             let checks = Checks::new(&SoftBlock { sentinel: request.sentinel.clone(), ..SoftBlock::default() });
-            driver.soft_block =
-                Some(Arc::new(SoftBlockRule { checks: checks.map_err(|why| invalid(&why))?, pass: true }));
+            driver.soft_block = Some(Arc::new(SoftBlockRule {
+                checks: checks.map_err(|why| invalid(&why))?,
+                pass: true,
+                controls: false,
+            }));
         }
         Ok(driver)
     }

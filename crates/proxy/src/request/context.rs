@@ -8,6 +8,7 @@ use pace::{Moment, RequestInfo, RequestKind};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::control_holders::ControlHolders;
 use super::retry::Limits;
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
@@ -29,6 +30,7 @@ pub struct Forwarder {
     pub supervisor: Arc<Supervisor>,
     pub sessions: Sessions,
     pub connections: ConnectionPool,
+    pub controls: ControlHolders,
     /// Origins that have a `probe.url` and no task that probes it.
     pub needs_prober: mpsc::UnboundedSender<Arc<OriginHandle>>,
 }

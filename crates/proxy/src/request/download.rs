@@ -3,18 +3,20 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use signal::Sample;
+use signal::{ControlSlot, Sample};
 use smallvec::SmallVec;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::meter::ByteMeter;
 use crate::base::activity::ActiveRequest;
+use crate::base::kept_request::KeptRequest;
 use crate::base::stream::Stream;
 use crate::egress::Connection;
 use crate::origin::Permit;
@@ -54,6 +56,8 @@ struct Download {
     silent_since: Option<Instant>,
     body_bytes: u64,
     sample: Option<Sample>,
+    /// The request, to be kept as a control if the body arrives whole.
+    control: Option<Box<(ControlSlot, Arc<KeptRequest>)>>,
     meter: ByteMeter,
     permit: Option<Permit>,
 }
@@ -68,6 +72,7 @@ impl ReplyBody {
             silent_since: None,
             body_bytes: 0,
             sample: None,
+            control: None,
             meter,
             permit: None,
         });
@@ -113,6 +118,16 @@ impl ReplyBody {
         }
     }
 
+    pub fn keep_as_control(&mut self, slot: ControlSlot, request: Arc<KeptRequest>) {
+        let is_whole = self.is_buffered_whole();
+        if let Source::Site(download) = &mut self.source {
+            download.control = Some(Box::new((slot, request)));
+            if is_whole {
+                download.keep_control();
+            }
+        }
+    }
+
     /// If the body has ended already, the permit is released at once.
     pub fn keep_permit(&mut self, permit: Permit) {
         if let Source::Site(download) = &mut self.source
@@ -122,11 +137,13 @@ impl ReplyBody {
         }
     }
 
-    /// Lets go of the connection's buffers, if the whole body is buffered.
-    pub fn detach_buffered(&mut self) -> bool {
+    /// Lets go of the connection's buffers if the whole body is buffered, and returns whether it is.
+    pub fn detach_if_buffered(&mut self) -> bool {
         let is_whole = self.is_buffered_whole();
-        self.source = Source::Nothing;
-        self.buffered = self.buffered.iter().map(|data| Bytes::copy_from_slice(data)).collect();
+        if is_whole && !matches!(self.source, Source::Nothing) {
+            self.source = Source::Nothing;
+            self.buffered = self.buffered.iter().map(|data| Bytes::copy_from_slice(data)).collect();
+        }
         is_whole
     }
 
@@ -255,6 +272,7 @@ impl Download {
                 // Neither the connection nor the page's size is of use after an error.
                 self.connection = None;
                 self.sample = None;
+                self.control = None;
                 self.end();
             }
         }
@@ -272,6 +290,14 @@ impl Download {
         self.permit = None;
         if let Some(sample) = self.sample.take() {
             self.meter.origin.note_page_size(sample, self.body_bytes);
+        }
+        self.keep_control();
+    }
+
+    fn keep_control(&mut self) {
+        if let Some(control) = self.control.take() {
+            let (slot, request) = *control;
+            self.meter.forwarder.controls.keep(&self.meter.origin, slot, self.body_bytes, request);
         }
     }
 }

@@ -28,6 +28,9 @@ pub trait Outbound {
     /// Makes a reply cheap to keep while its retry waits. `None` if it cannot be kept.
     async fn buffer(reply: Self::Reply) -> Option<Self::Reply>;
 
+    /// Called before the last retry that the request has.
+    async fn before_last_retry(&self, _: &mut RequestContext) {}
+
     /// Gives the final reply its permit, to hold for as long as it counts as in flight.
     fn finish(reply: Self::Reply, permit: Permit) -> Self::Reply;
 }
@@ -42,7 +45,15 @@ pub enum Sent<R> {
 }
 
 pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O) -> Result<O::Reply, LocalReply> {
-    let mut used = Used::default();
+    forward_with(context, &mut outbound, &mut Used::default()).await
+}
+
+/// The same for a request that may have `used` some of its attempts already.
+pub(super) async fn forward_with<O: Outbound>(
+    context: &mut RequestContext,
+    outbound: &mut O,
+    used: &mut Used,
+) -> Result<O::Reply, LocalReply> {
     // Kept in case no later attempt reaches the site.
     let mut last_site_answer: Option<Box<Result<O::Reply, LocalReply>>> = None;
     let mut redial = None;
@@ -64,7 +75,7 @@ pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O)
             Sent::Answered(reply, advice) => (Ok(reply), RetryCause::Site(advice)),
             Sent::ConnectionLost(failure) | Sent::Failed(failure) => {
                 if is_connection_lost {
-                    let next = retry::decide(RetryCause::ConnectionLost, replay, limits, &mut used, || None);
+                    let next = retry::decide(RetryCause::ConnectionLost, replay, limits, used, || None);
                     if next == Next::Redial {
                         redial = Some(attempt);
                         continue;
@@ -74,11 +85,14 @@ pub async fn forward<O: Outbound>(context: &mut RequestContext, mut outbound: O)
                 (Err(failure.reply(&context.target, &attempt.exit.name)), cause)
             }
         };
-        match retry::decide(cause, replay, limits, &mut used, || attempt.permit.claim_retry()) {
+        match retry::decide(cause, replay, limits, used, || attempt.permit.claim_retry()) {
             Next::Failover | Next::Redial => {}
             Next::Retry { delay } => {
                 if let Some(kept) = Box::pin(prepare_retry::<O>(context, attempt, result, delay)).await {
                     last_site_answer = Some(Box::new(kept));
+                }
+                if limits.retries == Some(used.retries) {
+                    Box::pin(outbound.before_last_retry(context)).await;
                 }
             }
             Next::GiveUp => {
@@ -104,7 +118,12 @@ fn prefer_sites_answer<R>(answer: Option<Box<Result<R, LocalReply>>>, own: Local
 }
 
 /// Tells the exit or the origin of an attempt that got no answer, whichever is at fault.
-fn assign_blame(context: &mut RequestContext, attempt: &mut Attempt, failure: &Failure, may_retry: bool) -> RetryCause {
+pub(super) fn assign_blame(
+    context: &mut RequestContext,
+    attempt: &mut Attempt,
+    failure: &Failure,
+    may_retry: bool,
+) -> RetryCause {
     if let Some(cause) = failover::blame_exit(context, &attempt.exit, failure) {
         return cause;
     }

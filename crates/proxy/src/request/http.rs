@@ -4,6 +4,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::context::RequestContext;
+use super::control;
 use super::forward::{Outbound, Sent};
 use super::reply::{self, ReplyHead, SiteReply};
 use super::retry::Replay;
@@ -18,6 +19,7 @@ impl Outbound for UpstreamRequest {
     type Reply = SiteReply;
 
     async fn send(&mut self, context: &mut RequestContext, attempt: &mut Attempt) -> Sent<SiteReply> {
+        self.is_shut_out = false;
         let mut connection = match connect(self, context, attempt).await {
             Ok(Some(connection)) => connection,
             Ok(None) => return Sent::Deferred,
@@ -39,7 +41,6 @@ impl Outbound for UpstreamRequest {
             return Sent::Failed(failure);
         }
         let (reply, advice) = reply::classify(context, attempt, self, head).await;
-        self.has_looked_again |= advice == signal::RetryAdvice::SecondLook;
         Sent::Answered(reply, advice)
     }
 
@@ -54,6 +55,12 @@ impl Outbound for UpstreamRequest {
 
     async fn buffer(reply: SiteReply) -> Option<SiteReply> {
         reply.buffer().await
+    }
+
+    async fn before_last_retry(&self, context: &mut RequestContext) {
+        if self.is_shut_out {
+            control::await_reopening(context, self).await;
+        }
     }
 
     fn finish(reply: SiteReply, permit: Permit) -> SiteReply {

@@ -3,7 +3,10 @@
 //! [`forward`] is the one loop over attempts, and [`retry::decide`] the one decision whether there is another.
 
 mod context;
+mod control;
+mod control_holders;
 mod download;
+mod experiment;
 mod failover;
 mod forward;
 mod http;
@@ -16,6 +19,7 @@ mod wait;
 
 pub use context::{Forwarder, RequestContext};
 pub use download::ReplyBody;
+pub use experiment::fetch;
 pub use forward::forward;
 pub use meter::ByteMeter;
 pub use reply::SiteReply;

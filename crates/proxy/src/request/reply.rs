@@ -7,7 +7,7 @@ use http::response::Parts;
 use http::{Response, StatusCode, Version};
 use hyper::body::Incoming;
 use pace::{Outcome, RequestKind};
-use signal::{Head, Inspection, MAX_BUFFERED_BYTES, Memory, RetryAdvice, Verdict};
+use signal::{Doubt, Head, Inspection, MAX_BUFFERED_BYTES, RetryAdvice, Sender, Verdict};
 use tokio::time::Instant;
 
 use super::context::RequestContext;
@@ -17,6 +17,7 @@ use super::forward::note_signal;
 use super::meter::ByteMeter;
 use super::upstream::UpstreamRequest;
 use super::wait::Attempt;
+use crate::base::kept_request::Memory;
 use crate::base::outcome::RequestOutcome;
 use crate::base::{clock, headers};
 use crate::egress::Connection;
@@ -26,6 +27,8 @@ pub struct SiteReply {
     pub head: Parts,
     pub body: ReplyBody,
     pub outcome: RequestOutcome,
+    /// Set if its kind has to be tested before the client gets it.
+    pub doubt: Option<Doubt>,
     /// A block page must not pass for a good one.
     needs_error_status: bool,
 }
@@ -41,7 +44,7 @@ pub struct ReplyHead {
 pub async fn classify(
     context: &mut RequestContext,
     attempt: &mut Attempt,
-    request: &UpstreamRequest,
+    request: &mut UpstreamRequest,
     reply: ReplyHead,
 ) -> (SiteReply, RetryAdvice) {
     failover::reached_site(context, &attempt.exit);
@@ -51,7 +54,8 @@ pub async fn classify(
     let mut body =
         ReplyBody::download(incoming, reply.connection, meter, head.status == StatusCode::SWITCHING_PROTOCOLS);
 
-    let mut verdict = inspect(context, request, &head, &mut body, reply.latency).await;
+    let mut verdict =
+        inspect(context, request, request.sender(context, &attempt.exit), &head, &mut body, reply.latency).await;
     verdict.report.latency = reply.latency;
     let (mut outcome, mut advice) = (RequestOutcome::from(verdict.label), verdict.retry);
     note_signal(context, verdict.report.outcome, verdict.evidence.clone(), context.target.tls && head.status == 403);
@@ -60,10 +64,17 @@ pub async fn classify(
         context.origin.note_block_page(BlockPage { at, path, evidence: verdict.evidence, excerpt: verdict.excerpt });
     }
     let was_pushback = attempt.permit.report(&verdict.report);
-    // Only the origin knows whether a bare 403 is one of a run.
+    request.is_shut_out = was_pushback && !verdict.report.asks_to_wait();
+    // Only the origin knows whether a 403 that no control can test is one of a run.
     if was_pushback && outcome == RequestOutcome::Ok && matches!(verdict.report.outcome, Outcome::Denial(_)) {
         outcome = RequestOutcome::Throttled;
         advice = RetryAdvice::Yes;
+        verdict.doubt = None;
+    }
+    if let Some(slot) = verdict.control
+        && let Some(kept) = request.keep(context)
+    {
+        body.keep_as_control(slot, kept);
     }
     body.account_as(outcome.is_pushback(), verdict.sample);
     let looks_fine = head.status.is_success() || head.status.is_redirection();
@@ -71,12 +82,14 @@ pub async fn classify(
     if was_pushback || verdict.report.asks_to_wait() {
         Box::pin(context.secure_hold()).await;
     }
-    (SiteReply { head, body, outcome, needs_error_status: outcome.is_pushback() && looks_fine && may_rewrite }, advice)
+    let needs_error_status = outcome.is_pushback() && looks_fine && may_rewrite;
+    (SiteReply { head, body, outcome, doubt: verdict.doubt, needs_error_status }, advice)
 }
 
 async fn inspect(
     context: &RequestContext,
     request: &UpstreamRequest,
+    sender: Sender,
     head: &Parts,
     body: &mut ReplyBody,
     latency: Option<Duration>,
@@ -89,23 +102,27 @@ async fn inspect(
         status: head.status,
         headers: &head.headers,
         now: clock::wall(),
-        may_look_again: context.is_for_a_client()
-            && !request.has_looked_again
-            && !context.is_observing()
-            && request.is_safe_to_repeat(&context.rule.policy),
+        sender,
+        role: request.role,
     };
     // robots.txt is not one of the site's pages, and must neither be judged by them nor count among them.
     let is_a_page = context.info.kind != RequestKind::Robots;
-    let usual = context.origin.begin_inspection(latency);
-    let usual = if is_a_page { usual } else { Memory::default().usual() };
-    let mut inspection = Inspection::start(&seen, &request.soft_block(&context.rule.policy).checks, usual);
+    let checks = &request.soft_block(&context.rule.policy).checks;
+    let mut inspection = context.origin.begin_inspection(latency, |pages| {
+        if is_a_page {
+            Inspection::start(&seen, checks, pages)
+        } else {
+            Inspection::start(&seen, checks, &mut Memory::default())
+        }
+    });
     let mut deadline = None;
     while inspection.wants_more() && body.buffered_bytes() < MAX_BUFFERED_BYTES {
         let deadline = *deadline.get_or_insert_with(|| Instant::now() + inspection.patience());
         let Some(data) = body.read_ahead(deadline).await else { break };
         inspection.feed(&data);
     }
-    let judge = |pages: &mut Memory| inspection.finish(&seen, body.is_buffered_whole(), pages);
+    let examined = inspection.end(&seen, body.is_buffered_whole());
+    let judge = |pages: &mut Memory| examined.judge(&seen, pages);
     if is_a_page { context.origin.finish_inspection(judge) } else { judge(&mut Memory::default()) }
 }
 
@@ -124,13 +141,22 @@ impl SiteReply {
 
     /// Reads the body to its end, which frees the connection. `None` if it is too large or too slow to keep.
     pub async fn buffer(mut self) -> Option<Self> {
+        self.read_up_to(MAX_BUFFERED).await.then_some(self)
+    }
+
+    /// The same for a reply that the client may yet get. If it returns `false`, the rest can still be streamed.
+    pub async fn read_whole(&mut self) -> bool {
+        self.read_up_to(MAX_TESTED).await
+    }
+
+    async fn read_up_to(&mut self, bytes: usize) -> bool {
         let deadline = Instant::now() + BUFFER_WITHIN;
-        while self.body.buffered_bytes() <= MAX_BUFFERED && self.body.read_ahead(deadline).await.is_some() {}
-        self.body.detach_buffered().then_some(self)
+        while self.body.buffered_bytes() <= bytes && self.body.read_ahead(deadline).await.is_some() {}
+        self.body.detach_if_buffered()
     }
 
     pub fn into_response(self) -> Response<ReplyBody> {
-        let Self { mut head, body, outcome, needs_error_status } = self;
+        let Self { mut head, body, outcome, needs_error_status, .. } = self;
         head.headers = headers::end_to_end(head.headers, head.status == StatusCode::SWITCHING_PROTOCOLS);
         // `identity` is not a coding that clients know, and it leaves the length open.
         if head.headers.get(TRANSFER_ENCODING).is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"identity"))
@@ -149,4 +175,6 @@ impl SiteReply {
 
 /// The most of a refusal that is kept in memory while its retry waits.
 const MAX_BUFFERED: usize = 64 << 10;
+/// And of a doubtful reply while it is tested.
+const MAX_TESTED: usize = 1 << 20;
 const BUFFER_WITHIN: Duration = Duration::from_secs(1);

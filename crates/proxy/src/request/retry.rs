@@ -31,11 +31,23 @@ pub struct Replay {
 /// What a request has used up so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Used {
-    /// Attempts after the first that the site may have seen, bar a second look.
+    /// Attempts after the first that the site may have seen, bar the first repeat of an experiment.
     pub retries: u32,
-    pub second_look: bool,
+    has_repeated: bool,
     /// On the current permit.
     pub redial: bool,
+}
+
+impl Used {
+    /// Whether an experiment may send the request again. Its first repeat is free, and any other costs a retry.
+    pub fn has_repeat(&self, retries: u32) -> bool {
+        !self.has_repeated || self.retries < retries
+    }
+
+    pub fn count_repeat(&mut self) {
+        self.retries += u32::from(self.has_repeated);
+        self.has_repeated = true;
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,12 +85,6 @@ pub fn decide(
         RetryCause::ConnectionLost if replay.is_available && !used.redial => {
             used.redial = true;
             Next::Redial
-        }
-        RetryCause::Site(RetryAdvice::SecondLook)
-            if replay.is_available && limits.retries.is_some() && !used.second_look =>
-        {
-            used.second_look = true;
-            Next::Retry { delay: Duration::ZERO }
         }
         _ if !may_resend => Next::GiveUp,
         RetryCause::ExitDown { can_wait: true } => Next::Failover,
@@ -122,14 +128,20 @@ mod tests {
     }
 
     #[test]
-    fn asking_an_exit_again_counts_among_the_retries_and_a_second_look_does_not() {
-        let setbacks = [
-            RetryCause::Site(RetryAdvice::SecondLook),
-            RetryCause::Site(RetryAdvice::Yes),
-            GATEWAY,
-            RetryCause::Site(RetryAdvice::Yes),
-        ];
-        assert_eq!(decisions(GET, Some(2), setbacks), [RETRY, RETRY, Next::Failover, Next::GiveUp]);
+    fn asking_an_exit_again_counts_among_the_retries() {
+        let setbacks = [RetryCause::Site(RetryAdvice::Yes), GATEWAY, RetryCause::Site(RetryAdvice::Yes)];
+        assert_eq!(decisions(GET, Some(2), setbacks), [RETRY, Next::Failover, Next::GiveUp]);
+    }
+
+    #[test]
+    fn only_the_first_repeat_of_an_experiment_is_free() {
+        let mut used = Used::default();
+        let allowed = [(); 3].map(|()| {
+            let has_repeat = used.has_repeat(1);
+            used.count_repeat();
+            has_repeat
+        });
+        assert_eq!(allowed, [true, true, false]);
     }
 
     #[test]

@@ -6,13 +6,15 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODIN
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use signal::{Role, Sender};
 
 use super::context::RequestContext;
+use crate::base::kept_request::KeptRequest;
 use crate::base::local_reply::LocalReply;
 use crate::base::target::{Target, without_user};
 use crate::base::upload::{Upload, UploadBody};
 use crate::base::{hash, headers};
-use crate::egress::{Connection, authorization};
+use crate::egress::{Connection, Exit, authorization};
 use configuration::{SitePolicy, SoftBlockRule, Via};
 
 pub struct UpstreamRequest {
@@ -28,7 +30,9 @@ pub struct UpstreamRequest {
     pub soft_block: Option<Arc<SoftBlockRule>>,
     /// Whether the last attempt may have reached the site.
     pub was_written: bool,
-    pub has_looked_again: bool,
+    /// The last attempt met pushback that named no time, so nobody knows when the site reopens.
+    pub is_shut_out: bool,
+    pub role: Role,
 }
 
 pub const OWN_USER_AGENT: &str = concat!("curtsy/", env!("CARGO_PKG_VERSION"));
@@ -67,7 +71,11 @@ impl UpstreamRequest {
         head.headers = with_host(HeaderMap::new(), target.authority());
         head.headers.insert(USER_AGENT, user_agent.unwrap_or(HeaderValue::from_static(OWN_USER_AGENT)));
         head.headers.insert(http::header::ACCEPT, HeaderValue::from_static("*/*"));
-        Self::new(head, Upload::default())
+        Self { role: Role::Probe, ..Self::new(head, Upload::default()) }
+    }
+
+    pub fn from_kept(kept: &KeptRequest, role: Role) -> Self {
+        Self { offers_http2: kept.offers_http2, role, ..Self::new(kept.head.clone(), Upload::default()) }
     }
 
     fn new(mut head: Parts, upload: Upload) -> Self {
@@ -87,7 +95,8 @@ impl UpstreamRequest {
             owner: 0,
             soft_block: None,
             was_written: false,
-            has_looked_again: false,
+            is_shut_out: false,
+            role: Role::Request,
         }
     }
 
@@ -123,6 +132,44 @@ impl UpstreamRequest {
 
     pub fn is_safe_to_repeat(&self, policy: &SitePolicy) -> bool {
         self.upload.is_whole() && policy.retry_methods.contains(self.method()) && !self.is_signed_once()
+    }
+
+    pub fn may_use_controls(&self, policy: &SitePolicy) -> bool {
+        self.soft_block(policy).controls
+            && policy.retries > 0
+            && !policy.pace.observe
+            && policy.retry_methods.contains(&Method::GET)
+    }
+
+    /// A copy to use as a control, if sending it again can do no harm.
+    pub fn keep(&self, context: &RequestContext) -> Option<Arc<KeptRequest>> {
+        let is_harmless = self.role != Role::Probe
+            && self.method() == Method::GET
+            && self.upload.length() == Some(0)
+            && !self.is_upgrade
+            && self.owner == 0
+            && !signal::has_secret(&self.head.headers, self.path.query());
+        let (target, offers_http2) = (context.target.clone(), self.offers_http2);
+        (is_harmless && self.may_use_controls(&context.rule.policy))
+            .then(|| Arc::new(KeptRequest { head: self.head.clone(), target, offers_http2 }))
+    }
+
+    /// Who the site takes this request to come from.
+    pub fn sender(&self, context: &RequestContext, exit: &Exit) -> Sender {
+        Sender { exit: exit.serial, credential: context.info.credential, cookies: self.cookies() }
+    }
+
+    /// Whether it may be part of a login, at a site that has just turned away a session.
+    pub fn may_renew_session(&self, context: &RequestContext) -> bool {
+        let (cookies, is_write) = (self.cookies(), !self.method().is_safe());
+        let (host, path) = (context.target.host_text(), self.path.path());
+        (cookies != 0 || is_write)
+            && context.origin.view(|view| view.pages.may_renew_session(host, path, cookies, is_write))
+    }
+
+    /// A hash, or 0 without any.
+    fn cookies(&self) -> u64 {
+        self.head.headers.get(COOKIE).map_or(0, |cookies| hash::quick(cookies.as_bytes()) | 1)
     }
 
     /// An OAuth 1 signature carries a nonce, so the site would take a second copy for an attack.

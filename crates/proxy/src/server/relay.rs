@@ -18,7 +18,7 @@ use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::base::upload::Upload;
-use crate::request::{ReplyBody, RequestContext, SiteReply, UpstreamRequest, forward};
+use crate::request::{ReplyBody, RequestContext, SiteReply, UpstreamRequest, fetch};
 use crate::setup::Setup;
 
 pub async fn respond(
@@ -81,7 +81,7 @@ async fn relay(
     request.describe_to(context);
     server.robots.consult(context, request.user_agent(), Some(request.path.as_str())).await?;
 
-    let mut reply = forward(context, request).await?;
+    let mut reply = fetch(context, request).await?;
     if reply.head.status == StatusCode::SWITCHING_PROTOCOLS {
         let site = Box::pin(reply.body.take_stream()).await.ok_or_else(|| {
             LocalReply::new(

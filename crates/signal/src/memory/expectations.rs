@@ -2,6 +2,7 @@
 
 use schema::pages;
 
+use crate::hash::hash;
 use crate::prose;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +23,7 @@ struct Expectation {
 
 impl Expectations {
     pub fn record(&mut self, key: &str, text: &str, is_there: bool) {
-        let id = prose::hash(key.as_bytes()) ^ prose::hash(text.as_bytes());
+        let id = hash(key.as_bytes()) ^ hash(text.as_bytes());
         let mut entry = match self.each.iter().position(|entry| entry.id == id) {
             Some(at) => self.each.remove(at),
             None => {

@@ -1,128 +1,168 @@
-//! What is remembered about one origin's pages.
+//! What is remembered about one origin's replies.
 
+mod comparison;
 mod countdown;
 mod expectations;
-mod lookalikes;
 mod sizes;
-mod words;
 
 use std::time::Duration;
 
 use pace::Moment;
 use schema::pages;
 
-use crate::limits::MAX_EXAMINED_BYTES;
-use crate::{Sample, Verdict};
+use crate::experiment::{ControlSlot, Controls, Experiment, Kinds, Observation, Step};
+use crate::{Head, KindId, Sample, Sender, Verdict};
+use comparison::Comparison;
 use countdown::Countdown;
 use expectations::Expectations;
-use lookalikes::Lookalikes;
 use sizes::Sizes;
 
-/// Two pointers until the origin has served HTML, and a few KiB at most after that.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Memory {
-    pages: Option<Box<Pages>>,
+/// One pointer until the origin has answered, and a few KiB at most after that. `C` is the caller's copy of a request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Memory<C> {
+    learned: Option<Box<Learned<C>>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Learned<C> {
+    comparison: Comparison,
+    controls: Controls<C>,
+    expectations: Expectations,
     countdown: Option<Box<Countdown>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Pages {
-    sizes: Sizes,
-    lookalikes: Lookalikes,
-    expectations: Expectations,
-}
-
-/// What an inspection needs from [`Memory`] before it reads a body.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usual {
-    examine_under: u64,
-}
-
-/// An HTML 200 that nothing else has found fault with.
-pub(crate) struct Page<'a> {
-    pub url: u64,
-    /// A lower bound while the page is `unfinished`.
-    pub weight: u64,
-    pub unfinished: Option<Sample>,
-    /// All of it, where that was read and may be judged by its size.
-    pub text: Option<&'a [u8]>,
-    pub may_look_again: bool,
-}
-
-impl Memory {
-    pub fn usual(&self) -> Usual {
-        let under = self.pages.as_ref().map_or(0, |pages| pages.sizes.small_under().max(pages.lookalikes.reach()));
-        Usual { examine_under: under.min(MAX_EXAMINED_BYTES) }
-    }
-
-    /// Takes the size of a page that was still arriving at its verdict.
-    pub fn saw_size(&mut self, sample: Sample, wire_bytes: u64) {
-        let (sizes, weight) = (&mut self.pages().sizes, sample.weigh(wire_bytes));
-        // A small page that was too slow to be examined may have been a block page.
-        if weight >= sizes.small_under() {
-            sizes.add(weight);
-        }
-    }
-
+/// Reporting and storing.
+impl<C: Clone> Memory<C> {
     /// Sentences for `explain`.
     pub fn notes(&self, now: Moment) -> Vec<String> {
-        let Some(pages) = &self.pages else { return Vec::new() };
-        pages.sizes.note().into_iter().chain(pages.lookalikes.notes(now)).chain(pages.expectations.notes()).collect()
+        let Some(Learned { comparison, expectations, .. }) = self.learned.as_deref() else { return Vec::new() };
+        comparison.sizes.note().into_iter().chain(comparison.kinds.notes(now)).chain(expectations.notes()).collect()
     }
 
     /// A likely mistake in the configuration. Each is given once.
     pub fn take_warning(&mut self) -> Option<String> {
-        self.pages.as_mut()?.expectations.take_warning()
+        self.learned.as_mut()?.expectations.take_warning()
     }
 
     /// Whether something worth saving was learned since the last call.
     pub fn take_dirty(&mut self) -> bool {
-        self.pages.as_mut().is_some_and(|pages| {
-            std::mem::take(&mut pages.lookalikes.dirty) | std::mem::take(&mut pages.expectations.dirty)
+        self.learned.as_mut().is_some_and(|learned| {
+            std::mem::take(&mut learned.comparison.kinds.dirty) | std::mem::take(&mut learned.expectations.dirty)
         })
     }
 
     pub fn save(&self) -> Option<pages::Pages> {
-        let Pages { sizes, lookalikes, expectations } = self.pages.as_deref()?;
-        Some(pages::Pages { sizes: sizes.save(), lookalikes: lookalikes.save(), expectations: expectations.save() })
+        let Learned { comparison, expectations, .. } = self.learned.as_deref()?;
+        let (sizes, lookalikes) = (comparison.sizes.save(), comparison.kinds.save());
+        Some(pages::Pages { sizes, lookalikes, expectations: expectations.save() })
+            .filter(|pages| *pages != pages::Pages::default())
     }
 
     pub fn restore(stored: Option<pages::Pages>) -> Self {
-        let restore = |stored: pages::Pages| Pages {
-            sizes: Sizes::restore(stored.sizes),
-            lookalikes: Lookalikes::restore(stored.lookalikes),
-            expectations: Expectations::restore(stored.expectations),
-        };
-        Self { pages: stored.map(restore).map(Box::new), countdown: None }
+        let mut memory = Self::default();
+        if let Some(stored) = stored {
+            let learned = memory.learned();
+            learned.comparison.sizes = Sizes::restore(stored.sizes);
+            learned.comparison.kinds = Kinds::restore(stored.lookalikes);
+            learned.expectations = Expectations::restore(stored.expectations);
+        }
+        memory
+    }
+}
+
+/// Controls and experiments.
+impl<C: Clone> Memory<C> {
+    /// Takes up the offer in a verdict, for a request that does no harm if it is sent again. Returns whether it is the
+    /// origin's first control.
+    pub fn keep_control(&mut self, slot: ControlSlot, wire_bytes: u64, request: C) -> bool {
+        let controls = &mut self.learned().controls;
+        let had_none = controls.is_empty();
+        controls.keep(slot, wire_bytes, request);
+        had_none && !controls.is_empty()
+    }
+
+    pub fn drop_controls(&mut self) {
+        if let Some(learned) = &mut self.learned {
+            learned.controls = Controls::default();
+        }
+    }
+
+    /// A request with which to find out whether the site has reopened.
+    pub fn health_check(&self, sender: Sender) -> Option<C> {
+        self.learned.as_ref()?.controls.latest(sender)
+    }
+
+    /// `may_repeat` says that the request can be sent again, and that its latest reply is still of the doubtful kind.
+    pub fn next_step(&mut self, experiment: &mut Experiment<C>, may_repeat: bool, now: Moment) -> Step<C> {
+        let Learned { comparison, controls, .. } = self.learned();
+        experiment.next(&mut comparison.kinds, controls, may_repeat, now)
+    }
+
+    /// For an experiment that is given up before its last step.
+    pub fn abandon(&mut self, experiment: &mut Experiment<C>, now: Moment) {
+        experiment.end_test(&mut self.learned().comparison.kinds, now);
+    }
+
+    pub fn is_testing(&self, kind: KindId) -> bool {
+        self.kinds().is_some_and(|kinds| kinds.is_testing(kind))
+    }
+
+    /// Whether a control has got this kind too, or it has been found to be a refusal.
+    pub fn may_be_refusal(&self, kind: KindId) -> bool {
+        self.kinds().is_some_and(|kinds| kinds.may_be_refusal(kind))
+    }
+
+    /// Whether a request may be part of a login, while the end of a session could explain the site's replies.
+    pub fn may_renew_session(&self, host: &str, path: &str, cookies: u64, is_write: bool) -> bool {
+        self.kinds().is_some_and(|kinds| kinds.may_renew_session(host, path, cookies, is_write))
+    }
+
+    fn kinds(&self) -> Option<&Kinds> {
+        Some(&self.learned.as_ref()?.comparison.kinds)
+    }
+}
+
+/// Inspections.
+impl<C: Clone> Memory<C> {
+    /// Takes the size of a reply that was still arriving at its verdict.
+    pub fn saw_size(&mut self, sample: Sample, wire_bytes: u64) {
+        self.learned().comparison.saw_size(sample, wire_bytes);
+    }
+
+    /// The greatest weight at which a body is worth reading, to compare it with others.
+    pub(crate) fn read_up_to(&mut self, head: &Head, weight: Option<u64>, is_page: bool) -> u64 {
+        self.learned().comparison.read_up_to(head, weight, is_page)
+    }
+
+    pub(crate) fn is_small(&mut self, weight: u64, text_bytes: usize) -> bool {
+        self.learned().comparison.sizes.is_small(weight, text_bytes)
+    }
+
+    pub(crate) fn compare(&mut self, reply: &Observation, verdict: &mut Verdict) {
+        let Learned { comparison, controls, .. } = self.learned();
+        comparison.judge(reply, controls, verdict);
     }
 
     /// Takes the `Retry-After` of a 200, and says whether this origin's have proved to be a countdown.
     pub(crate) fn is_countdown(&mut self, wait: Duration, now: Moment) -> bool {
-        self.countdown.get_or_insert_default().observe(wait, now)
+        self.learned().countdown.get_or_insert_default().observe(wait, now)
     }
 
     /// Notes whether a page had the sentinel or the selector.
     pub(crate) fn expected(&mut self, key: &str, text: &str, is_there: bool) {
-        self.pages().expectations.record(key, text, is_there);
+        self.learned().expectations.record(key, text, is_there);
     }
 
-    pub(crate) fn judge(&mut self, page: &Page, now: Moment) -> Verdict {
-        let Pages { sizes, lookalikes, .. } = self.pages();
-        let (mut verdict, is_typical) = lookalikes.judge(page, sizes, now);
-        match page.unfinished {
-            None if is_typical => sizes.add(page.weight),
-            sample => verdict.sample = sample,
-        }
-        verdict
-    }
-
-    fn pages(&mut self) -> &mut Pages {
-        self.pages.get_or_insert_default()
+    fn learned(&mut self) -> &mut Learned<C> {
+        self.learned.get_or_insert_with(|| {
+            let (comparison, controls, expectations, countdown) = Default::default();
+            Box::new(Learned { comparison, controls, expectations, countdown })
+        })
     }
 }
 
-impl Usual {
-    pub(crate) fn examine_under(self) -> u64 {
-        self.examine_under
+impl<C> Default for Memory<C> {
+    fn default() -> Self {
+        Self { learned: None }
     }
 }

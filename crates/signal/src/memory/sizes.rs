@@ -2,8 +2,7 @@
 
 use schema::pages;
 
-use super::Page;
-use crate::limits::MAX_EXAMINED_BYTES;
+use crate::sample::kib;
 
 /// The weights of the latest pages, oldest first.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,14 +23,13 @@ impl Sizes {
         }
     }
 
-    /// A quarter of the median, but so that a page of twice this weight can still be examined.
     pub fn small_under(&self) -> u64 {
-        (u64::from(self.median) / 4).min(MAX_EXAMINED_BYTES / 2)
+        (u64::from(self.median) / 4).min(MAX_SMALL_BYTES)
     }
 
     /// The text's own length keeps a page that merely compresses well from counting as small.
-    pub fn is_small(&self, page: &Page) -> bool {
-        page.weight < self.small_under() && page.text.is_some_and(|text| text.len() < self.median as usize)
+    pub fn is_small(&self, weight: u64, text_bytes: usize) -> bool {
+        weight < self.small_under() && text_bytes < self.median as usize
     }
 
     /// Whether the median rests on so few pages that it may only be the home page's size.
@@ -57,9 +55,8 @@ impl Sizes {
     }
 }
 
-pub fn kib(bytes: u64) -> String {
-    if bytes < 2048 { format!("{bytes} bytes") } else { format!("{} KiB", bytes / 1024) }
-}
+/// No page of this weight is small, however large the others are.
+const MAX_SMALL_BYTES: u64 = 64 << 10;
 
 /// Enough for a steady median, and few enough to follow a crawl into another part of the site.
 const KEPT: usize = 31;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use pace::{Moment, Quota};
 
+use crate::hash::hash;
 use crate::head::{Head, readable};
 use crate::time::{self, LONGEST, ROUNDING};
 use name::{Name, Part};
@@ -47,7 +48,7 @@ pub fn resource(head: &Head) -> u64 {
             |name: &str| name.ends_with(word) && Name::parse(name).is_some_and(|name| name.part == Part::Bucket);
         head.headers.iter().find(|(name, _)| names_it(name.as_str()))
     });
-    named.map_or(0, |(_, value)| crate::prose::hash(value.as_bytes()))
+    named.map_or(0, |(_, value)| hash(value.as_bytes()))
 }
 
 /// Whether a field may be about a quota. Every field of every reply is asked, so this only looks for a word.

@@ -1,6 +1,6 @@
 //! The user's own rules.
 
-use curtsy_signal::{Checks, Glob, Inspection, Label, MAX_BUFFERED_BYTES, RetryAdvice, SoftBlock, Usual};
+use curtsy_signal::{Checks, Glob, Inspection, Label, MAX_BUFFERED_BYTES, Memory, RetryAdvice, SoftBlock};
 use http::Method;
 
 use crate::reply::{CODINGS, Origin, Reply, listing};
@@ -86,8 +86,9 @@ fn streams_and_downloads_are_not_held_back() {
 #[test]
 fn a_slow_page_is_awaited_longer_when_the_user_has_checks() {
     let page = Reply::page("").chunked(1);
-    let patience =
-        |origin: Origin| Inspection::start(&page.head(origin.now), &origin.checks, Usual::default()).patience();
+    let patience = |origin: Origin| {
+        Inspection::start(&page.head(origin.now), &origin.checks, &mut Memory::<()>::default()).patience()
+    };
     assert_eq!([Origin::default(), with_sentinel("a")].map(|origin| patience(origin).as_secs()), [1, 2]);
 }
 

@@ -3,7 +3,7 @@
 
 mod checks;
 mod decoding;
-mod learned_size;
+mod experiments;
 mod properties;
 mod quotas;
 mod reading;

@@ -4,9 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::time::Duration;
 
-use curtsy_signal::{Checks, Head, Inspection, Memory, Verdict};
+use curtsy_signal::{Checks, Experiment, Head, Inspection, Memory, Role, Sender, Step, Verdict};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use pace::Moment;
+use pace::{Moment, Outcome};
 
 #[derive(Clone, Debug)]
 pub struct Reply {
@@ -19,7 +19,8 @@ pub struct Reply {
     pub chunk: usize,
     /// The body stalls after this many bytes.
     pub stalls_at: usize,
-    pub may_look_again: bool,
+    pub sender: Sender,
+    pub role: Role,
 }
 
 impl Reply {
@@ -33,7 +34,8 @@ impl Reply {
             body: Vec::new(),
             chunk: 16_384,
             stalls_at: usize::MAX,
-            may_look_again: true,
+            sender: Sender::default(),
+            role: Role::Request,
         }
     }
 
@@ -91,7 +93,8 @@ impl Reply {
             status: StatusCode::from_u16(self.status).unwrap(),
             headers: &self.headers,
             now,
-            may_look_again: self.may_look_again,
+            sender: self.sender,
+            role: self.role,
         }
     }
 
@@ -103,22 +106,29 @@ impl Reply {
 
 pub struct Origin {
     pub checks: Checks,
-    pub memory: Memory,
+    /// A control is kept as its path.
+    pub memory: Memory<String>,
     pub now: Moment,
+    /// Who `fetch` sends as.
+    pub sender: Sender,
+    pub uses_controls: bool,
+    /// The requests that `fetch` has added to the client's own.
+    pub added: usize,
     /// Of the last reply.
     pub held_bytes: usize,
 }
 
 impl Default for Origin {
     fn default() -> Self {
-        Self { checks: Checks::default(), memory: Memory::default(), now: now(), held_bytes: 0 }
+        let (checks, memory, sender) = Default::default();
+        Self { checks, memory, now: now(), sender, uses_controls: true, added: 0, held_bytes: 0 }
     }
 }
 
 impl Origin {
     pub fn judge(&mut self, reply: &Reply) -> Verdict {
         let head = reply.head(self.now);
-        let mut inspection = Inspection::start(&head, &self.checks, self.memory.usual());
+        let mut inspection = Inspection::start(&head, &self.checks, &mut self.memory);
         let mut chunks = reply.body[..reply.stalls_at.min(reply.body.len())].chunks(reply.chunk);
         let mut complete = false;
         self.held_bytes = 0;
@@ -130,10 +140,42 @@ impl Origin {
             self.held_bytes += chunk.len();
             inspection.feed(chunk);
         }
-        let verdict = inspection.finish(&head, complete, &mut self.memory);
+        let verdict = inspection.end(&head, complete).judge(&head, &mut self.memory);
         if let Some(sample) = verdict.sample {
             self.memory.saw_size(sample, reply.body.len() as u64);
         }
+        if let Some(slot) = verdict.control.filter(|_| self.uses_controls) {
+            self.memory.keep_control(slot, reply.body.len() as u64, reply.path.clone());
+        }
+        verdict
+    }
+
+    /// Runs one client's request with the experiment that it leads to, and returns the verdict on its last reply.
+    ///
+    /// Each request takes 50 ms, and pushback a second more.
+    pub fn fetch(&mut self, path: impl ToString, site: &mut impl FnMut(&str, Moment) -> Reply) -> Verdict {
+        let path = path.to_string();
+        let mut verdict = self.send(&path, Role::Request, site);
+        let Some(doubt) = verdict.doubt else { return verdict };
+        let mut experiment = Experiment::new(doubt, self.uses_controls, self.now);
+        loop {
+            let may_repeat = verdict.doubt.is_some_and(|latest| latest.kind == doubt.kind);
+            match self.memory.next_step(&mut experiment, may_repeat, self.now) {
+                Step::Control(control) => drop(self.send(&control, Role::Control(Some(doubt.kind)), site)),
+                Step::Repeat(pause) => {
+                    self.now = self.now + pause;
+                    verdict = self.send(&path, Role::Repeat(doubt.kind), site);
+                }
+                Step::Wait(_) => panic!("a lone client has no other test to wait for"),
+                Step::Deliver => return verdict,
+            }
+            self.added += 1;
+        }
+    }
+
+    fn send(&mut self, path: &str, role: Role, site: &mut impl FnMut(&str, Moment) -> Reply) -> Verdict {
+        let verdict = self.judge(&Reply { role, sender: self.sender, ..site(path, self.now).at(path) });
+        self.wait(if matches!(verdict.report.outcome, Outcome::Pushback(_)) { 1.05 } else { 0.05 });
         verdict
     }
 

@@ -80,12 +80,40 @@ impl Curtsy {
             .map(|(at, event)| format!("{at:9.1} {:4} {}\n", exit(event), wording::event(&event.kind)))
             .collect()
     }
+
+    pub(super) fn enqueue(&mut self, url: u64, request: RequestInfo) {
+        self.queue.push(request, Page { url, request, retries: 0 });
+    }
+
+    pub(super) fn is_half_open(&self, url: u64) -> bool {
+        self.in_flight.get(&url).is_some_and(|(_, ticket)| ticket.is_half_open())
+    }
+
+    /// Ends an attempt without retrying it, and returns whether the origin took its `report` as pushback.
+    pub(super) fn settle(&mut self, seconds: f64, url: u64, report: Option<&Report>) -> bool {
+        let (now, known) = (Self::moment(seconds), self.events.len());
+        let Some((_, mut ticket)) = self.in_flight.remove(&url) else { return false };
+        if let Some(report) = report {
+            self.origin.report(now, &self.rules, &mut ticket, report);
+        }
+        self.origin.release(now, &self.rules, ticket);
+        self.collect_events(seconds);
+        self.events[known..].iter().any(|(_, event)| matches!(event.kind, EventKind::Pushback { .. }))
+    }
+
+    fn collect_events(&mut self, seconds: f64) {
+        for event in self.origin.take_events() {
+            if let EventKind::KneeFound { .. } = event.kind {
+                self.first_knee.get_or_insert(seconds);
+            }
+            self.events.push((seconds, event));
+        }
+    }
 }
 
 impl Rule for Curtsy {
     fn ask(&mut self, _: f64, url: u64) {
-        let request = (self.request_for)(url);
-        self.queue.push(request, Page { url, request, retries: 0 });
+        self.enqueue(url, (self.request_for)(url));
     }
 
     fn release(&mut self, seconds: f64, leaving: &mut Vec<Attempt>) -> Option<f64> {
@@ -109,12 +137,7 @@ impl Rule for Curtsy {
                 }
             }
         }
-        for event in self.origin.take_events() {
-            if let EventKind::KneeFound { .. } = event.kind {
-                self.first_knee.get_or_insert(seconds);
-            }
-            self.events.push((seconds, event));
-        }
+        self.collect_events(seconds);
         alarms.into_iter().min().map(|alarm| alarm.since(Self::moment(0.0)).as_secs_f64())
     }
 

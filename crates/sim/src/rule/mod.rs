@@ -1,11 +1,13 @@
 //! Whatever stands between the scraper and the site.
 
 mod curtsy;
+mod inspecting;
 mod rivals;
 
 use pace::Report;
 
 pub use curtsy::Curtsy;
+pub use inspecting::Inspecting;
 pub use rivals::{Rival, Throttle};
 
 pub trait Rule {
@@ -15,8 +17,13 @@ pub trait Rule {
     /// Adds those who leave now to `leaving`, and returns when to ask again.
     fn release(&mut self, now: f64, leaving: &mut Vec<Attempt>) -> Option<f64>;
 
-    /// Returns whether the page will be tried again. If not, the client gets this answer.
+    /// Returns whether the client has to wait on. If not, the client gets this answer.
     fn answer(&mut self, now: f64, attempt: Attempt, report: &Report) -> bool;
+
+    /// The clients that were left waiting and are done now, each with whether it got its page.
+    fn take_finished(&mut self) -> Vec<bool> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@ mod exits;
 mod holds;
 mod knee;
 mod quotas;
+mod refusals;
 mod safeguards;
 mod signals;
 mod steady;

@@ -26,6 +26,14 @@ fn object(case: &Case, method: &Method, visits: &[&Visit]) -> Option<&'static st
         match earlier.act {
             // Moving off a failed exit uses no retry.
             _ if case.was_cut_off(earlier.exit, &(earlier.at..later.at)) => was_resent = false,
+            // From here on it may serve as a control, through that exit.
+            Act::Serve | Act::Trickle if method == Method::GET => {
+                let mut controls = visits.iter().filter(|visit| visit.at > earlier.at);
+                if controls.any(|visit| visit.exit != earlier.exit) {
+                    return Some("it was a control for another exit");
+                }
+                break;
+            }
             Act::Serve | Act::Trickle => return Some("it had been answered"),
             act if act.is_refusal() && later.exit != earlier.exit => {
                 return Some("it evaded a refusal by another exit");

@@ -10,13 +10,13 @@ use fleet::{Context, Replica};
 use pace::{ClockOffset, Moment, Snapshot, Summary};
 use parking_lot::Mutex;
 use schema::Document;
-use signal::Memory;
 use store::Kind;
 use tokio::sync::Notify;
 
 use super::history::History;
 use super::state::{Details, Wakeup};
 use crate::base::hash;
+use crate::base::kept_request::Memory;
 use crate::base::target::Target;
 use crate::persist::Persistent;
 use crate::services::Services;

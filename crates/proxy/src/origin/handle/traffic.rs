@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pace::{Moment, Outcome, Rate, RequestKind, Signal};
-use signal::{Memory, Sample, Usual, Verdict};
+use signal::{ControlSlot, Sample, Verdict};
 
 use super::OriginHandle;
+use crate::base::kept_request::{KeptRequest, Memory};
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::metrics::Series;
@@ -41,13 +42,13 @@ impl OriginHandle {
         self.step(|replica, details, cx| replica.limit_by_robots(limit.filter(|_| details.rule.policy.robots), cx));
     }
 
-    /// Counts a reply's latency, and returns what its inspection needs to know of the usual pages.
-    pub fn begin_inspection(&self, latency: Option<Duration>) -> Usual {
+    /// Counts a reply's latency, and starts its inspection by what is known of the origin's other replies.
+    pub fn begin_inspection<T>(&self, latency: Option<Duration>, start: impl FnOnce(&mut Memory) -> T) -> T {
         self.with_details(|details| {
             if let Some(latency) = latency {
                 details.series(&self.name, &self.services).count_latency(latency);
             }
-            details.pages.usual()
+            start(&mut details.pages)
         })
     }
 
@@ -66,6 +67,22 @@ impl OriginHandle {
     /// For a page that was still arriving when it was judged.
     pub fn note_page_size(&self, sample: Sample, bytes: u64) {
         self.with_details(|details| details.pages.saw_size(sample, bytes));
+    }
+
+    /// Takes a step of an experiment, and wakes the requests that wait for its verdict.
+    pub fn experiment<T>(self: &Arc<Self>, step: impl FnOnce(&mut Memory) -> T) -> T {
+        let result = self.step(|_, details, _| step(&mut details.pages));
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// Returns whether the origin had no control before.
+    pub fn keep_control(&self, slot: ControlSlot, reply_bytes: u64, request: Arc<KeptRequest>) -> bool {
+        self.with_details(|details| details.pages.keep_control(slot, reply_bytes, request))
+    }
+
+    pub fn drop_controls(&self) {
+        self.with_details(|details| details.pages.drop_controls());
     }
 
     pub fn note_block_page(&self, page: BlockPage) {
