@@ -9,6 +9,7 @@ pub mod log;
 pub mod pools;
 pub mod refusals;
 pub mod rule;
+pub mod shapes;
 pub mod site;
 pub mod steady;
 pub mod world;

@@ -26,6 +26,8 @@ pub struct Reply {
     pub delay: f64,
     /// A limiter refused it, as opposed to chance or an outage.
     pub limited: bool,
+    /// How much of the limit it used. A cache hit uses none.
+    pub cost: f64,
 }
 
 impl Reply {
@@ -34,7 +36,12 @@ impl Reply {
     }
 
     pub fn status(status: u16) -> Self {
-        Self { status, retry_after: None, quotas: Vec::new(), delay: 0.0, limited: false }
+        Self { status, retry_after: None, quotas: Vec::new(), delay: 0.0, limited: false, cost: 1.0 }
+    }
+
+    /// A cache answered, and says so.
+    pub fn hit() -> Self {
+        Self { cost: 0.0, ..Self::ok() }
     }
 
     /// No answer, until the client gives up after `seconds`.
@@ -56,6 +63,7 @@ impl Reply {
             (0, _) => Outcome::Failure(Signal::Timeout),
             (429, _) => Outcome::Pushback(Signal::TooManyRequests),
             (400.., Some(_)) => Outcome::Pushback(Signal::RetryAfter),
+            (500, _) if self.limited => Outcome::Pushback(Signal::ServerError),
             (403, _) => Outcome::Denial(Signal::Forbidden),
             (502..=504, _) => Outcome::Failure(Signal::ServerError),
             _ => Outcome::Clean,
@@ -66,6 +74,7 @@ impl Reply {
             retry_after: self.retry_after.map(Duration::from_secs_f64),
             latency: Some(Duration::from_secs_f64(latency)),
             quotas: self.quotas.clone(),
+            cached: self.cost == 0.0,
             ..Report::default()
         }
     }

@@ -8,6 +8,7 @@ use curtsy_sim::hazards::{self, Hazard};
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
 use curtsy_sim::rule::{Curtsy, Throttle};
+use curtsy_sim::shapes::Shape;
 use curtsy_sim::site::{self, RefusalStyle};
 use curtsy_sim::steady::{Case, Family, Score, percentile};
 use curtsy_sim::world::{Scraper, World};
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     print_rules(&rules);
     print_families(&rules[0].1);
     print_hazards();
+    print_shapes();
     print_pools();
     print_nginx();
     if let Some(path) = std::env::args_os().nth(1)
@@ -92,6 +94,17 @@ fn print_hazards() {
     let (months, world) = hazards::year(1);
     let months: Vec<String> = months.iter().map(|share| format!("{:.0}%", 100.0 * share)).collect();
     println!("\nA year: {}; {} refusals in {} requests", months.join(", "), world.log.refusals(), world.log.hits.len());
+}
+
+fn print_shapes() {
+    heading(&["The site", "Share of the limit", "Refusals", "Minutes to a knee"]);
+    for shape in Shape::all() {
+        let runs: Vec<_> = (0..20).map(|seed| shape.run(seed)).collect();
+        let refusals = percentile(runs.iter().map(|run| run.world.log.refusals() as f64), 50);
+        let seconds = percentile(runs.iter().map(|run| run.world.rule.first_knee().unwrap_or(f64::INFINITY)), 50);
+        let share = spread(runs.iter().map(|run| run.share));
+        println!("| {} | {share} | {refusals} | {:.1} |", shape.name, seconds / 60.0);
+    }
 }
 
 fn print_pools() {
