@@ -16,7 +16,11 @@ pub(crate) struct Answer {
     pub provisional: bool,
     /// See [`Report::retracts`].
     pub retracts: Option<Duration>,
+    /// See [`Report::cached`].
+    pub cached: bool,
     pub kind: RequestKind,
+    /// See [`RequestInfo::route`](crate::RequestInfo::route).
+    pub route: u64,
     pub sent: Moment,
     /// The rate in force when the request left. `None` if that was unlimited, or is not known.
     pub rate: Option<Rate>,
@@ -28,7 +32,7 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub fn new(ticket: &Ticket, report: &Report) -> Self {
-        let Report { outcome, retry_after, latency, status, body_bytes, provisional, retracts, .. } = *report;
+        let Report { outcome, retry_after, latency, status, body_bytes, provisional, retracts, cached, .. } = *report;
         let Ticket { sent, rate, unused_slots, in_flight, .. } = *ticket;
         let kind = ticket.request.kind;
         Self {
@@ -39,12 +43,19 @@ impl Answer {
             body_bytes,
             provisional,
             retracts,
+            cached,
             kind,
+            route: ticket.request.route,
             sent,
             rate,
             unused_slots,
             in_flight,
         }
+    }
+
+    /// Whether it is a good answer that the site's limiter may not have seen.
+    pub fn is_cache_hit(&self) -> bool {
+        self.cached && self.outcome == Outcome::Clean
     }
 
     /// A block that the scraper saw and we could not. Its request is unknown, so it counts as sent `now`.
@@ -57,7 +68,9 @@ impl Answer {
             body_bytes: None,
             provisional: false,
             retracts: None,
+            cached: false,
             kind: RequestKind::First,
+            route: 0,
             sent: now,
             rate: None,
             unused_slots: 0,

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::answer::Answer;
-use crate::detect::{Baseline, Detectors, RandomRefusalDetector, Trend};
+use crate::detect::{Detectors, RandomRefusalDetector, Trend, Watch};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::limit::Hold;
@@ -27,6 +27,12 @@ pub(crate) enum Diagnosis {
     Stale(Signal),
     /// A further refusal in an episode.
     StillClosed(Signal),
+    /// A refusal just after the site seemed to have reopened. The last episode was not over.
+    Relapse(Signal),
+    /// Answers have begun to take this long, which counts as a refusal until a pause shows otherwise.
+    Slow(Duration),
+    /// The answer after a hold for slow answers took this long too.
+    StillSlow(Duration),
     /// A refusal from a site that has accepted nothing yet, so no rate is to blame.
     NeverAnswered(Signal),
     /// A refusal that going slower will not cure.
@@ -42,9 +48,13 @@ pub(crate) enum Diagnosis {
 pub(crate) enum Load {
     /// Nothing: it fetched robots.txt, which sites often serve from elsewhere.
     Uncounted,
+    /// Nothing, since a cache answered. Its slot can go to another request.
+    Cached,
     /// Nothing about the rate in force, since it left before the last reaction.
     Stale,
-    Latency(Trend),
+    Normal,
+    /// It took this long at a rate that cannot be the cause.
+    SlowAnyway(Duration),
 }
 
 /// What a diagnosis reads of a bucket.
@@ -90,6 +100,9 @@ fn diagnose_clean(
     policy: &EffectivePolicy,
     detectors: &mut Detectors,
 ) -> Diagnosis {
+    if answer.cached && answer.kind != RequestKind::Robots {
+        return Diagnosis::Clean { closure: None, load: Load::Cached };
+    }
     let closure = bucket.hold.is_tested_by(answer.sent).then(|| explain_closure(bucket, policy));
     if answer.kind == RequestKind::Robots {
         return Diagnosis::Clean { closure, load: Load::Uncounted };
@@ -98,13 +111,30 @@ fn diagnose_clean(
     if bucket.is_stale(answer) {
         return Diagnosis::Clean { closure, load: Load::Stale };
     }
-    let starts_search = matches!(closure, Some(Closure::LongWindow(_) | Closure::Random)) && policy.may_search();
-    let baseline = if bucket.staircase.is_some() || starts_search { Baseline::Pinned } else { Baseline::Drifting };
-    let trend = match (answer.latency, answer.rate) {
-        (Some(latency), Some(rate)) => detectors.latency.observe(latency, rate, baseline),
-        _ => Trend::Steady,
+    let (Some(latency), Some(_)) = (answer.latency, answer.rate) else {
+        return Diagnosis::Clean { closure, load: Load::Normal };
     };
-    Diagnosis::Clean { closure, load: Load::Latency(trend) }
+    if let Some(episode) = bucket.recovery.and_then(|recovery| recovery.episode)
+        && episode.signal == Signal::Latency
+        && detectors.latency.is_slow(latency, answer.route)
+    {
+        // A queue drains and a limiter forgets, but a slow page is slow after any pause.
+        if !episode.was_refused_again() || answer.sent < episode.since + policy.longest_pause_for_latency() {
+            return Diagnosis::StillSlow(latency);
+        }
+        return Diagnosis::Clean { closure: closure.map(|_| Closure::Ordinary), load: Load::SlowAnyway(latency) };
+    }
+    let starts_search = matches!(closure, Some(Closure::LongWindow(_) | Closure::Random)) && policy.may_search();
+    let tests_knee = bucket.has_untested_latency_knee();
+    let watch = if bucket.staircase.is_some() || starts_search || tests_knee { Watch::Close } else { Watch::Loose };
+    match detectors.latency.observe(latency, answer.route, watch) {
+        Trend::Steady => Diagnosis::Clean { closure, load: Load::Normal },
+        // A knee that was real would keep answers quick.
+        Trend::Rising(level) if tests_knee && bucket.detectors.clean_run >= TUNING.random_min_gap => {
+            Diagnosis::Clean { closure, load: Load::SlowAnyway(level) }
+        }
+        Trend::Rising(level) => Diagnosis::Slow(level.max(latency)),
+    }
 }
 
 /// Long windows and random refusals only matter to a bucket that measures, and a long window only if we exceed it.
@@ -159,6 +189,7 @@ fn diagnose_refusal(
     // The textbook method takes every refusal at face value.
     if !bucket.staircase.is_some_and(Staircase::is_textbook) {
         if bucket.episode_signal().is_some() {
+            evidence.detectors.concurrency.on_still_closed(answer.in_flight);
             return Diagnosis::StillClosed(signal);
         }
         evidence.random_refusals = random_refusal_detector(answer, bucket, policy);
@@ -174,11 +205,26 @@ fn diagnose_refusal(
         }
     }
     let onset = onset(answer, bucket, policy);
-    if evidence.detectors.concurrency.on_refusal(answer.in_flight) {
+    // A refusal that is slow to come fills the concurrency by itself, so what was in flight says nothing.
+    let is_slow = signal == Signal::Timeout
+        || answer.latency.is_some_and(|latency| bucket.detectors.latency.is_slow(latency, answer.route));
+    if evidence.detectors.concurrency.on_refusal(if is_slow { 1 } else { answer.in_flight }) {
         Diagnosis::ConcurrencyLimited(signal, onset)
+    } else if is_relapse(answer, bucket, policy) {
+        Diagnosis::Relapse(signal)
     } else {
         Diagnosis::RateLimited(signal, onset)
     }
+}
+
+/// Whether a rate that should be safe was refused before the limiter could recover from the last refusal. One request
+/// that gets through proves little where a window frees its slots one by one, or each back end counts for itself.
+fn is_relapse(answer: &Answer, bucket: &BucketState, policy: &EffectivePolicy) -> bool {
+    policy.regime == Regime::Measured
+        && answer.retry_after.is_none()
+        && bucket.phase(policy) == Phase::Cruise
+        && bucket.detectors.clean_run < TUNING.relapse_answers
+        && bucket.recovery.is_some_and(|recovery| recovery.may_relapse(policy.now, policy.configured.window))
 }
 
 /// The detector to put a refusal to, if the site is thought to refuse at random and this is its own plain refusal.
@@ -230,6 +276,14 @@ impl BucketState<'_> {
             long_after: policy.configured.window.max(self.shortest_hold().saturating_mul(TUNING.long_closure_holds)),
             during_search: self.staircase.is_some(),
         }
+    }
+
+    /// Whether it cruises under a knee that slow answers gave, and has not yet done so for long.
+    pub fn has_untested_latency_knee(&self) -> bool {
+        let (Some(knee), Some(since)) = (self.knee, self.recovery.and_then(|recovery| recovery.slow_since)) else {
+            return false;
+        };
+        self.staircase.is_none() && !knee.is_lower_bound() && knee.measured_at >= since
     }
 
     fn is_stale(&self, answer: &Answer) -> bool {

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use crate::knee::Knee;
+use crate::tuning::TUNING;
 use crate::{Moment, Policy, Rate};
 
 /// All that a bucket is told about the rest of its origin. It is worked out afresh for each call.
@@ -47,7 +48,7 @@ impl EffectivePolicy<'_> {
         match self.regime {
             Regime::Measured => {
                 let rate = match own_knee.or(self.pool_knee) {
-                    Some(knee) => knee.rate.times(self.configured.margin).max(self.configured.min_rate),
+                    Some(knee) => knee.rate.times(knee.margin(self.configured.margin)).max(self.configured.min_rate),
                     None => self.configured.start_rate,
                 };
                 Some(rate.min(self.max_rate))
@@ -70,6 +71,12 @@ impl EffectivePolicy<'_> {
 
     pub fn may_search(&self) -> bool {
         self.regime == Regime::Measured && self.sees_all_traffic()
+    }
+
+    /// For how long to stay away from a site that answers slowly, before taking that for its nature.
+    pub fn longest_pause_for_latency(&self) -> Duration {
+        let window = self.configured.window;
+        if self.regime == Regime::Measured { window } else { window / TUNING.latency_pause_divisor }
     }
 
     /// The configured window, or what the site is known to remember if that is longer.

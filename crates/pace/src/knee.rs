@@ -21,6 +21,8 @@ pub(crate) enum Basis {
     Pushback,
     /// The staircase reached the highest rate that it may try.
     MaxRate,
+    /// The staircase could send no faster: the concurrency was used up, or cache hits took the rest of `max_rate`.
+    Capped,
     /// The staircase was stopped, or ran out of stages.
     Stopped,
 }
@@ -28,6 +30,11 @@ pub(crate) enum Basis {
 impl Knee {
     pub fn is_lower_bound(&self) -> bool {
         self.basis != Basis::Pushback
+    }
+
+    /// The share of it to cruise at. A capped search has run at its full rate, and a margin would only idle.
+    pub fn margin(&self, configured: f64) -> f64 {
+        if self.basis == Basis::Capped { 1.0 } else { configured }
     }
 
     /// The longest that the site can remember: the time in which its allowance comes back.
@@ -39,13 +46,14 @@ impl Knee {
         let basis = match self.basis {
             Basis::Pushback => learned::Basis::Pushback,
             Basis::MaxRate => learned::Basis::Top,
-            Basis::Stopped => learned::Basis::Stopped,
+            Basis::Capped | Basis::Stopped => learned::Basis::Stopped,
         };
         learned::Knee {
             rate: self.rate.get(),
             basis,
             measured_at: clock.time(self.measured_at),
             allowance: self.allowance,
+            capped: self.basis == Basis::Capped,
         }
     }
 
@@ -53,6 +61,7 @@ impl Knee {
         let basis = match stored.basis {
             learned::Basis::Pushback => Basis::Pushback,
             learned::Basis::Top => Basis::MaxRate,
+            learned::Basis::Stopped if stored.capped => Basis::Capped,
             learned::Basis::Stopped => Basis::Stopped,
         };
         Self {
@@ -76,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_lower_bound_stays_one_when_it_is_restored() {
-        for basis in [Basis::Pushback, Basis::MaxRate, Basis::Stopped] {
+        for basis in [Basis::Pushback, Basis::MaxRate, Basis::Capped, Basis::Stopped] {
             let restored = Knee::restore(&Knee { basis, ..knee(2.0) }.save(ClockOffset::NONE), ClockOffset::NONE);
             assert_eq!((restored.basis, restored.is_lower_bound()), (basis, basis != Basis::Pushback));
         }

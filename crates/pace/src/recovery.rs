@@ -5,6 +5,7 @@ use std::time::Duration;
 use schema::working;
 
 use crate::detect::{Cycle, LongWindowDetector, RandomRefusalDetector};
+use crate::saturated_run::SaturatedRun;
 use crate::tuning::TUNING;
 use crate::{ClockOffset, Moment, Signal};
 
@@ -16,6 +17,12 @@ pub(crate) struct Recovery {
     pub episode: Option<Episode>,
     /// Set while the site is thought to refuse at random.
     pub random_refusals: Option<RandomRefusalDetector>,
+    /// When slow answers first led to a cut, unless a refusal or a long clean run has come since.
+    pub slow_since: Option<Moment>,
+    /// Clean answers at the full rate of a capped knee, since the cap last bound.
+    pub uncapped: SaturatedRun,
+    /// The episode before, which a relapse resumes.
+    ended: Option<Episode>,
     long_window: LongWindowDetector,
     /// Grows with each isolated refusal at a rate thought safe, and falls with each that looks like a limit.
     random_score: u8,
@@ -92,7 +99,17 @@ impl Recovery {
         episode.signal = signal;
         episode.last_refusal = now;
         self.started_at = now;
+        self.slow_since = if signal == Signal::Latency { self.slow_since.or(Some(now)) } else { None };
         now.since(episode.since)
+    }
+
+    /// Whether the last episode began so lately that the limiter may not have recovered from it.
+    pub fn may_relapse(&self, now: Moment, window: Duration) -> bool {
+        self.ended.is_some_and(|episode| now.since(episode.since) < window / TUNING.relapse_divisor)
+    }
+
+    pub fn resume_episode(&mut self) {
+        self.episode = self.ended.take();
     }
 
     pub fn set_onset(&mut self, onset: Onset) {
@@ -107,7 +124,7 @@ impl Recovery {
         let mut backoff = episode.backoff;
         if !backoff.is_zero() {
             backoff = backoff.saturating_mul(TUNING.backoff_factor).max(memory / TUNING.min_backoff_divisor);
-            if self.last_closure > memory {
+            if self.last_closure > memory / TUNING.known_closure_divisor {
                 backoff = backoff.max(self.last_closure);
             }
             backoff = backoff.min(memory.saturating_mul(TUNING.max_backoff_windows));
@@ -141,6 +158,7 @@ impl Recovery {
 
     pub fn end_episode(&mut self, reopening: Reopening, closure: Closure) {
         let Some(episode) = self.episode.take() else { return };
+        self.ended = Some(episode);
         self.last_closure = episode.last_refusal.since(episode.since);
         self.random_score = self.random_score_after(episode);
         if reopening.at.since(episode.since) > reopening.long_after {
@@ -155,6 +173,9 @@ impl Recovery {
     /// Counts a clean answer, the last of `clean_run`.
     pub fn on_clean(&mut self, clean_run: u32) {
         self.long_window.on_clean();
+        if clean_run > TUNING.repeat_cut_answers {
+            self.slow_since = None;
+        }
         if clean_run > TUNING.random_max_gap {
             self.random_refusals = None;
             self.random_score = 0;
@@ -203,6 +224,7 @@ impl Recovery {
             known_shut: self.last_closure,
             cut_at: self.cut_at.map(|at| clock.time(at)),
             excused: self.search_had_outage,
+            slow_since: self.slow_since.map(|at| clock.time(at)),
         }
     }
 
@@ -230,6 +252,8 @@ impl Recovery {
             last_closure: stored.known_shut,
             cut_at: stored.cut_at.map(|at| clock.moment(at)),
             search_had_outage: stored.excused,
+            slow_since: stored.slow_since.map(|at| clock.moment(at)),
+            ..Self::default()
         }
     }
 
@@ -243,7 +267,7 @@ impl Recovery {
 }
 
 impl Episode {
-    fn was_refused_again(&self) -> bool {
+    pub fn was_refused_again(&self) -> bool {
         self.last_refusal > self.since
     }
 }

@@ -22,10 +22,14 @@ impl SaturatedRun {
 
     /// Counts an answer whose request followed `unused_slots`, and returns whether `length` is reached.
     pub fn advance(&mut self, unused_slots: u32, length: u32) -> bool {
-        let max_setback = length.div_ceil(TUNING.max_setback_divisor);
-        let setback = unused_slots.saturating_mul(TUNING.setback_per_unused_slot).min(max_setback);
-        self.0 = self.0.saturating_add(1).saturating_sub(setback);
+        self.0 = self.0.saturating_add(1);
+        self.set_back(unused_slots, length);
         self.0 >= length
+    }
+
+    pub fn set_back(&mut self, unused_slots: u32, length: u32) {
+        let max_setback = length.div_ceil(TUNING.max_setback_divisor);
+        self.0 = self.0.saturating_sub(unused_slots.saturating_mul(TUNING.setback_per_unused_slot).min(max_setback));
     }
 
     pub fn answers(self) -> u32 {

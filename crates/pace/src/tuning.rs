@@ -28,6 +28,9 @@ tuning! {
     max_timer_lateness: Duration = Duration::from_millis(50),
     /// Writes may be closer than the interval by the interval divided by this, so a slow connect's backlog drains.
     write_slack_divisor: u32 = 8,
+    /// A refunded slot that is taken late brings the next closer by at most the interval divided by this. More would
+    /// let a run of cache hits save up a burst.
+    refund_carry_divisor: u32 = 2,
     /// Answers of progress lost per unused slot. Progress then needs more than three slots in four to be used.
     setback_per_unused_slot: u32 = 3,
     /// One gap costs at most a run's length divided by this, so demand that comes in spells still makes progress.
@@ -74,10 +77,16 @@ tuning! {
     /// An episode's second hold is at least a window divided by this. A site that is still closed counts over a
     /// window, and each early try is one more refusal.
     min_backoff_divisor: u32 = 4,
+    /// It is as long as the last closure if that exceeded a window divided by this, since bans do not get shorter.
+    known_closure_divisor: u32 = 2,
     /// The longest hold that the site did not ask for, in windows. It bounds the time lost after an outage.
     max_backoff_windows: u32 = 4,
     /// A closure is long if it exceeds a window and this many shortest holds. A slow bucket's one hold is not.
     long_closure_holds: u32 = 2,
+    /// A refusal within a window divided by this of the last shows only that the limiter has not recovered,
+    relapse_divisor: u32 = 4,
+    /// unless this many requests were accepted between them.
+    relapse_answers: u32 = 10,
     /// A second cut within this many memories puts the knee in doubt.
     repeat_cut_memories: u32 = 10,
     /// So does one within this many answers. At slow rates, ten memories hold too few requests for a second refusal.
@@ -116,15 +125,23 @@ tuning! {
     latency_max_drift: f32 = 50.0,
     /// The baseline averages over this many medians.
     latency_smoothing: u8 = 64,
-    /// After a cut, a median over this many times the last one means that the queue still grows.
-    latency_growing: f32 = 1.25,
-    /// And one under this many times the last means that it drains. Between the two, the rate was not the cause.
-    latency_draining: f32 = 0.85,
+    /// A latency that a pause did not cure is tolerated up to this many times over, since slow pages vary.
+    latency_tolerance: f32 = 1.5,
+    /// Where no knee is at stake, slow answers are waited out for a window divided by this: enough for a queue.
+    latency_pause_divisor: u32 = 4,
+    /// Slow answers in a row, on routes that were never quick, after which the baseline starts again from them.
+    latency_max_left_out: u8 = 250,
+    /// Quick answers that end a run of slow ones. One creeping step over a limit makes about one in eight slow.
+    slow_run_gap: u8 = 20,
+    /// The log-likelihood ratio at which a run has too many slow answers. Chance gives that to one run in 20,000.
+    slow_share_evidence: f32 = 10.0,
 
     // Limits that are not on the rate, and refusals that are not limits.
 
     /// Accepted requests that prove a higher concurrency. One or two do not: the site finishes before we do.
     concurrency_proofs: u8 = 3,
+    /// The same for a concurrency that has been refused. Just over a cap, one request in ten gets through that way.
+    concurrency_proofs_if_refused: u8 = 6,
     /// Refusals of one URL before it is blamed. A request and its two retries can all meet a real limit.
     url_refusals: u8 = 3,
     /// A refusal is isolated after this many clean answers. At 0.5%, nine gaps in ten are so long.
@@ -172,10 +189,14 @@ tuning! {
     stage_answers: u32 = 20,
     /// Memories in a confirming stage. A fixed window refuses only once most of one lies inside the stage.
     confirm_memories: f64 = 1.5,
+    /// Its least length in windows after a ban, when no creep follows. A burst then explains at most a quarter of it.
+    confirm_windows_after_ban: u32 = 4,
     /// Memories in a creeping stage, which continues the load of the one before.
     creep_memories: f64 = 1.0,
     /// Memories in the stage at `max_rate`, so that it holds a whole fixed window wherever that begins.
     max_rate_memories: f64 = 2.0,
+    /// The same at a cap, in a search that pushback set off. Its result takes no margin, and the window may be long.
+    capped_memories_after_pushback: f64 = 10.0,
     /// Allowances in a proving stage. A fixed window can let two through back to back.
     prove_allowances: u32 = 2,
     /// A proving stage lasts this many times as long as the alternative token bucket would take to run dry.
@@ -184,6 +205,8 @@ tuning! {
     prove_min_excess: f64 = 0.1,
     /// Requests after which a requested probe gives up if none was accepted: one page and its two retries.
     probe_give_up_requests: u32 = 3,
+    /// And cache hits in a row on its own requests. A few may come from a cache that only some requests reach.
+    probe_give_up_hits: u8 = 10,
 
     // The search: rates.
 
@@ -205,6 +228,15 @@ tuning! {
     loaded_share: f64 = 0.4,
     /// The most windows that such a stage counts for, so that a long idle time does not dilute the estimate.
     max_loaded_windows: u32 = 10,
+    /// A stage that a cap kept under this share of its rate is the last. Over a half, so that a climb stops within two
+    /// steps of what was really sent.
+    capped_share: f64 = 0.6,
+    /// A stage that reached this share of `max_rate` counts at `max_rate`. A few slow pages cost the rest.
+    filled_share: f64 = 0.9,
+    /// A site that stays closed for this many windows has banned us: a limiter would have forgotten by then.
+    ban_windows: f64 = 1.25,
+    /// The same after a rate just over one that held, which fills a window only near its end.
+    ban_windows_near_limit: f64 = 0.5,
     /// From one creeping stage to the next. It bounds the error of the knee.
     creep_factor: f64 = 1.15,
     /// The same once the candidate has proved far too low.
@@ -267,8 +299,8 @@ tuning! {
     ramp_factor: u32 = 2,
     /// Up to this many exits, their total is near the lead's knee, and stopping all but one costs little.
     few_exits: usize = 4,
-    /// Windows per stage of the ramp for so few. They exceed a shared limit only just, so it shows slowly.
-    ramp_windows_if_few: u32 = 2,
+    /// Windows in the ramp's first stage; later ones take one. Two exits exceed a shared limit only just.
+    ramp_first_windows: u32 = 2,
     /// The share of their capacity that exits must use to widen. Under a half, so one bad exit of two is no obstacle.
     ramp_busy_share: f64 = 0.4,
     /// The pace for all exits is this many times the ramp's total, so it delays no exit that keeps its own pace.

@@ -60,6 +60,9 @@ pub struct Knee {
     pub measured_at: Time,
     /// How many requests the site let through before it first pushed back.
     pub allowance: u32,
+    /// The search stopped because it could send no faster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub capped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

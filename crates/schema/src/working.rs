@@ -69,19 +69,14 @@ pub struct Failures {
 pub struct Latency {
     pub baseline: f32,
     pub medians: u8,
-    pub watch: LatencyWatch,
-    pub skip: u16,
     pub batch: [u16; 10],
     pub filled: u8,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LatencyWatch {
-    #[default]
-    Calm,
-    JustCut,
-    StillSlow(u16),
+    /// Answers have taken this long whatever the rate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerated: u16,
+    /// One bit for each class of routes that has been quick.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quick_routes: u16,
 }
 
 /// What a bucket remembers of pushback.
@@ -100,6 +95,9 @@ pub struct Recovery {
     pub known_shut: Duration,
     pub cut_at: Option<Time>,
     pub excused: bool,
+    /// When slow answers first led to a cut that may yet be taken back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slow_since: Option<Time>,
 }
 
 /// The time from a refusal to the next clean answer.
@@ -193,6 +191,16 @@ pub struct CurrentStage {
     pub step: Step,
     pub since: Time,
     pub progress: u32,
+    /// The slots that demand was kept from using.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: Option<Lost>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lost {
+    pub seconds: f32,
+    /// Clean answers in the same stage.
+    pub answers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +225,8 @@ pub struct Search {
     pub allowance: u32,
     pub began_spent: bool,
     pub shut_for: Duration,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub banned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -141,13 +141,12 @@ fn caching() -> Vec<Shape> {
     ]
 }
 
-/// Makes each good reply take 0.1 to 0.2 s more.
+/// Makes each reply take 0.1 to 0.2 s more.
 fn pages(mut site: impl FnMut(Request) -> Reply + 'static, seed: u64) -> Site {
     let mut rng = Rng::with_seed(!seed);
     Box::new(move |request| {
         let reply = site(request);
-        let work = if reply.status == 200 { 0.1 + 0.1 * rng.f64() } else { 0.0 };
-        Reply { delay: reply.delay + work, ..reply }
+        Reply { delay: reply.delay + 0.1 + 0.1 * rng.f64(), ..reply }
     })
 }
 
@@ -279,7 +278,9 @@ fn is_in_slow_run(url: u64, seed: u64) -> bool {
 fn two_at_once(status: u16, seed: u64) -> Site {
     let (mut rng, mut busy_until) = (Rng::with_seed(seed), [0.0; 2]);
     Box::new(move |request| {
-        let Some(slot) = busy_until.iter_mut().find(|until| **until <= request.at) else { return refusal(status) };
+        let Some(slot) = busy_until.iter_mut().find(|until| **until <= request.at) else {
+            return refusal(status).delayed(if status == 429 { 0.15 } else { 0.0 });
+        };
         let work = 0.3 + 0.4 * rng.f64();
         *slot = request.at + work;
         Reply::ok().delayed(work)

@@ -23,7 +23,7 @@ pub fn event(kind: &EventKind) -> String {
             format!("the site is back after {}; that was an outage, not a limit", duration(lasted))
         }
         EventKind::SlowAnyway { baseline } => {
-            format!("answers take {} at a lower rate too, so the cut is taken back", duration(baseline))
+            format!("answers take {} whatever the rate, so the cut is taken back", duration(baseline))
         }
         EventKind::ConcurrencyLowered { to } => {
             format!("the site refuses only overlapping requests; keeping to {to} at a time")

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::Bucket;
 use crate::answer::Answer;
-use crate::detect::{FailureAccrual, Trend};
+use crate::detect::FailureAccrual;
 use crate::diagnosis::{Diagnosis, Load, diagnose};
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::journal::Journal;
-use crate::knee::Knee;
+use crate::knee::{Basis, Knee};
 use crate::limit::{Aimd, HoldSource};
 use crate::moment::scale;
 use crate::recovery::{Closure, Onset, Recovery};
+use crate::saturated_run::SaturatedRun;
 use crate::search::{LimiterState, Progress, Refusal, Restart, Staircase, Start};
 use crate::tuning::TUNING;
 use crate::{EventKind, Moment, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigger};
@@ -51,6 +52,7 @@ impl Bucket {
     pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Reaction {
         if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
+            && !answer.is_cache_hit()
             && let Some(staircase) = self.active_search(policy)
         {
             staircase.tally(answer);
@@ -105,6 +107,21 @@ impl Bucket {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
                 self.back_off(signal, retry_after, policy, journal);
             }
+            Diagnosis::Relapse(signal) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal });
+                self.recovery_mut().resume_episode();
+                self.back_off(signal, retry_after, policy, journal);
+            }
+            Diagnosis::Slow(latency) => {
+                self.begin_episode(Signal::Latency, Onset::default(), policy, journal);
+                reaction = self.slow_down(Signal::Latency, answer, policy, journal);
+                self.pause_for_latency(latency, retry_after, policy, journal);
+            }
+            Diagnosis::StillSlow(latency) => {
+                journal.record(policy.now, self.exit, EventKind::Pushback { signal: Signal::Latency });
+                self.prolong_episode(Signal::Latency, policy);
+                self.pause_for_latency(latency, retry_after, policy, journal);
+            }
             Diagnosis::NeverAnswered(signal) => {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
                 self.back_off(signal, retry_after, policy, journal);
@@ -145,6 +162,24 @@ impl Bucket {
             self.undo_cuts();
         }
         self.staircase = Some(Box::new(staircase));
+    }
+
+    /// Takes the search away, for another exit's bucket to go on with. This one goes no faster than the search did.
+    pub fn hand_over_search(&mut self, policy: &EffectivePolicy) -> Option<Box<Staircase>> {
+        let rate = self.rate(policy)?;
+        let staircase = self.staircase.take()?;
+        self.cut_until_under(rate, policy);
+        Some(staircase)
+    }
+
+    pub fn take_over_search(&mut self, mut staircase: Box<Staircase>, policy: &EffectivePolicy, journal: &mut Journal) {
+        staircase.restart(Restart::OtherExit, policy);
+        journal.record(
+            policy.now,
+            self.exit,
+            EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() },
+        );
+        self.staircase = Some(staircase);
     }
 
     /// Every search ends here. Returns its record, or `None` if there was no search.
@@ -204,11 +239,17 @@ impl Bucket {
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) {
-        let closed_for = self.recovery_mut().on_refusal(policy.now, signal);
-        if let Some(staircase) = self.active_search(policy) {
-            staircase.on_closed_for(closed_for);
-        }
+        self.prolong_episode(signal, policy);
         self.hold_in_episode(retry_after, policy, journal);
+    }
+
+    /// Call when a request ends while the concurrency is used up. The slots that passed meanwhile were not for want of
+    /// demand.
+    pub fn on_concurrency_freed(&mut self, policy: &EffectivePolicy) {
+        if let Some(pace) = self.pace(policy) {
+            let lost = self.pacer.forfeit(policy.now, pace, self.hold.open_since());
+            self.on_cap_met(lost, policy);
+        }
     }
 
     /// Holds for as long as the site asked, if it did.
@@ -259,7 +300,7 @@ impl Bucket {
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> Reaction {
-        if load != Load::Uncounted
+        if !matches!(load, Load::Uncounted | Load::Cached)
             && let Some(recovery) = &mut self.recovery
         {
             recovery.on_clean(self.detectors.clean_run);
@@ -267,30 +308,66 @@ impl Bucket {
         let mut reaction = Reaction::default();
         match load {
             Load::Uncounted => {}
-            Load::Stale | Load::Latency(Trend::Steady) => {
+            Load::Cached => self.on_cache_hit(answer, policy),
+            Load::Stale | Load::Normal => {
                 if let Some(staircase) = self.active_search(policy) {
                     let progress = staircase.on_clean(answer, policy);
                     reaction.finished = self.follow_search(progress, policy, journal);
-                } else if load != Load::Stale && self.aimd.is_cut() {
+                } else if load == Load::Normal && self.aimd.is_cut() {
                     self.increase(answer, policy, journal);
+                } else if load == Load::Normal {
+                    self.search_if_uncapped(answer, policy, journal);
                 }
             }
-            Load::Latency(Trend::Pending) => {
-                if let Some(staircase) = self.active_search(policy) {
-                    staircase.count_accepted(answer.sent);
+            Load::SlowAnyway(latency) => {
+                journal.record(policy.now, self.exit, EventKind::SlowAnyway { baseline: latency });
+                self.detectors.latency.tolerate(latency);
+                let rests_on_latency = self.staircase.is_some() || self.state(policy).has_untested_latency_knee();
+                match self.recovery_mut().slow_since.take() {
+                    Some(since) if rests_on_latency => self.retract(since, policy, journal),
+                    _ => self.undo_slow_down(policy),
                 }
-            }
-            Load::Latency(Trend::Rising) => {
-                journal.record(policy.now, self.exit, EventKind::Pushback { signal: Signal::Latency });
-                reaction = self.slow_down(Signal::Latency, answer, policy, journal);
-            }
-            Load::Latency(Trend::Unmoved) => {
-                let baseline = self.detectors.latency.baseline().unwrap_or_default();
-                journal.record(policy.now, self.exit, EventKind::SlowAnyway { baseline });
-                self.undo_slow_down(policy);
             }
         }
         reaction
+    }
+
+    /// A measured rate is that of the requests which the site counts, so a cache hit gives its slot back.
+    fn on_cache_hit(&mut self, answer: &Answer, policy: &EffectivePolicy) {
+        if policy.regime == Regime::Measured
+            && policy.sees_all_traffic()
+            && let Some(pace) = self.pace(policy)
+            && !self.staircase().is_some_and(Staircase::is_textbook)
+        {
+            let lost = self.pacer.refund(policy.now, pace);
+            if !lost.is_zero() {
+                self.on_cap_met(lost, policy);
+            }
+        }
+        if let Some(staircase) = self.active_search(policy) {
+            staircase.on_cache_hit(answer);
+        }
+    }
+
+    /// Something other than demand has kept `lost` of the slots from requests that the site counts.
+    fn on_cap_met(&mut self, lost: Duration, policy: &EffectivePolicy) {
+        if let Some(staircase) = self.active_search(policy) {
+            staircase.on_slots_lost(lost);
+        }
+        if let Some(recovery) = &mut self.recovery {
+            recovery.uncapped = SaturatedRun::default();
+        }
+    }
+
+    /// Takes up a search that ended at a cap, once that has not bound for a window.
+    fn search_if_uncapped(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
+        let Some(knee) = self.knee().filter(|knee| knee.basis == Basis::Capped) else { return };
+        let length = SaturatedRun::length(knee.rate, policy.configured.window, TUNING.stage_answers);
+        let is_uncapped = self.recovery_mut().uncapped.advance(answer.unused_slots, length);
+        if is_uncapped && policy.may_search() {
+            self.recovery_mut().uncapped = SaturatedRun::default();
+            self.start_search(Start::Climb { trigger: Trigger::First, from: knee.rate }, policy, journal);
+        }
     }
 
     fn increase(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
@@ -307,6 +384,13 @@ impl Bucket {
         let recovery = self.recovery_mut();
         recovery.on_refusal(policy.now, signal);
         recovery.set_onset(onset);
+    }
+
+    fn prolong_episode(&mut self, signal: Signal, policy: &EffectivePolicy) {
+        let closed_for = self.recovery_mut().on_refusal(policy.now, signal);
+        if let Some(staircase) = self.active_search(policy) {
+            staircase.on_closed_for(closed_for, policy);
+        }
     }
 
     /// Fails the search's stage, or cuts the cruising rate.
@@ -429,7 +513,7 @@ impl Bucket {
             && span > TUNING.rounded_retry_after
             && let Some(staircase) = self.active_search(policy)
         {
-            staircase.on_closed_for(span);
+            staircase.on_closed_for(span, policy);
         }
         self.hold_in_episode(retry_after, policy, journal);
     }
@@ -443,6 +527,23 @@ impl Bucket {
             let span = self.recovery_mut().next_backoff(shortest, memory);
             self.hold_for(span, HoldSource::Backoff, policy, journal);
         }
+    }
+
+    /// Backs off from at least the time that a queue of `latency` takes to drain, up to the end of the longest pause.
+    fn pause_for_latency(
+        &mut self,
+        latency: Duration,
+        retry_after: Option<Duration>,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) {
+        let shortest = self.state(policy).shortest_hold().max(latency);
+        let recovery = self.recovery_mut();
+        let since = recovery.episode.map_or(policy.now, |episode| episode.since);
+        let left = (since + policy.longest_pause_for_latency()).since(policy.now);
+        let span = recovery.next_backoff(shortest, policy.configured.window).min(left.max(TUNING.min_hold));
+        self.hold_for(span, HoldSource::Backoff, policy, journal);
+        self.obey(retry_after, policy, journal);
     }
 
     /// Holds for a little over `span`, up to `max_hold`.

@@ -172,6 +172,10 @@ impl Bucket {
         self.recovery_mut().expect_random_refusals();
     }
 
+    pub fn forget_tolerated_latency(&mut self) {
+        self.detectors.latency.forget_tolerance();
+    }
+
     pub fn forget_concurrency_limit(&mut self) {
         self.detectors.concurrency = ConcurrencyDetector::default();
     }
@@ -265,7 +269,8 @@ impl Bucket {
     }
 
     fn pace(&self, policy: &EffectivePolicy) -> Option<Pace> {
-        Some(Pace::new(self.rate(policy)?, policy.configured.burst, policy.slots_per_request()))
+        let pace = Pace::new(self.rate(policy)?, policy.configured.burst, policy.slots_per_request());
+        Some(pace.refundable_up_to(policy.max_rate))
     }
 
     /// The pace whose slot this request uses up.

@@ -61,7 +61,24 @@ fn a_second_episode_puts_the_knee_in_doubt() {
     let mut bucket = cruising();
     assert_eq!(hear(&mut bucket, refused_at(1.0)).0.setback, Some(Setback::First));
     assert!(hear(&mut bucket, clean_at(3.0)).0.closure.is_some());
-    assert_eq!(hear(&mut bucket, refused_at(5.0)).0.setback, Some(Setback::Repeated));
+    assert_eq!(hear(&mut bucket, refused_at(20.0)).0.setback, Some(Setback::Repeated));
+}
+
+#[test]
+fn a_refusal_just_after_the_reopening_holds_for_longer_and_cuts_no_further() {
+    let mut bucket = cruising();
+    hear(&mut bucket, refused_at(1.0));
+    hear(&mut bucket, clean_at(3.0));
+    assert_eq!(hear(&mut bucket, refused_at(5.0)).1, ["pushback", "held"]);
+    assert!(bucket.hold().until() >= at(20.5));
+}
+
+#[test]
+fn a_cache_hit_does_not_show_that_the_site_has_reopened() {
+    let mut bucket = cruising();
+    hear(&mut bucket, refused_at(1.0));
+    assert!(hear(&mut bucket, Answer { cached: true, ..clean_at(3.0) }).0.closure.is_none());
+    assert!(hear(&mut bucket, clean_at(4.0)).0.closure.is_some());
 }
 
 #[test]

@@ -81,7 +81,9 @@ fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> (SetBy, Reason) {
         Regime::Measured => match bucket.knee().or(policy.pool_knee) {
             None => (SetBy::Configuration, Reason::StartRate),
             Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => (SetBy::Configuration, Reason::MaxRate),
-            Some(knee) if knee.is_lower_bound() => (SetBy::Configuration, Reason::UnderLowerBound { margin }),
+            Some(knee) if knee.is_lower_bound() => {
+                (SetBy::Configuration, Reason::UnderLowerBound { margin: knee.margin(margin) })
+            }
             Some(_) => (SetBy::Site, Reason::UnderKnee { margin }),
         },
     }

@@ -22,7 +22,9 @@ impl ConcurrencyDetector {
             return;
         }
         self.beyond = self.beyond.saturating_add(1);
-        if self.beyond >= TUNING.concurrency_proofs {
+        let was_refused = self.refused == self.accepted.saturating_add(1);
+        let proofs = if was_refused { TUNING.concurrency_proofs_if_refused } else { TUNING.concurrency_proofs };
+        if self.beyond >= proofs {
             self.accepted = self.accepted.saturating_add(1);
             self.beyond = 0;
         }
@@ -38,6 +40,11 @@ impl ConcurrencyDetector {
         self.refused = u16::try_from(in_flight).unwrap_or(u16::MAX);
         self.limited = self.accepted > 0 && previous.min(self.refused) > self.accepted;
         self.limited
+    }
+
+    /// The site still refuses with only so many `in_flight`, so the first refusal's concurrency was not the cause.
+    pub fn on_still_closed(&mut self, in_flight: u32) {
+        self.refused = self.refused.min(u16::try_from(in_flight).unwrap_or(u16::MAX));
     }
 
     /// Takes a limit that was found earlier or elsewhere, unless it has a lower one.

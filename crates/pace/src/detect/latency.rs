@@ -1,87 +1,82 @@
-//! Detects a site that queues requests instead of refusing them.
+//! Detects a site that queues or delays requests instead of refusing them.
 
 use std::time::Duration;
 
 use schema::working;
 
-use crate::Rate;
+use super::slow_share::SlowShare;
 use crate::tuning::TUNING;
 
-/// Compares the median of each batch of answers with a baseline. Times are in milliseconds.
+/// Compares answers with a baseline, which follows the median of each batch. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct LatencyDetector {
     baseline: f32,
     /// How many medians the baseline rests on.
     medians: u8,
-    state: State,
-    /// Answers to ignore: those that were already in the site's queue, and so cannot show the effect of a cut.
-    skip: u16,
+    /// Answers have taken this long whatever the rate.
+    tolerated: u16,
+    /// A bit for each route that has been quick, by its hash. A slow answer on any other may be just a slow page.
+    quick_routes: u16,
+    /// Slow answers in a row on such other routes.
+    left_out: u8,
     batch: [u16; TUNING.latency_batch],
     batch_len: u8,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum State {
-    #[default]
-    Normal,
-    JustCut,
-    /// With the last median since the cut.
-    StillSlow(u16),
+    slow_share: SlowShare,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trend {
     Steady,
-    /// A queue has built up, or has grown since the last cut.
-    Rising,
-    /// The rate has been cut, and the effect is not yet known.
-    Pending,
-    /// Neither better nor worse at the lower rate, so the rate was not the cause. This is the baseline now.
-    Unmoved,
+    /// Answers have become slow, and take about this long.
+    Rising(Duration),
 }
 
-/// Whether the baseline may follow the site upwards.
+/// How closely to look.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Baseline {
-    Drifting,
-    /// For a search, in which a slowly growing queue would otherwise carry the baseline along.
-    Pinned,
+pub(crate) enum Watch {
+    /// Only the median counts, and the baseline follows the site upwards.
+    Loose,
+    /// For a search. A rise in the share of slow answers counts too, and a growing queue cannot move the baseline.
+    Close,
 }
 
 impl LatencyDetector {
-    /// Takes in the `latency` of a request sent under `rate`.
-    pub fn observe(&mut self, latency: Duration, rate: Rate, baseline: Baseline) -> Trend {
-        let Some(median) = self.add_to_batch(latency) else {
-            return if self.state == State::Normal { Trend::Steady } else { Trend::Pending };
-        };
-        let level = f32::from(median);
-        let threshold = (TUNING.latency_rise_factor * self.baseline).max(self.baseline + TUNING.latency_min_rise);
-        if self.medians < TUNING.latency_min_medians || level <= threshold {
-            self.state = State::Normal;
-            self.update_baseline(level, baseline);
+    pub fn observe(&mut self, latency: Duration, route: u64, watch: Watch) -> Trend {
+        let millis = to_millis(latency);
+        let is_slow = self.is_over_threshold(millis);
+        if !is_slow {
+            self.quick_routes |= bit(route);
+        } else if !self.was_quick(route) {
+            self.leave_out();
             return Trend::Steady;
         }
-        match self.state {
-            State::Normal => {
-                self.state = State::JustCut;
-                Trend::Rising
-            }
-            State::StillSlow(before) if level > TUNING.latency_growing * f32::from(before) => {
-                self.state = State::JustCut;
-                Trend::Rising
-            }
-            State::StillSlow(before) if level >= TUNING.latency_draining * f32::from(before) => {
-                self.state = State::Normal;
-                self.baseline = level;
-                Trend::Unmoved
-            }
-            State::JustCut | State::StillSlow(_) => {
-                self.state = State::StillSlow(median);
-                // Little's law: the queue holds rate × latency requests.
-                self.skip = (rate.get() * f64::from(level) / 1e3) as u16;
-                Trend::Pending
+        self.left_out = 0;
+        if self.medians >= TUNING.latency_min_medians {
+            let has_risen = self.slow_share.observe(is_slow);
+            if has_risen && watch == Watch::Close {
+                return self.rise(millis);
             }
         }
+        match self.add_to_batch(millis) {
+            Some(median) if self.is_over_threshold(median) => return self.rise(median),
+            Some(median) => self.update_baseline(median.into(), watch),
+            None => {}
+        }
+        Trend::Steady
+    }
+
+    /// Whether an answer took far longer than others on its route have.
+    pub fn is_slow(&self, latency: Duration, route: u64) -> bool {
+        self.was_quick(route) && self.is_over_threshold(to_millis(latency))
+    }
+
+    /// Answers that take about `latency` are not slow from now on.
+    pub fn tolerate(&mut self, latency: Duration) {
+        self.tolerated = self.tolerated.max(to_millis(latency));
+    }
+
+    pub fn forget_tolerance(&mut self) {
+        self.tolerated = 0;
     }
 
     pub fn baseline(&self) -> Option<Duration> {
@@ -89,41 +84,52 @@ impl LatencyDetector {
     }
 
     pub fn save(&self) -> working::Latency {
-        let Self { baseline, medians, skip, batch, batch_len, .. } = *self;
-        let watch = match self.state {
-            State::Normal => working::LatencyWatch::Calm,
-            State::JustCut => working::LatencyWatch::JustCut,
-            State::StillSlow(median) => working::LatencyWatch::StillSlow(median),
-        };
-        working::Latency { baseline, medians, watch, skip, batch, filled: batch_len }
+        let Self { baseline, medians, tolerated, quick_routes, batch, batch_len, .. } = *self;
+        working::Latency { baseline, medians, batch, filled: batch_len, tolerated, quick_routes }
     }
 
     pub fn restore(stored: &working::Latency) -> Self {
-        let working::Latency { baseline, medians, skip, batch, filled, .. } = *stored;
-        let state = match stored.watch {
-            working::LatencyWatch::Calm => State::Normal,
-            working::LatencyWatch::JustCut => State::JustCut,
-            working::LatencyWatch::StillSlow(median) => State::StillSlow(median),
-        };
-        Self { baseline, medians, state, skip, batch, batch_len: filled }
+        let working::Latency { baseline, medians, batch, filled, tolerated, quick_routes } = *stored;
+        Self { baseline, medians, tolerated, quick_routes, batch, batch_len: filled, ..Self::default() }
     }
 
-    fn update_baseline(&mut self, level: f32, baseline: Baseline) {
+    fn is_over_threshold(&self, millis: u16) -> bool {
+        let threshold = (TUNING.latency_rise_factor * self.baseline)
+            .max(self.baseline + TUNING.latency_min_rise)
+            .max(TUNING.latency_tolerance * f32::from(self.tolerated));
+        self.medians >= TUNING.latency_min_medians && f32::from(millis) > threshold
+    }
+
+    fn was_quick(&self, route: u64) -> bool {
+        self.quick_routes & bit(route) != 0
+    }
+
+    /// Once the traffic has moved to slower routes for good, they get a baseline of their own.
+    fn leave_out(&mut self) {
+        self.left_out = self.left_out.saturating_add(1);
+        if self.left_out >= TUNING.latency_max_left_out {
+            *self = Self { tolerated: self.tolerated, ..Self::default() };
+        }
+    }
+
+    fn rise(&mut self, millis: u16) -> Trend {
+        self.batch_len = 0;
+        self.slow_share.drop_run();
+        Trend::Rising(Duration::from_millis(millis.into()))
+    }
+
+    fn update_baseline(&mut self, level: f32, watch: Watch) {
         let is_warming_up = self.medians < TUNING.latency_warm_up;
-        if is_warming_up || baseline == Baseline::Drifting || level < self.baseline + TUNING.latency_max_drift {
+        if is_warming_up || watch == Watch::Loose || level < self.baseline + TUNING.latency_max_drift {
             self.medians = self.medians.saturating_add(1).min(TUNING.latency_smoothing);
             self.baseline += (level - self.baseline) / f32::from(self.medians);
         }
     }
 
     /// Returns the batch's median if this completes it.
-    fn add_to_batch(&mut self, latency: Duration) -> Option<u16> {
-        if self.skip > 0 {
-            self.skip -= 1;
-            return None;
-        }
+    fn add_to_batch(&mut self, millis: u16) -> Option<u16> {
         let position = usize::from(self.batch_len) % TUNING.latency_batch;
-        self.batch[position] = u16::try_from(latency.as_millis()).unwrap_or(u16::MAX);
+        self.batch[position] = millis;
         self.batch_len = ((position + 1) % TUNING.latency_batch) as u8;
         if self.batch_len > 0 {
             return None;
@@ -133,38 +139,58 @@ impl LatencyDetector {
     }
 }
 
+fn to_millis(latency: Duration) -> u16 {
+    u16::try_from(latency.as_millis()).unwrap_or(u16::MAX)
+}
+
+fn bit(route: u64) -> u16 {
+    1 << (route % u64::from(u16::BITS))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Trend::*;
     use super::*;
-    use crate::fixtures::rate;
 
-    /// The trend after each batch, at a rate so low that no answers are skipped.
-    fn trends<const N: usize>(medians: [u64; N], baseline: Baseline) -> [Trend; N] {
+    /// Whether ten answers that each take `millis` show a rise.
+    fn rises(detector: &mut LatencyDetector, millis: u64, route: u64, watch: Watch) -> bool {
+        (0..10).any(|_| detector.observe(Duration::from_millis(millis), route, watch) != Trend::Steady)
+    }
+
+    fn first_rise(medians: &[u64], watch: Watch) -> Option<usize> {
         let mut detector = LatencyDetector::default();
-        medians.map(|millis| {
-            let mut observe = || detector.observe(Duration::from_millis(millis), rate(0.01), baseline);
-            std::array::from_fn::<_, 10, _>(|_| observe())[9]
-        })
+        medians.iter().position(|&millis| rises(&mut detector, millis, 0, watch))
+    }
+
+    fn used_to(millis: u64) -> LatencyDetector {
+        let mut detector = LatencyDetector::default();
+        assert!((0..5).all(|_| !rises(&mut detector, millis, 0, Watch::Loose)));
+        detector
     }
 
     #[test]
     fn a_rise_must_be_both_threefold_and_a_tenth_of_a_second() {
-        assert_eq!(trends([5, 5, 90], Baseline::Drifting), [Steady; 3]);
-        assert_eq!(trends([200, 200, 550], Baseline::Drifting), [Steady; 3]);
-        assert_eq!(trends([200, 200, 650], Baseline::Drifting), [Steady, Steady, Rising]);
+        assert_eq!(first_rise(&[5, 5, 90], Watch::Loose), None);
+        assert_eq!(first_rise(&[200, 200, 550], Watch::Loose), None);
+        assert_eq!(first_rise(&[200, 200, 650], Watch::Loose), Some(2));
     }
 
     #[test]
-    fn after_a_cut_the_queue_grows_or_drains_or_was_none() {
-        for (next, trend) in [(1300, Rising), (800, Pending), (100, Steady), (1000, Unmoved)] {
-            assert_eq!(trends([100, 100, 1000, 1000, next], Baseline::Drifting)[3..], [Pending, trend]);
-        }
-    }
-
-    #[test]
-    fn a_pinned_baseline_does_not_follow_a_slow_rise() {
+    fn a_closely_watched_baseline_does_not_follow_a_slow_rise() {
         let medians = [100, 100, 100, 200, 250, 290, 350];
-        assert_eq!([Baseline::Pinned, Baseline::Drifting].map(|mode| trends(medians, mode)[6]), [Rising, Steady]);
+        assert_eq!([Watch::Close, Watch::Loose].map(|watch| first_rise(&medians, watch)), [Some(6), None]);
+    }
+
+    #[test]
+    fn a_tolerated_latency_is_no_rise_and_a_much_longer_one_is() {
+        let mut detector = used_to(100);
+        detector.tolerate(Duration::from_secs(2));
+        assert_eq!([2500, 3500].map(|millis| rises(&mut detector, millis, 0, Watch::Close)), [false, true]);
+    }
+
+    #[test]
+    fn a_route_that_was_never_quick_is_compared_only_with_itself() {
+        let mut detector = used_to(100);
+        assert!((0..40).all(|_| !rises(&mut detector, 2000, 1, Watch::Close)));
+        assert!(rises(&mut detector, 7000, 1, Watch::Close));
     }
 }

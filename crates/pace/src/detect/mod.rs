@@ -7,10 +7,11 @@ mod long_window;
 mod random_refusals;
 mod refused_urls;
 mod shared_limit;
+mod slow_share;
 
 pub(crate) use concurrency::ConcurrencyDetector;
 pub(crate) use failures::FailureAccrual;
-pub(crate) use latency::{Baseline, LatencyDetector, Trend};
+pub(crate) use latency::{LatencyDetector, Trend, Watch};
 pub(crate) use long_window::{Cycle, LongWindowDetector};
 pub(crate) use random_refusals::RandomRefusalDetector;
 pub(crate) use refused_urls::{Blame, RefusedUrlDetector};

@@ -34,7 +34,7 @@ impl Ramp {
     /// Counts a clean answer, and returns whether the pool widened. `each` is the rate of one exit.
     pub fn on_clean(&mut self, now: Moment, each: Rate, memory: Duration) -> bool {
         self.accepted = self.accepted.saturating_add(1);
-        let windows = if self.width() <= TUNING.few_exits { TUNING.ramp_windows_if_few } else { 1 };
+        let windows = if self.width <= TUNING.ramp_start { TUNING.ramp_first_windows } else { 1 };
         let length = memory.saturating_mul(windows).max(each.interval().saturating_mul(TUNING.stage_answers));
         let elapsed = now.since(self.since);
         if elapsed < length {
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_pool_widens_only_while_requests_wait_and_its_exits_are_busy() {
-        assert_eq!(widenings(4, true), [120, 240, 300]);
+        assert_eq!(widenings(4, true), [120, 180, 240]);
         assert_eq!(widenings(1, true), [120]);
         assert_eq!(widenings(4, false), [0; 0]);
     }

@@ -101,13 +101,10 @@ fn own_limits(scopes: &Scopes, outer: Option<&Limit>, cx: &Context) -> Vec<Limit
         RateMode::Auto => {
             let (bucket, policy) = (scopes.probed_bucket(), scopes.probed_policy(cx));
             if let Some(knee) = bucket.and_then(Bucket::knee).or(policy.pool_knee) {
-                let rate = knee.rate.times(configured.margin);
+                let margin = knee.margin(configured.margin);
+                let rate = knee.rate.times(margin);
                 let binding = may_bind && rate <= policy.max_rate && !scopes.is_probing(cx.limits);
-                let detail = LimitDetail::Knee {
-                    knee: knee.rate,
-                    lower_bound: knee.is_lower_bound(),
-                    margin: configured.margin,
-                };
+                let detail = LimitDetail::Knee { knee: knee.rate, lower_bound: knee.is_lower_bound(), margin };
                 limits.push(Limit { source: Source::Knee, rate, binding, detail });
             }
             let is_at_max = bucket.and_then(|bucket| bucket.rate(&policy)).is_some_and(|rate| rate >= policy.max_rate);

@@ -128,16 +128,28 @@ impl Prober {
             return false;
         }
         let is_first = trigger == Trigger::First;
+        // A search that is still under way is stranded. Its stages say as much about the next exit as its knee would have.
+        let policy = scopes.probed_policy(cx);
+        let stranded = scopes.probed_bucket_mut().and_then(|bucket| bucket.hand_over_search(&policy));
         move_probe(request.exit.filter(|&exit| is_first && cx.rules.pool.is_up(exit)), scopes, cx, journal);
         let policy = scopes.probed_policy(cx);
-        if let Some(bucket) = scopes.probed_bucket_mut() {
-            let from = match self.hint() {
-                Some(hint) if is_first && !bucket.is_cut() => hint.times(policy.configured.margin * TUNING.hint_share),
-                _ => bucket.rate(&policy).unwrap_or(policy.configured.start_rate),
-            };
-            bucket.forget_concurrency_limit();
-            bucket.start_search(Start::Climb { trigger, from }, &policy, journal);
+        let Some(bucket) = scopes.probed_bucket_mut() else { return true };
+        // An exit that has met pushback of its own goes by that.
+        if let Some(staircase) = stranded
+            && !bucket.has_met_pushback()
+        {
+            bucket.take_over_search(staircase, &policy, journal);
+            return true;
         }
+        let from = match self.hint() {
+            Some(hint) if is_first && !bucket.is_cut() => hint.times(policy.configured.margin * TUNING.hint_share),
+            _ => bucket.rate(&policy).unwrap_or(policy.configured.start_rate),
+        };
+        if !is_first {
+            bucket.forget_tolerated_latency();
+        }
+        bucket.forget_concurrency_limit();
+        bucket.start_search(Start::Climb { trigger, from }, &policy, journal);
         true
     }
 

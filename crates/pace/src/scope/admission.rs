@@ -66,8 +66,17 @@ impl Scopes {
     }
 
     pub fn release(&mut self, ticket: &Ticket, cx: &Context) {
+        if self.is_shared_concurrency_used_up(cx)
+            && let Some((bucket, policy)) = self.shared_with_policy(cx)
+        {
+            bucket.on_concurrency_freed(&policy);
+        }
         self.in_flight = self.in_flight.saturating_sub(1);
+        let policy = self.exit_policy(cx);
         if let Some(state) = self.exits.table.get_mut(ticket.exit) {
+            if state.is_full(&policy) && !cx.rules.policy.observe {
+                state.bucket.on_concurrency_freed(&policy);
+            }
             state.in_flight = state.in_flight.saturating_sub(1);
         }
         self.stop_waiting_for(ticket, cx);
@@ -147,6 +156,12 @@ impl Scopes {
         }
         let obstacle = if request.exit.is_some() { Obstacle::Exit(exit) } else { Obstacle::FreeExits };
         result.map_err(|blocked| blocked.at(obstacle))
+    }
+
+    fn is_shared_concurrency_used_up(&self, cx: &Context) -> bool {
+        let Some(bucket) = self.shared_bucket() else { return false };
+        let on_all_exits = cx.rules.policy.concurrency.saturating_mul(self.exits.table.in_use() as u32);
+        self.in_flight >= bucket.detectors().concurrency.limit().unwrap_or(u32::MAX).min(on_all_exits)
     }
 
     fn check_shared(&self, cx: &Context) -> Result<(), Blocked> {

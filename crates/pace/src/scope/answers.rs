@@ -49,8 +49,14 @@ impl Scopes {
         let policy = self.exit_policy(cx);
         let state = &mut self.exits.table.states_mut()[position];
         let exit = state.exit();
+        let knee_before = state.bucket.knee();
         let reaction = state.bucket.on_answer(answer, &policy, journal);
-        if reaction.finished.is_some() {
+        // The other exits go by this knee, so it is taken back for them too.
+        if knee_before.is_some() && knee_before == policy.pool_knee && state.bucket.knee().is_none() {
+            self.exits.drop_knees();
+            self.refresh(cx, journal);
+        }
+        if reaction.finished.is_some() || answer.is_cache_hit() {
             return Aftermath { finished: reaction.finished, change: None };
         }
         let finding = match reaction.setback {

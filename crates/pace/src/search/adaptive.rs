@@ -9,7 +9,8 @@
 //! | `Creep` | `Creep`, or `Climb` once past the refused rate | a knee, or `Prove` |
 //! | `Prove` | a knee, or `Creep` | a knee, or `Prove` |
 //!
-//! A clean `Confirm`, `Creep` or `Prove` at `max_rate` gives a lower bound too. docs/algorithm.md has the diagram.
+//! A clean `Confirm`, `Creep` or `Prove` at `max_rate` gives a lower bound too, and so does one that could not send
+//! at its rate. After a ban, the first rate that is known to hold is the knee. docs/algorithm.md has the diagram.
 
 use std::time::Duration;
 
@@ -37,12 +38,15 @@ pub(super) struct AdaptiveSearch {
     limiter_at_start: LimiterState,
     /// The longest that the site has stayed closed after a refusal.
     closed_for: Duration,
+    /// The site has stayed closed for so long that no further refusal is worth its price.
+    was_banned: bool,
 }
 
 impl AdaptiveSearch {
     pub fn climbing(from: Rate, limiter_at_start: LimiterState, policy: &EffectivePolicy) -> (Self, StagePlan) {
         let state = State::Climb(Climb { from, busy: Duration::ZERO });
-        let search = Self { state, clean: None, allowance: 0, limiter_at_start, closed_for: Duration::ZERO };
+        let search =
+            Self { state, clean: None, allowance: 0, limiter_at_start, closed_for: Duration::ZERO, was_banned: false };
         (search, StagePlan::climb(from, policy))
     }
 
@@ -54,6 +58,7 @@ impl AdaptiveSearch {
             allowance: cycle.accepted,
             limiter_at_start: LimiterState::Drained,
             closed_for: cycle.closed_for,
+            was_banned: false,
         };
         let first = search.plan(cycle.rate.times(TUNING.candidate_discount), TUNING.confirm_memories, policy);
         (search, first)
@@ -74,30 +79,45 @@ impl AdaptiveSearch {
         self.state.last_refusal().map(|refusal| refusal.rate)
     }
 
-    pub fn on_stage_passed(&mut self, passed: StagePlan, policy: &EffectivePolicy) -> Next {
+    /// `reached` is under the rate that was `passed` if some of the stage's slots could not be used.
+    pub fn on_stage_passed(&mut self, passed: StagePlan, reached: Rate, policy: &EffectivePolicy) -> Next {
         let rate = passed.rate;
-        let is_at_max_rate = rate >= policy.max_rate;
+        let is_highest = rate >= policy.max_rate || reached < rate.times(TUNING.capped_share);
         if self.phase() != Phase::Rest {
-            self.clean = Some(rate);
+            self.clean = Some(reached);
         }
         match self.state {
-            State::Climb(climb) if is_at_max_rate => {
+            State::Climb(climb) if is_highest => {
                 self.state = State::AtMaxRate(climb.longer_by(passed.span()));
-                Next::Stage(self.plan(rate, TUNING.max_rate_memories, policy))
+                let is_in_doubt = self.limiter_at_start == LimiterState::Drained
+                    && reached < policy.max_rate.times(TUNING.filled_share);
+                let memories =
+                    if is_in_doubt { TUNING.capped_memories_after_pushback } else { TUNING.max_rate_memories };
+                Next::Stage(StagePlan { rate, ..self.plan(reached, memories, policy) })
             }
-            State::Climb(climb) => {
+            State::AtMaxRate(_) if is_highest => self.finish_at_highest(reached, policy),
+            State::Climb(climb) | State::AtMaxRate(climb) => {
                 self.state = State::Climb(climb.longer_by(passed.span()));
                 Next::Stage(StagePlan::climb(rate.times(TUNING.climb_factor), policy))
             }
-            State::AtMaxRate(_) => self.finish(rate, Basis::MaxRate, policy),
             State::Rest(rest) => {
                 self.state = State::Confirm { after: rest.after };
-                Next::Stage(self.plan(rest.candidate, TUNING.confirm_memories, policy))
+                let mut plan = self.plan(rest.candidate, TUNING.confirm_memories, policy);
+                if self.was_banned {
+                    let span = policy.configured.window.saturating_mul(TUNING.confirm_windows_after_ban);
+                    plan = StagePlan::new(plan.rate, span, plan.length, policy);
+                }
+                Next::Stage(plan)
+            }
+            // The candidate was discounted from what the site had accepted, and has borne that out.
+            State::Confirm { after } if self.was_banned => {
+                let estimate = reached.times(TUNING.candidate_discount.recip());
+                self.finish(estimate.min(after.rate.times(TUNING.prove_share)), Basis::Pushback, policy)
             }
             State::Prove { after, .. } if after.rate <= rate.times(TUNING.proved_distance) => {
-                self.finish(rate, Basis::Pushback, policy)
+                self.finish(reached, Basis::Pushback, policy)
             }
-            _ if is_at_max_rate => self.finish(policy.max_rate, Basis::MaxRate, policy),
+            _ if is_highest => self.finish_at_highest(reached, policy),
             // Clean above the rate that was refused, so that was no limit.
             State::Creep { after, .. } if rate > after.rate => {
                 Next::Stage(self.climb_again(rate.times(TUNING.overtake_factor), self.limiter_at_start, policy))
@@ -126,8 +146,10 @@ impl AdaptiveSearch {
     }
 
     /// The site stays closed for `span` after the last refusal. Returns what the `current` stage should now be.
-    pub fn on_closed_for(&mut self, current: StagePlan, span: Duration) -> StagePlan {
+    pub fn on_closed_for(&mut self, current: StagePlan, span: Duration, policy: &EffectivePolicy) -> StagePlan {
         self.closed_for = self.closed_for.max(span);
+        let windows = if self.phase() == Phase::Rest { TUNING.ban_windows } else { TUNING.ban_windows_near_limit };
+        self.was_banned |= span > scale(policy.configured.window, windows).saturating_add(TUNING.rounded_retry_after);
         match self.state {
             // A token bucket is closed for no longer than one token takes.
             State::Rest(rest) if span > rest.candidate.interval() => self.assume_window(rest, current).1,
@@ -136,6 +158,16 @@ impl AdaptiveSearch {
             }
             _ => current,
         }
+    }
+
+    /// The last rate that held, if the refusal of a higher one has turned out to be a ban.
+    pub fn knee_after_ban(&self, now: Moment) -> Option<Knee> {
+        let State::Prove { after, .. } = self.state else { return None };
+        if !self.was_banned {
+            return None;
+        }
+        let rate = self.clean?.min(after.rate.times(TUNING.prove_share));
+        Some(Knee { rate, basis: Basis::Pushback, measured_at: now, allowance: self.allowance })
     }
 
     /// The most that can be said if the search has to end now. `failed` is the last rate that failed on record.
@@ -156,6 +188,7 @@ impl AdaptiveSearch {
             allowance: self.allowance,
             began_spent: self.limiter_at_start == LimiterState::Drained,
             shut_for: self.closed_for,
+            banned: self.was_banned,
         }
     }
 
@@ -166,6 +199,7 @@ impl AdaptiveSearch {
             allowance: stored.allowance,
             limiter_at_start: if stored.began_spent { LimiterState::Drained } else { LimiterState::Rested },
             closed_for: stored.shut_for,
+            was_banned: stored.banned,
         }
     }
 
@@ -238,6 +272,12 @@ impl AdaptiveSearch {
         curve: &ArrivalCurve,
         policy: &EffectivePolicy,
     ) -> Next {
+        // This rate already errs low. The limiter has not recovered yet, and the few requests since measure nothing.
+        if let State::Prove { alternative: None, .. } = self.state
+            && refusal.sent.since(earlier.sent) < policy.configured.window / TUNING.relapse_divisor
+        {
+            return self.finish(refusal.rate, Basis::Pushback, policy);
+        }
         let mut known_to_hold = estimate::sustained_rate(curve, earlier, refusal);
         if let State::Prove { alternative: Some(bucket), .. } = self.state {
             known_to_hold = known_to_hold.max(bucket.rate);
@@ -300,6 +340,18 @@ impl AdaptiveSearch {
         StagePlan::new(rate, scale(policy.configured.window, memories), answers.max(TUNING.stage_answers), policy)
     }
 
+    /// The site has not pushed back at the highest rate that could be `reached`.
+    fn finish_at_highest(&self, reached: Rate, policy: &EffectivePolicy) -> Next {
+        if reached >= policy.max_rate.times(TUNING.filled_share) {
+            self.finish(policy.max_rate, Basis::MaxRate, policy)
+        } else if self.refused_rate().is_some() {
+            // The limit may be just above, so this takes the margin.
+            self.finish(reached, Basis::Stopped, policy)
+        } else {
+            self.finish(reached, Basis::Capped, policy)
+        }
+    }
+
     fn finish(&self, rate: Rate, basis: Basis, policy: &EffectivePolicy) -> Next {
         Next::Finish(Some(Knee { rate, basis, measured_at: policy.now, allowance: self.allowance }))
     }
@@ -343,7 +395,7 @@ mod tests {
         fn pass(&mut self, stages: usize) {
             for _ in 0..stages {
                 self.send(self.stage.plan.length);
-                let next = self.search.on_stage_passed(self.stage.plan, &self.policy);
+                let next = self.search.on_stage_passed(self.stage.plan, self.stage.plan.rate, &self.policy);
                 self.follow(next);
             }
         }
@@ -399,7 +451,7 @@ mod tests {
     #[test]
     fn a_site_that_stays_closed_is_confirmed_at_what_it_accepted_in_a_window() {
         let mut bench = Bench::after_the_climb();
-        bench.stage.plan = bench.search.on_closed_for(bench.stage.plan, secs(30.0));
+        bench.stage.plan = bench.search.on_closed_for(bench.stage.plan, secs(30.0), &bench.policy);
         bench.pass(1);
         bench.assert_at(Phase::Confirm, 0.9 * 80.0 / 60.0);
     }

@@ -25,6 +25,10 @@ pub(super) struct CurrentStage {
     pub plan: StagePlan,
     pub since: Moment,
     pub progress: SaturatedRun,
+    /// Clean answers, without the setbacks of `progress`.
+    answers: u32,
+    /// Seconds of slots that went to cache hits, or passed while the concurrency was used up.
+    lost: f32,
 }
 
 /// What a method wants after a stage.
@@ -83,7 +87,23 @@ impl StagePlan {
 
 impl CurrentStage {
     pub fn new(plan: StagePlan, now: Moment) -> Self {
-        Self { plan, since: now, progress: SaturatedRun::default() }
+        Self { plan, since: now, progress: SaturatedRun::default(), answers: 0, lost: 0.0 }
+    }
+
+    /// Counts a clean answer, and returns whether the stage is complete.
+    pub fn advance(&mut self, unused_slots: u32) -> bool {
+        self.answers = self.answers.saturating_add(1);
+        self.progress.advance(unused_slots, self.plan.length)
+    }
+
+    pub fn lose(&mut self, span: Duration) {
+        self.lost += span.as_secs_f32();
+    }
+
+    /// The rate that the site's limiter has seen, gaps in demand aside.
+    pub fn reached(&self) -> Rate {
+        let lost_per_answer = f64::from(self.lost) * self.plan.rate.get() / f64::from(self.answers.max(1));
+        self.plan.rate.times((1.0 + lost_per_answer).recip())
     }
 
     /// For how long the stage had kept the site under load at `moment`. Slow answers can keep a stage from saturating
@@ -97,12 +117,14 @@ impl CurrentStage {
 
     pub fn save(&self, clock: ClockOffset) -> working::CurrentStage {
         let progress = self.progress.answers();
-        working::CurrentStage { step: self.plan.save(), since: clock.time(self.since), progress }
+        let lost = (self.lost > 0.0).then_some(working::Lost { seconds: self.lost, answers: self.answers });
+        working::CurrentStage { step: self.plan.save(), since: clock.time(self.since), progress, lost }
     }
 
     pub fn restore(stored: &working::CurrentStage, clock: ClockOffset) -> Self {
         let progress = SaturatedRun::of(stored.progress);
-        Self { plan: StagePlan::restore(&stored.step), since: clock.moment(stored.since), progress }
+        let (answers, lost) = stored.lost.map_or((stored.progress, 0.0), |lost| (lost.answers, lost.seconds.max(0.0)));
+        Self { plan: StagePlan::restore(&stored.step), since: clock.moment(stored.since), progress, answers, lost }
     }
 }
 

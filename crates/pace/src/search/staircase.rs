@@ -15,7 +15,7 @@ use crate::detect::Cycle;
 use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Phase, Rate, Stage, StageResult, StaircaseView, Trigger};
+use crate::{ClockOffset, ExitId, Moment, Phase, Rate, RequestKind, Stage, StageResult, StaircaseView, Trigger};
 
 /// Runs the stages that a method chooses, and keeps their record.
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub(crate) struct Staircase {
     tally: Tally,
     curve: ArrivalCurve,
     done: Vec<Stage>,
+    /// Our own probe requests that a cache has answered since the last request that the site counted.
+    probe_hits: u8,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +60,8 @@ pub(crate) enum Restart {
     FalseAlarm(LimiterState),
     /// Pushback that the search did not see has lowered the rate. Climbs again from there.
     From(Rate),
+    /// It goes on at another exit, whose limiter has seen none of it.
+    OtherExit,
     /// Begins the current stage again.
     Stage,
 }
@@ -99,6 +103,7 @@ impl Staircase {
             tally: Tally::default(),
             curve: ArrivalCurve::default(),
             done: Vec::new(),
+            probe_hits: 0,
         }
     }
 
@@ -135,11 +140,10 @@ impl Staircase {
         self.trigger == Trigger::Failures || self.done.iter().any(|stage| stage.verdict == Some(StageResult::Fail))
     }
 
-    /// Whether someone is waiting for a probe whose first few requests have all been refused.
+    /// Whether someone is waiting for a probe whose first few requests have all been refused, or whose URL is cached.
     pub fn should_give_up(&self) -> bool {
-        self.trigger == Trigger::Manual
-            && self.curve.is_empty()
-            && self.tally.requests() >= TUNING.probe_give_up_requests
+        let is_refused = self.curve.is_empty() && self.tally.requests() >= TUNING.probe_give_up_requests;
+        self.trigger == Trigger::Manual && (is_refused || self.probe_hits >= TUNING.probe_give_up_hits)
     }
 
     /// Adds any answer to the stage's row in the record.
@@ -147,26 +151,40 @@ impl Staircase {
         self.tally.add(answer);
     }
 
-    /// Counts an accepted request for the estimates, without bringing the stage nearer its end.
-    pub fn count_accepted(&mut self, sent: Moment) {
-        // The curve grows with the stages, because most origins never finish one and there are many origins.
-        self.curve.accept(sent, (CORNERS_PER_STAGE * (1 + self.done.len())).min(MAX_CORNERS));
+    /// Demand was kept from using `span` of the stage's slots.
+    pub fn on_slots_lost(&mut self, span: Duration) {
+        self.stage.lose(span);
+    }
+
+    /// A cache hit brings the stage no nearer its end, but a gap in demand before it still counts.
+    pub fn on_cache_hit(&mut self, answer: &Answer) {
+        self.stage.progress.set_back(answer.unused_slots, self.stage.plan.length);
+        if answer.kind == RequestKind::Probe {
+            self.probe_hits = self.probe_hits.saturating_add(1);
+        }
     }
 
     pub fn on_clean(&mut self, answer: &Answer, policy: &EffectivePolicy) -> Progress {
-        self.count_accepted(answer.sent);
+        self.probe_hits = 0;
+        // The curve grows with the stages, because most origins never finish one and there are many origins.
+        self.curve.accept(answer.sent, (CORNERS_PER_STAGE * (1 + self.done.len())).min(MAX_CORNERS));
+        if let Method::Adaptive(search) = &self.method
+            && let Some(knee) = search.knee_after_ban(policy.now)
+        {
+            return Progress::Finished(Some(knee));
+        }
         let plan = self.stage.plan;
         let is_complete = match self.method {
             Method::Textbook(_) => self.tally.requests() >= plan.length,
             Method::Adaptive(_) if answer.sent < self.stage.since || self.is_parked(policy.announced) => false,
-            Method::Adaptive(_) => self.stage.progress.advance(answer.unused_slots, plan.length),
+            Method::Adaptive(_) => self.stage.advance(answer.unused_slots),
         };
         if !is_complete || answer.provisional {
             return Progress::SameStage;
         }
         self.close_stage(StageResult::Ok);
         let next = match &mut self.method {
-            Method::Adaptive(search) => search.on_stage_passed(plan, policy),
+            Method::Adaptive(search) => search.on_stage_passed(plan, self.stage.reached(), policy),
             Method::Textbook(textbook) => textbook.on_stage_passed(&self.stage, policy.now),
         };
         self.proceed(next, policy.now)
@@ -182,9 +200,9 @@ impl Staircase {
     }
 
     /// The site stays closed for at least `span` after the last refusal, which says what kind of limiter it has.
-    pub fn on_closed_for(&mut self, span: Duration) {
+    pub fn on_closed_for(&mut self, span: Duration, policy: &EffectivePolicy) {
         if let Method::Adaptive(search) = &mut self.method {
-            self.stage.plan = search.on_closed_for(self.stage.plan, span);
+            self.stage.plan = search.on_closed_for(self.stage.plan, span, policy);
         }
     }
 
@@ -196,8 +214,13 @@ impl Staircase {
                 search.climb_again(interrupted.times(TUNING.restart_share), limiter, policy)
             }
             (Method::Adaptive(search), Restart::From(rate)) => search.climb_again(rate, LimiterState::Drained, policy),
+            // The count up to the first refusal gives the candidate, so it must be of one limiter.
+            (Method::Adaptive(search), Restart::OtherExit) if search.refused_rate().is_none() => {
+                self.curve = ArrivalCurve::default();
+                search.climb_again(self.stage.plan.rate, LimiterState::Rested, policy)
+            }
             (Method::Textbook(_), Restart::FalseAlarm(_)) => return,
-            (Method::Textbook(_), Restart::From(_)) | (_, Restart::Stage) => self.stage.plan,
+            (Method::Textbook(_), Restart::From(_)) | (_, Restart::OtherExit | Restart::Stage) => self.stage.plan,
         };
         self.tally = Tally::default();
         self.stage = CurrentStage::new(plan, policy.now);
@@ -269,6 +292,7 @@ impl Staircase {
             tally: Tally::restore(&stored.tally),
             curve: ArrivalCurve::restore(&stored.trace, clock),
             done: stored.done.iter().filter_map(Stage::restore).collect(),
+            probe_hits: 0,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::{ClockOffset, Phase, Rate};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum State {
     Climb(Climb),
-    /// At the highest rate allowed, with no pushback so far.
+    /// At the highest rate that is allowed or can be reached, with no pushback so far.
     AtMaxRate(Climb),
     Rest(Rest),
     Confirm {

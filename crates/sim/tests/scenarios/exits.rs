@@ -135,6 +135,31 @@ fn the_probe_moves_on_when_its_exit_goes_down() {
 }
 
 #[test]
+fn a_search_goes_on_from_where_it_was_when_its_exit_goes_down() {
+    for dies_at in [25.0, 50.0, 100.0, 200.0] {
+        let mut site = per_exit(vec![Limiter::token_bucket(3.0, 20); 5], RefusalStyle::Bare(429));
+        let mut run = World::new(Curtsy::new(Policy::default(), 5, 0), Scraper::BUSY, 0);
+        run.run(dies_at, &mut site);
+        let stage = |run: &Run| run.rule.snapshot(run.now()).staircase?.stages.pop().map(|row| (row.phase, row.rate));
+        let before = stage(&run);
+        run.rule.rules.pool.set_up(ExitId(0), false);
+        run.run(2.0, &mut site);
+        assert_eq!(stage(&run), before);
+        run.run(900.0, &mut site);
+        check(&run, "seconds to a knee", run.rule.first_knee().unwrap(), 0.0..=400.0);
+        check(&run, "share", run.log.rate(600.0..900.0) / 12.0, 0.5..=0.7);
+    }
+}
+
+#[test]
+fn five_exits_are_all_in_use_three_windows_after_the_knee() {
+    let mut run = World::new(Curtsy::new(Policy::default(), 5, 0), Scraper::BUSY, 0);
+    run.run(900.0, &mut per_exit(vec![Limiter::token_bucket(3.0, 20); 5], RefusalStyle::Bare(429)));
+    let fifth = run.log.hits.iter().find(|hit| hit.exit == 4).unwrap();
+    check(&run, "seconds", fifth.at - run.rule.first_knee().unwrap(), 0.0..=185.0);
+}
+
+#[test]
 fn random_refusals_do_not_pass_for_a_shared_limit_for_long() {
     for seed in seeds(2) {
         let site = per_exit(vec![Limiter::token_bucket(1.0, 20); 8], RefusalStyle::RetryAfter);

@@ -8,6 +8,7 @@ mod knee;
 mod quotas;
 mod refusals;
 mod safeguards;
+mod shapes;
 mod signals;
 mod steady;
 
