@@ -6,7 +6,7 @@ use schema::message;
 
 use crate::pool::Successor;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, ExitPool, Fingerprint, Moment, Rate, Route};
+use crate::{ClockOffset, ExitId, ExitPool, Fingerprint, Moment, Rate, RequestForm, Route};
 
 /// A request, as far as pacing goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub struct RequestInfo {
     /// A hash of the first path segment, by which the quota's resource is foreseen.
     pub route: u64,
     pub template: Route,
+    pub form: RequestForm,
     /// A hash of the URL.
     pub url: u64,
     pub kind: RequestKind,
@@ -188,14 +189,16 @@ impl RequestInfo {
         let Self { path, credential, route, url, .. } = *self;
         let kind = <&str>::from(self.kind).to_owned();
         let template = (self.template != Route::default()).then(|| self.template.save());
-        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, template, url, kind }
+        let form = self.form.save();
+        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, template, form, url, kind }
     }
 
     pub fn restore(stored: &message::Request) -> Self {
         let message::Request { path, credential, route, url, .. } = *stored;
         let kind = stored.kind.parse().unwrap_or_default();
         let template = stored.template.as_deref().map(Route::restore).unwrap_or_default();
-        Self { exit: stored.exit.map(ExitId), path, credential, route, template, url, kind }
+        let form = RequestForm::restore(stored.form.as_deref());
+        Self { exit: stored.exit.map(ExitId), path, credential, route, template, form, url, kind }
     }
 }
 

@@ -299,7 +299,8 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         60 => request.prop_map(|(exit, path, credential, url, kind)| {
             let template = curtsy_pace::Route::of(false, ["/item/1", "/search"][url as usize % 2]);
-            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, template, url, kind })
+            let form = if url == 5 { curtsy_pace::RequestForm::Head } else { curtsy_pace::RequestForm::Plain };
+            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, template, form, url, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
         70 => (0..8usize).prop_map(Step::Depart),

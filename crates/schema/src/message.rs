@@ -133,6 +133,8 @@ pub struct Request {
     pub route: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub form: Option<String>,
     pub url: u64,
     pub kind: String,
 }
