@@ -8,6 +8,7 @@
 mod body;
 mod brevity;
 mod checks;
+mod credential;
 mod decode;
 mod exit;
 mod experiment;
@@ -37,6 +38,7 @@ mod vendor;
 mod verdict;
 
 pub use checks::{Checks, ChecksError, SoftBlock};
+pub use credential::credential;
 pub use decode::decode;
 pub use exit::exit_error;
 pub use experiment::{ControlSlot, Doubt, Experiment, Step};

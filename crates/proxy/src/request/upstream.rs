@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, USER_AGENT};
+use http::header::{
+    AUTHORIZATION, CONTENT_LENGTH, COOKIE, HOST, IF_MODIFIED_SINCE, IF_NONE_MATCH, TRANSFER_ENCODING, USER_AGENT,
+};
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
 use signal::{Role, Sender};
+use pace::RequestForm;
 
 use super::context::RequestContext;
 use crate::base::kept_request::KeptRequest;
@@ -36,8 +39,6 @@ pub struct UpstreamRequest {
 }
 
 pub const OWN_USER_AGENT: &str = concat!("curtsy/", env!("CARGO_PKG_VERSION"));
-/// Fields that a site may count a quota by.
-const CREDENTIAL_FIELDS: [&str; 5] = ["authorization", "x-api-key", "api-key", "private-token", "x-auth-token"];
 
 impl UpstreamRequest {
     pub fn from_client(mut head: Parts, upload: Upload, target: &Target) -> Self {
@@ -115,12 +116,25 @@ impl UpstreamRequest {
         context.info.url = hash::quick(path) ^ hash::quick(context.target.origin());
         context.info.route = hash::quick(self.path.path().split('/').nth(1).unwrap_or_default());
         context.info.template = pace::Route::of(!self.method().is_safe(), path);
-        let mut headers = self.head.headers.iter();
-        if let Some((_, secret)) = headers.find(|(name, _)| CREDENTIAL_FIELDS.contains(&name.as_str()))
+        context.info.form = self.form();
+        if let Some(secret) = signal::credential(&self.head.headers, self.path.query())
             && !self.is_signed_once()
         {
             // Salted with the site's name, and too short to confirm a guess at the secret.
-            context.info.credential = hash::stable(&[context.origin.name.as_bytes(), secret.as_bytes()]) >> 40 | 1;
+            context.info.credential = hash::stable(&[context.origin.name.as_bytes(), secret]) >> 40 | 1;
+        }
+    }
+
+    fn form(&self) -> RequestForm {
+        let has = |name| self.head.headers.contains_key(name);
+        match *self.method() {
+            Method::GET if has(IF_NONE_MATCH) || has(IF_MODIFIED_SINCE) => RequestForm::Conditional,
+            Method::HEAD => RequestForm::Head,
+            Method::OPTIONS => RequestForm::Options,
+            Method::PUT => RequestForm::Put,
+            Method::PATCH => RequestForm::Patch,
+            Method::DELETE => RequestForm::Delete,
+            _ => RequestForm::Plain,
         }
     }
 
