@@ -23,6 +23,7 @@ mod manual;
 mod memory;
 mod pacing;
 mod probing;
+mod quotas;
 mod reports;
 mod robots;
 mod run;

@@ -63,7 +63,7 @@ pub use rate::{Rate, RateError};
 pub use request_form::RequestForm;
 pub use route::Route;
 pub use search::{Plan, estimate};
-pub use snapshot::{BucketView, Limit, LimitDetail, Note, Reason, SetBy, Snapshot, Source, Summary};
+pub use snapshot::{BucketView, Limit, LimitDetail, Note, QuotaScope, Reason, SetBy, Snapshot, Source, Summary};
 pub use stage::{Phase, Stage, StageResult, StaircaseView, Trigger};
 pub use ticket::{Departure, RequestInfo, RequestKind, Ticket};
 pub use wait::{Cause, Wait};

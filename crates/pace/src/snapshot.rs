@@ -106,13 +106,24 @@ pub enum LimitDetail {
     /// A quota whose count is not given, or is out of date.
     Quota {
         limit: u64,
+        scope: QuotaScope,
     },
     CountedQuota {
         limit: u64,
         remaining: u64,
         resets_in: Duration,
+        scope: QuotaScope,
     },
     Path,
+}
+
+/// Whose requests a quota counts. The default is everyone's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct QuotaScope {
+    pub route: Option<crate::Route>,
+    /// How many credentials draw on it.
+    pub keys: usize,
+    pub per_exit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

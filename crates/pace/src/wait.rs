@@ -40,6 +40,9 @@ pub(crate) enum Obstacle {
     Quota {
         credential: u64,
         resource: u64,
+        /// Each route and each named exit waits apart, since it may turn out to have a quota of its own.
+        route: Option<usize>,
+        exit: Option<ExitId>,
     },
 }
 

@@ -378,3 +378,6 @@ fn another_name_for_the_site_takes_over_its_hold_and_its_cut() {
     assert_eq!(ours.summary(at(5.0), &rules), theirs.summary(at(5.0), &rules));
     assert_eq!(ours.summary(at(5.0), &rules).rate, Some(Rate::per_second(0.5)));
 }
+
+#[path = "origin/quotas.rs"]
+mod quotas;

@@ -92,6 +92,28 @@ pub struct Quotas {
     pub accounts: Vec<QuotaAccount>,
     /// A hash of each route, and of the resource that it was last charged to.
     pub routes: Vec<(u64, Option<u64>)>,
+    /// The same by template. It replaces `routes` where it is given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub templates: Vec<QuotaRoute>,
+    /// These are some of the quotas of one exit, and the origin keeps the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_partial: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QuotaRoute {
+    /// A hash of the first path segment.
+    pub segment: u64,
+    pub template: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub form: Option<String>,
+    pub resource: Option<u64>,
+    /// A second resource that it draws on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nested: Option<u64>,
+    /// The evidence that its requests are not counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncounted: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,6 +126,14 @@ pub struct QuotaAccount {
     pub charged: u32,
     pub last_sent: Time,
     pub as_of: Time,
+    /// Other credentials that draw on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sharers: Vec<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excludes_new_keys: bool,
+    /// The evidence that each exit has a count of its own, which it has if this is above zero.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exits_apart: Option<i8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,4 +142,15 @@ pub struct QuotaWindow {
     pub remaining: Option<u64>,
     pub resets_at: Time,
     pub length: Duration,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unstated: Option<UnstatedWindow>,
+}
+
+/// What is known of a window whose length and reset the site does not give.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnstatedWindow {
+    /// When the remainder last came back.
+    pub run_began: Time,
+    pub length: Option<Duration>,
+    pub at_most: Option<Duration>,
 }

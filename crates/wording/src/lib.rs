@@ -79,12 +79,24 @@ pub fn limit(detail: &LimitDetail) -> String {
         LimitDetail::MaxRate => "max_rate, per exit".into(),
         LimitDetail::MaxTotalRate => "max_total_rate".into(),
         LimitDetail::Robots => "the limit in robots.txt".into(),
-        LimitDetail::Quota { limit } => format!("the site's quota of {limit}"),
-        LimitDetail::CountedQuota { limit, remaining, resets_in } => {
-            format!("the site's quota: {remaining} of {limit} left, resets in {}", duration(resets_in))
+        LimitDetail::Quota { limit, scope } => format!("the site's quota of {limit}{}", whose(scope)),
+        LimitDetail::CountedQuota { limit, remaining, resets_in, scope } => {
+            format!("the site's quota{}: {remaining} of {limit} left, resets in {}", whose(scope), duration(resets_in))
         }
         LimitDetail::Path => "for matching paths only".into(),
     }
+}
+
+/// Such as ` for GET /search/*, one key`. Empty for a quota that counts every request.
+fn whose(scope: pace::QuotaScope) -> String {
+    let keys = match scope.keys {
+        0 => None,
+        1 => Some("one key".to_owned()),
+        _ => Some("several keys".to_owned()),
+    };
+    let parts = [scope.route.map(|route| route.to_string()), keys, scope.per_exit.then(|| "each exit".to_owned())];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    if parts.is_empty() { String::new() } else { format!(" for {}", parts.join(", ")) }
 }
 
 /// One or two whole sentences.
@@ -186,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_bucket_under_an_outer_limit_gives_that_as_its_reason() {
-        let quota = LimitDetail::CountedQuota { limit: 60, remaining: 5, resets_in: Duration::from_secs(30) };
+        let scope = pace::QuotaScope::default();
+        let quota = LimitDetail::CountedQuota { limit: 60, remaining: 5, resets_in: Duration::from_secs(30), scope };
         assert_eq!(reason(&Reason::OuterLimit(quota)), "the site's quota: 5 of 60 left, resets in 30s");
     }
 

@@ -5,12 +5,11 @@ mod hold;
 mod origin_limits;
 mod pacer;
 mod quota;
-mod quota_window;
 mod retry_budget;
 
 pub(crate) use aimd::Aimd;
 pub(crate) use hold::{Hold, HoldSource};
 pub(crate) use origin_limits::OriginLimits;
 pub(crate) use pacer::{Pace, Pacer};
-pub(crate) use quota::Quotas;
+pub(crate) use quota::{QuotaChange, Quotas};
 pub(crate) use retry_budget::RetryBudget;

@@ -7,7 +7,7 @@ use super::quota::Quotas;
 use crate::effective_policy::EffectivePolicy;
 use crate::rate::lower;
 use crate::wait::{Blocked, Obstacle};
-use crate::{Cause, ClockOffset, Moment, Rate, RequestInfo, RequestKind, Rules, Ticket};
+use crate::{Cause, ClockOffset, ExitId, Moment, Rate, RequestInfo, RequestKind, Rules, Ticket};
 
 /// They are configured or announced. None is measured.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +63,7 @@ impl OriginLimits {
     pub fn check(
         &self,
         request: &RequestInfo,
+        exit: ExitId,
         total_pace: Option<Pace>,
         policy: &EffectivePolicy,
     ) -> Result<(), Blocked> {
@@ -76,8 +77,10 @@ impl OriginLimits {
         }
         if let Some(quotas) = self.quotas()
             && request.kind != RequestKind::Robots
+            && let Err(blocked) = quotas.check(request, policy)
+            && !quotas.may_try(request, exit, policy)
         {
-            result = Blocked::longer(result, quotas.check(request, policy));
+            result = Blocked::longer(result, Err(blocked));
         }
         if let Some(pace) = total_pace {
             result = Blocked::longer(result, Blocked::until(self.total.ready_at(pace), Cause::Pace, policy.now));
@@ -179,8 +182,8 @@ fn path_pace(path: usize, policy: &EffectivePolicy) -> Option<Pace> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Policy;
     use crate::fixtures::{at, policy_at, rate, rules};
-    use crate::{ExitId, Policy};
 
     #[test]
     fn robots_txt_allows_no_burst() {
@@ -190,7 +193,7 @@ mod tests {
             limits.set_robots(robots);
             let pace = limits.total_pace(None, &rules, &policy_at(0.0));
             limits.take(&mut Ticket::new(at(0.0), ExitId(0), RequestInfo::default()), pace, &policy_at(0.0));
-            let blocked = limits.check(&RequestInfo::default(), pace, &policy_at(0.0)).err();
+            let blocked = limits.check(&RequestInfo::default(), ExitId(0), pace, &policy_at(0.0)).err();
             assert_eq!(blocked.and_then(|blocked| blocked.wait.until), next);
         }
     }
@@ -202,7 +205,7 @@ mod tests {
         let on_path = |path| RequestInfo { path: Some(path), ..RequestInfo::default() };
         let mut limits = OriginLimits::default();
         limits.take(&mut Ticket::new(at(0.0), ExitId(0), on_path(1)), None, &policy);
-        assert_eq!(limits.check(&on_path(1), None, &policy).unwrap_err().obstacle, Some(Obstacle::Path(1)));
-        assert!(limits.check(&on_path(0), None, &policy).is_ok() && !limits.is_rested(None, &policy));
+        assert_eq!(limits.check(&on_path(1), ExitId(0), None, &policy).unwrap_err().obstacle, Some(Obstacle::Path(1)));
+        assert!(limits.check(&on_path(0), ExitId(0), None, &policy).is_ok() && !limits.is_rested(None, &policy));
     }
 }

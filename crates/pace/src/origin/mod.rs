@@ -122,6 +122,8 @@ impl Origin {
         self.scopes.forget(what, &Context { now, rules, limits: &self.limits }, &mut self.journal);
         if what == Forget::LearnedAndHolds {
             self.limits.forget_quotas();
+        } else if let Some(quotas) = self.limits.quotas_mut() {
+            quotas.forget_scopes(now);
         }
         self.prober = Prober::default();
         self.refusals = RefusalHistory::default();

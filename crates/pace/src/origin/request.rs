@@ -6,6 +6,7 @@ use super::{Origin, forecast};
 use crate::answer::Answer;
 use crate::bucket::Bucket;
 use crate::detect::Blame;
+use crate::limit::{QuotaChange, Quotas};
 use crate::scope::{Change, Context, LeadKnee};
 use crate::ticket::RetryCost;
 use crate::tuning::TUNING;
@@ -130,7 +131,7 @@ impl Origin {
         self.limits.take(&mut ticket, total_pace, &policy);
         if let Some(quotas) = self.limits.quotas_mut()
             && request.kind != RequestKind::Robots
-            && self.scopes.exits.table.states()[position].quotas.is_none()
+            && (rules.policy.scope != Scope::Exit || self.scopes.exits.table.states()[position].quotas.is_none())
         {
             quotas.charge(&mut ticket, &policy);
         }
@@ -184,23 +185,39 @@ impl Origin {
         ticket: &Ticket,
         report: &Report,
     ) -> Option<Moment> {
-        let is_per_exit = rules.policy.scope == Scope::Exit;
-        let in_flight_on_all = self.scopes.in_flight();
-        let state = &mut self.scopes.exits.table.states_mut()[position];
-        let has_quotas = if is_per_exit { state.quotas.is_some() } else { self.limits.quotas().is_some() };
-        // A clean answer without any shows that its route has none, or that the site has stopped announcing them.
-        let is_informative = !report.quotas.is_empty() || has_quotas && report.outcome == Outcome::Clean;
-        if !is_informative || ticket.request.kind == RequestKind::Robots {
+        if ticket.request.kind == RequestKind::Robots {
             return None;
         }
-        let (quotas, in_flight) = if is_per_exit {
-            (&mut **state.quotas.get_or_insert_default(), state.in_flight)
-        } else {
-            (self.limits.quotas_or_new(), in_flight_on_all)
-        };
-        let change = quotas.update(now, ticket, report, in_flight.saturating_sub(1), &rules.policy);
-        self.journal.dirty |= change.worth_saving;
-        change.spent_until
+        // An answer without any is still news to quotas that are known: its route may have none.
+        let shows_quota = !report.quotas.is_empty();
+        let is_configured_per_exit = rules.policy.scope == Scope::Exit;
+        let mut change = QuotaChange { is_per_exit: is_configured_per_exit, ..QuotaChange::default() };
+        if !is_configured_per_exit && (shows_quota || self.limits.quotas().is_some()) {
+            let in_flight = self.scopes.in_flight().saturating_sub(1);
+            change = self.limits.quotas_or_new().update(now, ticket, report, in_flight, &rules.policy);
+            self.journal.dirty |= change.worth_saving;
+        }
+        if let Some((exit, held)) = change.handover.take()
+            && let Some(state) = self.scopes.exits.table.get_mut(exit)
+        {
+            match &mut state.quotas {
+                Some(quotas) => quotas.keep_spent_of(&held, now),
+                None => state.quotas = Some(Box::new(held)),
+            }
+        }
+
+        let state = &mut self.scopes.exits.table.states_mut()[position];
+        if shows_quota && change.is_per_exit && state.quotas.is_none() {
+            state.quotas = Some(Box::new(if is_configured_per_exit { Quotas::default() } else { Quotas::partial() }));
+        }
+        let Some(quotas) = &mut state.quotas else { return change.spent_until };
+        if shows_quota && !change.is_per_exit {
+            quotas.release_route(&ticket.request);
+            return change.spent_until;
+        }
+        let own = quotas.update(now, ticket, report, state.in_flight.saturating_sub(1), &rules.policy);
+        self.journal.dirty |= own.worth_saving;
+        own.spent_until
     }
 
     /// Gives an answer to its scope, and deals with whatever that changes for the origin.

@@ -15,7 +15,7 @@ impl Scopes {
             return Ok(exit);
         }
         let own = self.check_exit(exit, request, policy, cx.rules);
-        let origin_wide = cx.limits.check(request, self.total_pace(policy, cx), policy);
+        let origin_wide = cx.limits.check(request, exit, self.total_pace(policy, cx), policy);
         Blocked::longer(Blocked::longer(own, origin_wide), self.check_shared(cx))?;
         Ok(exit)
     }
@@ -155,7 +155,7 @@ impl Scopes {
             return result;
         }
         let obstacle = if request.exit.is_some() { Obstacle::Exit(exit) } else { Obstacle::FreeExits };
-        result.map_err(|blocked| blocked.at(obstacle))
+        result.map_err(|blocked| if blocked.wait.cause == Cause::Quota { blocked } else { blocked.at(obstacle) })
     }
 
     fn is_shared_concurrency_used_up(&self, cx: &Context) -> bool {
