@@ -49,8 +49,7 @@ impl Caller {
         for (position, origin) in [self.origin.clone(), restarted, merged, forgotten].into_iter().enumerate() {
             let copy = Self { origin, rules: rules.clone(), now: self.now };
             assert!(copy.waits(bound), "copy {position} lost the spent quota");
-            // A merge takes only what is spent, and the copy then knows of no other quota.
-            assert!(position == 2 || !copy.waits(free), "copy {position} binds too much");
+            assert!(!copy.waits(free), "copy {position} binds too much");
         }
     }
 }

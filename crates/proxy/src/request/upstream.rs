@@ -8,8 +8,8 @@ use http::header::{
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
-use signal::{Role, Sender};
 use pace::RequestForm;
+use signal::{Role, Sender};
 
 use super::context::RequestContext;
 use crate::base::kept_request::KeptRequest;

@@ -196,7 +196,6 @@ fn unconfigured(exits: usize, seed: u64) -> Run {
 fn settles(run: &mut Run, site: &mut impl FnMut(Request) -> Reply, limit: f64, least: f64, refusals: u32) {
     run.run(1440.0, site);
     let share = run.log.rate(960.0..1440.0) / limit;
-    println!("{}: {share:.2} of the limit, {} refusals", std::panic::Location::caller(), run.log.refusals());
     check(run, "refusals", run.log.refusals() as f64, 0.0..=refusals.into());
     check(run, "share of the limit", share, least..=1.1);
 }
@@ -309,7 +308,6 @@ fn a_window_that_is_not_stated_is_learned() {
             reply
         });
         let share = run.log.rate(span / 2.0..span) * length / limit as f64;
-        println!("{limit} in {length} s: {share:.2} of the limit, {} refusals", run.log.refusals());
         check(&run, &format!("refusals by {limit} in {length} s"), run.log.refusals() as f64, 0.0..=0.0);
         check(&run, &format!("share of {limit} in {length} s"), share, 0.55..=1.05);
     }
@@ -329,7 +327,6 @@ fn a_token_bucket_that_states_no_times_is_not_overdrawn() {
         let mut run = remote(fixed(10.0), 1, 0);
         run.run(3600.0, &mut site);
         let share = run.log.rate(1800.0..3600.0) / per_second;
-        println!("{size} at {per_second}/s: {share:.2} of the limit, {} refusals", run.log.refusals());
         check(&run, "refusals", run.log.refusals() as f64, 0.0..=2.0);
         check(&run, "share of the limit", share, 0.7..=1.2);
     }
@@ -339,7 +336,6 @@ fn a_token_bucket_that_states_no_times_is_not_overdrawn() {
 fn the_free_half_of_a_long_quota_goes_quickly_and_teaches_no_knee() {
     let (mut run, mut site) = (unconfigured(1, 0), api(&[(5000, 3600.0)], 0.0, 1.0));
     run.run_until(600.0, &mut site, |run| run.log.hits.len() >= 1000);
-    println!("1,000 calls in {:.0} s", run.now());
     check(&run, "seconds for 1,000 calls", run.now(), 100.0..=150.0);
     run.run(3.0 * 3600.0, &mut site);
     check(&run, "refusals", run.log.refusals() as f64, 0.0..=0.0);

@@ -126,7 +126,7 @@ impl Routes {
     /// Takes over the routes of `other` that draw on `resource`.
     pub fn adopt(&mut self, other: &Self, resource: u64, is_spent: impl Fn(u64) -> bool) {
         if self.entries.is_empty() {
-            self.is_partial = other.is_partial;
+            self.is_partial = other.is_partial || other.entries.iter().any(|entry| entry.resource != Some(resource));
         }
         for theirs in other.drawing_on(Some(resource)) {
             self.learn(theirs.endpoint, theirs.resource, &is_spent);
