@@ -59,6 +59,11 @@ impl EffectivePolicy<'_> {
         }
     }
 
+    /// The same for the bucket of one of the origin's routes.
+    pub fn for_route(&self) -> Self {
+        Self { regime: Regime::Measured, pool_knee: None, announced: None, ..*self }
+    }
+
     /// How many slots a request takes: one for each copy of the origin.
     pub fn slots_per_request(&self) -> u32 {
         self.copies.map_or(1, NonZeroU32::get)

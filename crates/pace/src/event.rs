@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use crate::{ExitId, Moment, Phase, Rate, Signal, Trigger};
+use crate::{ExitId, Moment, Phase, Rate, Route, Signal, Trigger};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub at: Moment,
     /// `None` if it concerns the whole origin.
     pub exit: Option<ExitId>,
+    /// Set if it concerns only this route.
+    pub route: Option<Route>,
     pub kind: EventKind,
     /// The origin's total rate afterwards.
     pub rate: Option<Rate>,
@@ -68,6 +70,10 @@ pub enum EventKind {
     },
     LimitShared,
     LimitNotShared,
+    RouteLimited {
+        is_on_trial: bool,
+    },
+    RouteNotLimited,
     /// The exit has taken over the hold or the cut of one that led the same way under another name or password.
     CarriedOver,
     Paused,
@@ -96,6 +102,8 @@ impl EventKind {
             Self::PoolWidened { .. } => "pool-widened",
             Self::LimitShared => "limit-shared",
             Self::LimitNotShared => "limit-not-shared",
+            Self::RouteLimited { .. } => "route-limited",
+            Self::RouteNotLimited => "route-not-limited",
             Self::CarriedOver => "carried-over",
             Self::Paused => "paused",
             Self::Resumed => "resumed",

@@ -1,7 +1,7 @@
 //! What every part of an origin writes to: its events, its need to be saved, and its random numbers.
 
 use crate::rng::Rng;
-use crate::{Event, EventKind, ExitId, Moment, Rate};
+use crate::{Event, EventKind, ExitId, Moment, Rate, Route};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Journal {
@@ -23,7 +23,20 @@ impl Journal {
         if !matches!(kind, EventKind::ProbeStarted { .. } | EventKind::Pushback { .. }) {
             self.dirty = true;
         }
-        self.events.push(Event { at, exit, kind, rate: None, knee: None });
+        self.events.push(Event { at, exit, route: None, kind, rate: None, knee: None });
+    }
+
+    pub fn record_about(&mut self, at: Moment, route: Route, kind: EventKind) {
+        self.about(route, |journal| journal.record(at, None, kind));
+    }
+
+    /// Marks the events that `work` records as those of one route.
+    pub fn about(&mut self, route: Route, work: impl FnOnce(&mut Self)) {
+        let known = self.events.len();
+        work(self);
+        for event in self.events.iter_mut().skip(known) {
+            event.route = Some(route);
+        }
     }
 
     pub fn needs_totals(&self) -> bool {

@@ -33,6 +33,7 @@ mod wait;
 mod detect;
 mod limit;
 mod recovery;
+mod schedule;
 mod search;
 
 // One controller.
@@ -43,6 +44,7 @@ mod diagnosis;
 mod exits;
 mod probe;
 mod refusal_history;
+mod routes;
 mod scope;
 
 // What callers drive.
@@ -63,7 +65,9 @@ pub use rate::{Rate, RateError};
 pub use request_form::RequestForm;
 pub use route::Route;
 pub use search::{Plan, estimate};
-pub use snapshot::{BucketView, Limit, LimitDetail, Note, QuotaScope, Reason, SetBy, Snapshot, Source, Summary};
+pub use snapshot::{
+    BucketView, Limit, LimitDetail, Note, QuotaScope, Reason, RouteLimit, SetBy, Snapshot, Source, Summary,
+};
 pub use stage::{Phase, Stage, StageResult, StaircaseView, Trigger};
 pub use ticket::{Departure, RequestInfo, RequestKind, Ticket};
 pub use wait::{Cause, Wait};

@@ -192,6 +192,13 @@ impl Recovery {
         self.cut_at = None;
     }
 
+    /// The refusals have another cause, so they were not random either.
+    pub fn on_retracted(&mut self) {
+        self.on_cut_undone();
+        self.set_onset(Onset::default());
+        self.random_score = 0;
+    }
+
     pub fn on_search_concluded(&mut self) {
         self.cut_at = None;
         self.search_had_outage = false;

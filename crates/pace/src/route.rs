@@ -47,6 +47,12 @@ impl Route {
         prefix
     }
 
+    /// `/search` for `/search/*`, which covers requests without an id too.
+    pub fn without_trailing_ids(&self) -> Self {
+        let last_word = self.segments().enumerate().filter(|(_, segment)| *segment != b"*").last();
+        self.prefix(last_word.map_or(0, |(index, _)| index + 1))
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         let rest = other.bytes().strip_prefix(self.bytes());
         self.is_write == other.is_write && rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ExitId, Moment, Phase, Rate, Signal, StaircaseView};
+use crate::{ExitId, Moment, Phase, Rate, Route, Signal, StaircaseView};
 
 /// Enough for a gauge or a row in a list.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,12 +115,27 @@ pub enum LimitDetail {
         scope: QuotaScope,
     },
     Path,
+    Route(RouteLimit),
+}
+
+/// A route that has been found to have a limit of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RouteLimit {
+    pub route: Route,
+    /// `None` while it is being measured.
+    pub knee: Option<Rate>,
+    pub held_for: Duration,
+    /// How many in a row fell on it.
+    pub refusals: u16,
+    pub is_on_trial: bool,
+    /// The origin's knee before the route was paced by itself, and after.
+    pub gain: Option<(Rate, Rate)>,
 }
 
 /// Whose requests a quota counts. The default is everyone's.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct QuotaScope {
-    pub route: Option<crate::Route>,
+    pub route: Option<Route>,
     /// How many credentials draw on it.
     pub keys: usize,
     pub per_exit: bool,
@@ -136,6 +151,7 @@ pub enum Source {
     Quota,
     /// By its position in the policy.
     Path(usize),
+    Route,
 }
 
 /// Something that a person looking at the rate should know.
@@ -194,12 +210,13 @@ impl Source {
             Self::Robots => "robots",
             Self::Quota => "quota",
             Self::Path(_) => "path",
+            Self::Route => "route",
         }
     }
 
     pub fn set_by(self) -> SetBy {
         match self {
-            Self::Knee | Self::Robots | Self::Quota => SetBy::Site,
+            Self::Knee | Self::Robots | Self::Quota | Self::Route => SetBy::Site,
             Self::FixedRate | Self::MaxRate | Self::MaxTotalRate | Self::Path(_) => SetBy::Configuration,
         }
     }

@@ -61,8 +61,18 @@ pub struct Ticket {
     pub(crate) half_open: bool,
     /// Its number among the requests charged to its quota.
     pub(crate) quota_serial: Option<u32>,
+    /// Set if its route has a bucket of its own.
+    pub(crate) route: Option<RouteSlot>,
     pub(crate) starts_long_interval: bool,
     pub(crate) retry: RetryCost,
+}
+
+/// What a ticket says of the origin's bucket, for that of a route.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RouteSlot {
+    pub rate: Option<Rate>,
+    pub unused_slots: u32,
+    pub half_open: bool,
 }
 
 /// What the answer means for another attempt.
@@ -94,11 +104,6 @@ impl RequestKind {
 }
 
 impl Ticket {
-    /// Whether it goes first after a hold, to find out whether the site has reopened.
-    pub fn is_half_open(&self) -> bool {
-        self.half_open
-    }
-
     pub fn exit(&self) -> ExitId {
         self.exit
     }
@@ -140,6 +145,7 @@ impl Ticket {
             in_flight: 1,
             half_open: false,
             quota_serial: None,
+            route: None,
             retry,
         }
     }
@@ -155,6 +161,11 @@ impl Ticket {
             in_flight: self.in_flight,
             is_first_after_hold: self.half_open,
             quota_serial: self.quota_serial,
+            route: self.route.map(|RouteSlot { rate, unused_slots, half_open }| message::RouteSlot {
+                rate: rate.map(Rate::get),
+                unused_slots,
+                half_open,
+            }),
             retry: match self.retry {
                 RetryCost::AfterHold => message::Retry::AfterHold,
                 RetryCost::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
@@ -174,6 +185,11 @@ impl Ticket {
             in_flight: stored.in_flight,
             half_open: stored.is_first_after_hold,
             quota_serial: stored.quota_serial,
+            route: stored.route.map(|message::RouteSlot { rate, unused_slots, half_open }| RouteSlot {
+                rate: rate.map(Rate::from),
+                unused_slots,
+                half_open,
+            }),
             starts_long_interval: false,
             retry: match stored.retry {
                 message::Retry::AfterHold => RetryCost::AfterHold,

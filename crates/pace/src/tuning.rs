@@ -325,4 +325,27 @@ tuning! {
     distinct_knee_ratio: f64 = 1.5,
     /// A pool of up to this many exits is used in the order written. A larger one is a list from a provider.
     small_pool: usize = 16,
+
+    // Routes.
+
+    /// The number of answers over which a route's share of the traffic is taken.
+    route_share_answers: f32 = 64.0,
+    /// Answers that are assumed for the route before any is seen.
+    route_share_prior: f32 = 1.0,
+    /// Refusals that a limit on the whole origin explains as seldom as this show a limit on their route.
+    route_proof_chance: f32 = 0.0005,
+    /// The same where a trial has run out of time, and has shown nothing against it.
+    route_likely_chance: f32 = 0.01,
+    /// The same for a trial, although other routes were refused before.
+    route_hint_chance: f32 = 0.15,
+    /// Above this share of the traffic, a route's own pace would gain the rest too little.
+    route_trial_share: f32 = 0.7,
+    /// Under this share, a route's part of the origin's knee is too rough, and its own is measured.
+    route_exact_share: f32 = 0.25,
+    /// Memories after which a trial ends if demand has not even reached the old knee.
+    route_stall_memories: u32 = 3,
+    /// Memories for which a trial waits for the origin's search. That takes about eight.
+    route_trial_memories: u32 = 20,
+    /// A site that stays closed for more windows than this may ban.
+    route_ban_windows: u32 = 2,
 }

@@ -37,6 +37,7 @@ pub(crate) enum Obstacle {
     /// Every exit that a request may take without naming one.
     FreeExits,
     Path(usize),
+    Route(usize),
     Quota {
         credential: u64,
         resource: u64,

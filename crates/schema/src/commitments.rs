@@ -28,6 +28,16 @@ pub struct Commitments {
     pub shared: Option<Bucket>,
     /// The exit that probes is first.
     pub exits: Vec<Exit>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routes: Vec<Route>,
+}
+
+/// A route with a limit of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// `read` or `write`, a space, and a path template.
+    pub route: String,
+    pub bucket: Bucket,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

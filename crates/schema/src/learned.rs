@@ -25,6 +25,66 @@ pub struct Learned {
     pub refused_urls: Vec<RefusedUrl>,
     #[serde(skip_serializing_if = "is_default")]
     pub never_answered: bool,
+    /// By the routes in the commitments.
+    #[serde(skip_serializing_if = "is_default")]
+    pub routes: Vec<Route>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub route_watch: RouteWatch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Route {
+    pub route: String,
+    pub bucket: Bucket,
+    /// How many refusals in a row fell on it, and how likely that was under a limit on the whole origin.
+    pub refusals: u16,
+    pub chance: f32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trial: Option<RouteTrial>,
+    /// The origin's knee before the route had a bucket, and after.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gain: Option<(f64, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteTrial {
+    pub since: Time,
+    /// The origin's knee and the route's share of the traffic when it began.
+    pub knee: Knee,
+    pub share: f32,
+    pub answers: u32,
+}
+
+/// Where the origin's own refusals have fallen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RouteWatch {
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspect: Option<Suspect>,
+    /// Whether all since the last knee fell on the suspect. Absent if there were none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_sole: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub share_at_knee: Option<f32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tried_at_share: Option<f32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed_since: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_ban: bool,
+}
+
+/// The route that the latest refusals have all fallen on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub route: String,
+    pub since: Time,
+    pub refusals: u16,
+    pub chance: f32,
+    /// Fading counts of all answers, and of those under each of the route's prefixes.
+    pub answers: f32,
+    pub under: Vec<f32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -154,7 +154,17 @@ pub struct Ticket {
     #[serde(rename = "scout")]
     pub is_first_after_hold: bool,
     pub quota_serial: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub route: Option<RouteSlot>,
     pub retry: Retry,
+}
+
+/// What the bucket of a ticket's route has noted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteSlot {
+    pub rate: Option<f64>,
+    pub unused_slots: u32,
+    pub half_open: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

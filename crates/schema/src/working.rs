@@ -23,6 +23,8 @@ pub struct Working {
     pub shared: Option<Bucket>,
     #[serde(skip_serializing_if = "is_default")]
     pub pool: Option<Pool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub routes: Vec<(String, Bucket)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -47,9 +47,14 @@ impl<'a> Head<'a> {
         self.path_and_query.split('?').next().unwrap_or_default()
     }
 
-    /// A hash of the path up to its last slash, without the segments that are numbers or ids.
     pub(crate) fn folder(&self) -> u64 {
-        let folder = self.path().trim_end_matches('/').rsplit_once('/').unwrap_or_default().0;
+        Self::folder_of(self.path_and_query)
+    }
+
+    /// A hash of the path up to its last slash, without the segments that are numbers or ids.
+    pub(crate) fn folder_of(path_and_query: &str) -> u64 {
+        let path = path_and_query.split('?').next().unwrap_or_default();
+        let folder = path.trim_end_matches('/').rsplit_once('/').unwrap_or_default().0;
         let names = folder.split('/').filter(|segment| !segment.bytes().any(|byte| byte.is_ascii_digit()));
         names.fold(0, |sum: u64, name| sum.rotate_left(1) ^ hash(name.as_bytes()))
     }

@@ -68,6 +68,11 @@ impl<R: Rule> World<R> {
         self.now
     }
 
+    /// Goes on with other pages, for runs in which the URL decides the route.
+    pub fn skip_urls(&mut self, count: u64) {
+        self.next_url += count;
+    }
+
     pub fn add_clients(&mut self, clients: usize) {
         for _ in 0..clients {
             self.plan(self.now, Action::Ask);

@@ -37,6 +37,13 @@ pub fn event(kind: &EventKind) -> String {
         EventKind::PoolWidened { exits } => format!("now using up to {exits} exits"),
         EventKind::LimitShared => "the site counts all exits together; pacing and holding them as one".into(),
         EventKind::LimitNotShared => "no sign of one limit for all exits any more; pacing each by itself".into(),
+        EventKind::RouteLimited { is_on_trial: true } => {
+            "only this route has been refused; pacing it by itself, and measuring the rest again".into()
+        }
+        EventKind::RouteLimited { is_on_trial: false } => {
+            "has a limit of its own, which no longer slows the rest".into()
+        }
+        EventKind::RouteNotLimited => "no sign of a limit of its own; pacing it with the rest".into(),
         EventKind::CarriedOver => {
             "the exit's name or password has changed; what the site asked of it still applies".into()
         }
@@ -84,6 +91,35 @@ pub fn limit(detail: &LimitDetail) -> String {
             format!("the site's quota{}: {remaining} of {limit} left, resets in {}", whose(scope), duration(resets_in))
         }
         LimitDetail::Path => "for matching paths only".into(),
+        LimitDetail::Route(limit) => route_limit(&limit),
+    }
+}
+
+fn route_limit(limit: &pace::RouteLimit) -> String {
+    let mut text = match limit.knee {
+        Some(knee) => format!("for {}, under its own knee of {knee}", limit.route),
+        None => format!("for {}, whose own knee is being measured", limit.route),
+    };
+    if !limit.held_for.is_zero() {
+        text += &format!(", and on hold for {}", duration(limit.held_for));
+    }
+    text += &match limit.refusals {
+        0 | 1 => "; the site's knee rested on its refusals alone".to_owned(),
+        refusals => format!("; {refusals} refusals in a row fell on it"),
+    };
+    if let Some((before, after)) = limit.gain {
+        text += &format!(", and at its own pace the site's knee rose from {before} to {after}");
+    } else if limit.is_on_trial {
+        text += ", and the rest is being measured again";
+    }
+    text
+}
+
+/// An event's text, after its route if it has one.
+pub fn routed_event(routed: &pace::Event) -> String {
+    match routed.route {
+        Some(route) => format!("{route}: {}", event(&routed.kind)),
+        None => event(&routed.kind),
     }
 }
 

@@ -438,13 +438,20 @@ impl Bucket {
     /// Takes back the cuts, the failed stages and the knee that pushback has led to from `since` on. A hold stays.
     pub fn retract(&mut self, since: Moment, policy: &EffectivePolicy, journal: &mut Journal) {
         self.undo_cuts();
-        self.recovery_mut().on_cut_undone();
+        self.recovery_mut().on_retracted();
         self.knee.take_if(|knee| knee.measured_at >= since && !knee.is_lower_bound());
         let was_set_off = |search: &Staircase| search.trigger() == Trigger::Failures && search.started_at() >= since;
         if self.staircase().is_some_and(was_set_off) && self.knee().or(policy.pool_knee).is_some() {
             self.end_search(End::Invalidated, policy, journal);
         } else if let Some(staircase) = self.active_search(policy) {
             staircase.restart(Restart::FalseAlarm(LimiterState::Rested), policy);
+            // Several false refusals have halved the stage several times.
+            let start_rate =
+                policy.ceiling(None).unwrap_or(policy.configured.start_rate).min(policy.configured.start_rate);
+            if staircase.rate() < start_rate && staircase.trigger() == Trigger::First && staircase.started_at() <= since
+            {
+                staircase.restart(Restart::From(start_rate), policy);
+            }
         }
     }
 

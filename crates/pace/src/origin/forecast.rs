@@ -34,8 +34,11 @@ pub(crate) fn forecast(
         return alone;
     }
     // Those ahead may leave while this one waits for something of its own, unless that blocks them too.
-    let blocks_all =
-        alone.cause != Cause::Quota && request.path.is_none() && (request.exit.is_none() || rules.pool.len() == 1);
+    let is_on_route = origin.scopes.routes.as_ref().is_some_and(|routes| routes.bucket_for(request, &policy).is_some());
+    let blocks_all = alone.cause != Cause::Quota
+        && request.path.is_none()
+        && !is_on_route
+        && (request.exit.is_none() || rules.pool.len() == 1);
     let start = alone.until.unwrap_or(now);
     let until = if blocks_all { start + queued } else { start.max(now + queued) };
     Wait { until: Some(until), cause: if queued > start.since(now) { Cause::Pace } else { alone.cause } }
@@ -62,6 +65,12 @@ fn time_for_those_ahead(
     };
     if let Some(path) = request.path {
         longest = longest.max(time_for(ahead(Some(Obstacle::Path(path))), rules.policy.path_rate(path)));
+    }
+    if let Some((bucket, obstacle)) =
+        origin.scopes.routes.as_ref().and_then(|routes| routes.bucket_for(request, policy))
+        && bucket.staircase().is_none()
+    {
+        longest = longest.max(time_for(ahead(Some(obstacle)), bucket.ceiling(&policy.for_route())));
     }
     longest
 }

@@ -186,7 +186,8 @@ impl Origin {
 
     /// When the last hold ends, or the last spent quota resets.
     pub fn waits_until(&self) -> Moment {
-        let holds = self.scopes.buckets().map(|bucket| bucket.hold().until());
+        let on_routes = self.scopes.routes.iter().flat_map(|routes| routes.buckets());
+        let holds = self.scopes.buckets().chain(on_routes).map(|bucket| bucket.hold().until());
         let exit_quotas = self.scopes.exits.table.states().iter().filter_map(|state| state.quotas.as_deref());
         let resets = exit_quotas.chain(self.limits.quotas()).filter_map(|quotas| quotas.spent_until());
         holds.chain(resets).max().unwrap_or_default()

@@ -7,7 +7,7 @@ use crate::answer::Answer;
 use crate::bucket::Bucket;
 use crate::detect::Blame;
 use crate::limit::{QuotaChange, Quotas};
-use crate::scope::{Change, Context, LeadKnee};
+use crate::scope::{Aftermath, Change, Context, LeadKnee};
 use crate::ticket::RetryCost;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Unblocked};
@@ -32,11 +32,11 @@ impl Origin {
         if rules.policy.observe {
             return Departure::Now;
         }
-        if self.scopes.is_held(position, ticket) {
-            return Departure::Requeue;
-        }
         let cx = Context { now, rules, limits: &self.limits };
         let policy = self.scopes.exit_policy(&cx);
+        if self.scopes.is_held(position, ticket, &policy) {
+            return Departure::Requeue;
+        }
         let total_pace =
             if ticket.request.kind == RequestKind::Robots { None } else { self.scopes.total_pace(&policy, &cx) };
         let writable_at =
@@ -100,7 +100,9 @@ impl Origin {
             let exit = self.scopes.exits.table.states()[position].exit();
             self.journal.record(now, Some(exit), EventKind::Pushback { signal: Signal::Feedback });
         } else {
-            self.on_answer(now, rules, position, &Answer::from_scraper(now, retry_after));
+            let aftermath =
+                self.scopes.on_answer(position, &Answer::from_scraper(now, retry_after), &cx, &mut self.journal);
+            self.deal_with(aftermath, now, rules);
         }
         self.refresh(now, rules);
     }
@@ -157,7 +159,9 @@ impl Origin {
             return RetryCost::AfterHold;
         }
 
-        let blame = self.refusals.blame(&ticket.request, report.outcome);
+        // A route's bucket keeps its refusals from the rest already.
+        let blame =
+            if ticket.route.is_some() { Blame::Rate } else { self.refusals.blame(&ticket.request, report.outcome) };
         if let (Outcome::Pushback(signal), Blame::NewUrl | Blame::KnownUrl) = (report.outcome, blame) {
             self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
             if blame == Blame::NewUrl {
@@ -168,7 +172,9 @@ impl Origin {
             return RetryCost::Pointless;
         }
 
-        self.on_answer(now, rules, position, &Answer::new(ticket, report));
+        let (cx, answer) = (Context { now, rules, limits: &self.limits }, Answer::new(ticket, report));
+        let aftermath = self.scopes.on_routed_answer(position, ticket, &answer, &cx, &mut self.journal);
+        self.deal_with(aftermath, now, rules);
         match (report.outcome, report.retry_after) {
             (Outcome::Pushback(_), _) => RetryCost::AfterHold,
             (_, Some(span)) => RetryCost::Charged { not_before: now + span.min(rules.policy.max_hold) },
@@ -220,17 +226,14 @@ impl Origin {
         own.spent_until
     }
 
-    /// Gives an answer to its scope, and deals with whatever that changes for the origin.
-    fn on_answer(&mut self, now: Moment, rules: &Rules, position: usize, answer: &Answer) {
-        let cx = Context { now, rules, limits: &self.limits };
-        let aftermath = self.scopes.on_answer(position, answer, &cx, &mut self.journal);
+    fn deal_with(&mut self, aftermath: Aftermath, now: Moment, rules: &Rules) {
         if let Some(record) = aftermath.finished {
             self.on_search_ended(now, rules, record);
         }
         match aftermath.change {
             None => {}
             Some(Change::PoolWidened) => self.unblocked = Unblocked::All,
-            Some(Change::SharingStarted) => self.refresh(now, rules),
+            Some(Change::SharingStarted | Change::RoutesChanged) => self.refresh(now, rules),
             Some(Change::InterruptionOver) => self.stop_sharing(now, rules),
             Some(Change::SharingRefuted) => {
                 self.journal.record(now, None, EventKind::LimitNotShared);

@@ -56,6 +56,8 @@ impl Origin {
 fn has_every_knee_and_search(restored: &Scopes, stored: &Pacing) -> bool {
     let (Some(_), Some(working)) = (&stored.learned, &stored.working) else { return false };
     let stored_buckets = working.exits.iter().map(|(_, bucket)| bucket).chain(&working.shared);
+    let stored_buckets = stored_buckets.chain(working.routes.iter().map(|(_, bucket)| bucket));
     let stored_searches = stored_buckets.filter(|bucket| bucket.staircase.is_some()).count();
-    restored.buckets().filter_map(Bucket::staircase).count() == stored_searches
+    let on_routes = restored.routes.iter().flat_map(|routes| routes.buckets());
+    restored.buckets().chain(on_routes).filter_map(Bucket::staircase).count() == stored_searches
 }

@@ -26,6 +26,9 @@ pub(super) fn snapshot(origin: &Origin, cx: &Context) -> Snapshot {
     let buckets = bucket_views(scopes, binding, cx);
     limits.extend(outer);
     limits.extend(path_limits(cx));
+    if let Some(routes) = &scopes.routes {
+        limits.extend(routes.limits(&scopes.exit_policy(cx)));
+    }
     let probed = scopes.probed_bucket();
     Snapshot {
         paused: origin.paused,

@@ -2,8 +2,6 @@
 //!
 //! A *probe* is a search that stands for the whole origin: the first, a scheduled one, or one that someone asked for.
 
-mod schedule;
-
 use schema::history;
 use schema::learned::Learned;
 
@@ -13,13 +11,13 @@ use crate::exits::Coverage;
 use crate::journal::Journal;
 use crate::knee::Basis;
 use crate::moment::scale;
+use crate::schedule::Schedule;
 use crate::scope::{Context, LeadKnee, RulesChange, Scopes};
 use crate::search::{MAX_STAGES, Start};
 use crate::tuning::TUNING;
 use crate::{
     ClockOffset, ExitId, Moment, Phase, Plan, Policy, Rate, RateMode, RequestInfo, RequestKind, StaircaseView, Trigger,
 };
-use schedule::Schedule;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Prober {

@@ -16,7 +16,8 @@ impl Scopes {
         }
         let own = self.check_exit(exit, request, policy, cx.rules);
         let origin_wide = cx.limits.check(request, exit, self.total_pace(policy, cx), policy);
-        Blocked::longer(Blocked::longer(own, origin_wide), self.check_shared(cx))?;
+        let on_route = self.routes.as_ref().map_or(Ok(()), |routes| routes.check(request, policy));
+        [origin_wide, self.check_shared(cx), on_route].into_iter().fold(own, Blocked::longer)?;
         Ok(exit)
     }
 
@@ -39,15 +40,20 @@ impl Scopes {
                 bucket.take(&mut ticket, &policy);
                 ticket.in_flight = self.in_flight;
             }
+            if let Some(routes) = &mut self.routes {
+                routes.take(&mut ticket, policy);
+            }
         }
         self.exits.table.reorder(position, request, policy);
         ticket
     }
 
     /// Whether a hold has begun since the request on the exit at `position` was admitted.
-    pub fn is_held(&self, position: usize, ticket: &Ticket) -> bool {
+    pub fn is_held(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy) -> bool {
+        let on_route = self.routes.as_ref().and_then(|routes| routes.bucket_for(&ticket.request, policy));
         self.exits.table.states()[position].bucket.hold().began_after(ticket.sent)
             || self.shared_bucket().is_some_and(|bucket| bucket.hold().began_after(ticket.sent))
+            || on_route.is_some_and(|(bucket, _)| bucket.hold().began_after(ticket.sent))
     }
 
     pub fn writable_at(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) -> Moment {
@@ -84,6 +90,9 @@ impl Scopes {
 
     /// The request has been answered or dropped, so no hold waits for it and its exit may be ready sooner.
     pub fn stop_waiting_for(&mut self, ticket: &Ticket, cx: &Context) {
+        if let Some(routes) = &mut self.routes {
+            routes.stop_waiting_for(ticket);
+        }
         if ticket.half_open {
             if let Some(state) = self.exits.table.get_mut(ticket.exit) {
                 state.bucket.hold_mut().cancel_half_open(ticket.sent);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::totals::total_rate;
-use super::{Context, Scopes, Shared, Sharing};
+use super::{Context, Scopes, Shared, Sharing, has_routes};
 use crate::answer::Answer;
 use crate::bucket::{Bucket, End, Setback};
 use crate::effective_policy::{EffectivePolicy, Regime};
@@ -13,7 +13,7 @@ use crate::knee::Basis;
 use crate::recovery::Closure;
 use crate::search::Start;
 use crate::tuning::TUNING;
-use crate::{EventKind, ExitId, Outcome, Scope, StaircaseView, Trigger};
+use crate::{EventKind, ExitId, Outcome, Scope, StaircaseView, Ticket, Trigger};
 
 /// What an answer leaves for the origin to do, in this order.
 #[derive(Debug, Default)]
@@ -26,6 +26,7 @@ pub(crate) struct Aftermath {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     PoolWidened,
+    RoutesChanged,
     SharingStarted,
     /// The site is answering again. Call [`Scopes::stop_sharing`].
     InterruptionOver,
@@ -41,6 +42,33 @@ pub(crate) enum LeadKnee {
 }
 
 impl Scopes {
+    /// Gives the answer to a `ticket` to its route's bucket, to its exit's, or to both.
+    pub fn on_routed_answer(
+        &mut self,
+        position: usize,
+        ticket: &Ticket,
+        answer: &Answer,
+        cx: &Context,
+        journal: &mut Journal,
+    ) -> Aftermath {
+        if has_routes(cx.rules) && matches!(answer.outcome, Outcome::Pushback(_)) {
+            self.routes.get_or_insert_default();
+        }
+        let Some(mut routes) = self.routes.take() else { return self.on_answer(position, answer, cx, journal) };
+        let policy = self.exit_policy(cx);
+        let mut aftermath = Aftermath::default();
+        if routes.on_answer(ticket, answer, &mut self.exits.table.states_mut()[position].bucket, &policy, journal) {
+            aftermath = self.on_answer(position, answer, cx, journal);
+        }
+        let (policy, has_search_ended) = (self.exit_policy(cx), aftermath.finished.is_some());
+        let bucket = &mut self.exits.table.states_mut()[position].bucket;
+        if routes.after_answer(ticket, answer, has_search_ended, bucket, &policy, journal) {
+            aftermath.change = aftermath.change.or(Some(Change::RoutesChanged));
+        }
+        self.routes = Some(routes);
+        aftermath
+    }
+
     /// Gives an answer that came through the exit at `position` to the bucket that it concerns.
     pub fn on_answer(&mut self, position: usize, answer: &Answer, cx: &Context, journal: &mut Journal) -> Aftermath {
         if self.shared.is_some() {

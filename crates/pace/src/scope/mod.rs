@@ -1,7 +1,7 @@
 //! Which buckets a request waits for, and which one hears its answer.
 //!
 //! A *scope* is a set of requests that the site counts together, and has a bucket. Each exit is a scope. All exits
-//! together are one too, while there is evidence for that. A request waits for every scope that it is in (`admission`),
+//! together are one too, while there is evidence for that, and so is a route. A request waits for every scope that it is in (`admission`),
 //! and its answer goes to the scope that the limit is thought to belong to (`answers`).
 
 mod admission;
@@ -17,10 +17,11 @@ use crate::exits::{ExitState, Exits};
 use crate::journal::Journal;
 use crate::limit::{OriginLimits, Quotas};
 use crate::rate::lower;
+use crate::routes::Routes;
 use crate::tuning::TUNING;
 use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Rules};
 
-pub(crate) use answers::{Change, LeadKnee};
+pub(crate) use answers::{Aftermath, Change, LeadKnee};
 pub(crate) use stored::{keep_committed_rates, restore_scopes, save_scopes};
 pub(crate) use totals::{reported_buckets, total_knee, total_rate};
 
@@ -28,6 +29,8 @@ pub(crate) use totals::{reported_buckets, total_knee, total_rate};
 pub(crate) struct Scopes {
     pub exits: Exits,
     shared: Option<Box<Shared>>,
+    /// Only with one exit and a measured rate.
+    pub routes: Option<Box<Routes>>,
     /// Requests in flight on all exits.
     in_flight: u32,
     /// Set while this is one of several copies of the origin, which divide each rate between them.
@@ -187,6 +190,7 @@ impl Scopes {
                 && state.quotas.as_ref().is_none_or(|quotas| quotas.is_idle(cx.now))
         };
         self.in_flight == 0
+            && self.routes.as_ref().is_none_or(|routes| routes.is_rested(&policy))
             && self.exits.table.states().iter().all(is_rested)
             && self.shared_bucket().is_none_or(|bucket| bucket.rested_at(&self.shared_policy(cx)) <= cx.now)
     }
@@ -226,12 +230,18 @@ impl Scopes {
         if !cx.rules.policy.measures() {
             self.abandon_searches(cx, journal);
         }
+        if !has_routes(cx.rules) {
+            self.drop_routes(Forget::Learned, cx, journal);
+        }
         RulesChange { renamed: reassigned.renamed, lost_knee, lead_knee }
     }
 
     /// The requests that were in flight will never be answered or released.
     pub fn on_restart(&mut self) {
         self.in_flight = 0;
+        for bucket in self.routes.iter_mut().flat_map(|routes| routes.buckets_mut()) {
+            bucket.hold_mut().abandon_half_open();
+        }
         if let Some(shared) = &mut self.shared {
             shared.bucket.hold_mut().abandon_half_open();
         }
@@ -253,6 +263,9 @@ impl Scopes {
         }
         if let Some(shared) = &mut self.shared {
             shared.bucket.on_copies_changed(phase, &shared_policy);
+        }
+        for bucket in self.routes.iter_mut().flat_map(|routes| routes.buckets_mut()) {
+            bucket.on_copies_changed(phase, &exit_policy.for_route());
         }
         self.exits.restart_ramp_stage(cx.now);
     }
@@ -279,6 +292,7 @@ impl Scopes {
             shared.bucket.forget(what);
         }
         self.stop_sharing(cx, journal);
+        self.drop_routes(what, cx, journal);
         self.exits.forget(what);
     }
 
@@ -288,6 +302,10 @@ impl Scopes {
             if let Some(exit) = cx.rules.pool.get(theirs.exit()) {
                 self.inherit_exit(exit, theirs, inherit, cx);
             }
+        }
+        if let Some(theirs) = &other.routes {
+            let policy = self.exit_policy(cx);
+            self.routes.get_or_insert_default().keep_commitments_of(theirs, inherit, &policy);
         }
         let Some(theirs) = other.shared_bucket() else { return };
         if theirs.hold().until() > cx.now {
@@ -299,6 +317,17 @@ impl Scopes {
         let policy = self.shared_policy(cx);
         if let Some(ours) = &mut self.shared {
             ours.bucket.keep_commitments_of(theirs, inherit, &policy);
+        }
+    }
+
+    /// A wait that the site asked for on a route passes to the whole origin, unless that is to be forgotten too.
+    fn drop_routes(&mut self, what: Forget, cx: &Context, journal: &mut Journal) {
+        let Some(routes) = self.routes.take().filter(|_| what == Forget::Learned) else { return };
+        for held in routes.buckets().filter(|bucket| bucket.hold().was_asked() && bucket.hold().until() > cx.now) {
+            match self.exits.table.states_mut() {
+                [only] if cx.rules.pool.len() == 1 => only.bucket.hold_mut().outlast(held.hold()),
+                _ => self.hold_all_like(held, cx, journal),
+            }
         }
     }
 
@@ -323,6 +352,11 @@ impl Scopes {
         let quota = self.quotas(limits).and_then(Quotas::rate);
         lower(limits.robots(), quota.map(|rate| rate.times(TUNING.quota_headroom)))
     }
+}
+
+/// Through several exits, a route's limit could be for each of them or for all.
+fn has_routes(rules: &Rules) -> bool {
+    rules.pool.len() == 1 && rules.policy.measures()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use crate::bucket::{Bucket, StoredBucket};
 use crate::exits::{ExitState, ExitTable, Exits};
 use crate::knee::Knee;
 use crate::limit::Quotas;
+use crate::routes::Routes;
 use crate::{ClockOffset, ExitId, Fingerprint};
 
 /// Leaves the fields that belong to the rest of the origin at their defaults.
@@ -41,6 +42,9 @@ pub(crate) fn save_scopes(scopes: &Scopes, cx: &Context, clock: ClockOffset) -> 
         learned.shared = Some(learned::Shared { why, bucket: bucket.learned });
         working.shared = Some(bucket.working);
     }
+    if let Some(routes) = &scopes.routes {
+        routes.save((&mut commitments, &mut learned, &mut working), &policy, clock);
+    }
     (commitments, learned, working)
 }
 
@@ -54,6 +58,7 @@ pub(crate) fn restore_scopes(
     let pool_knee = learned.pool_knee.map(|knee| Knee::restore(&knee, clock));
     Scopes {
         shared: restore_shared(commitments, learned, working, clock).map(Box::new),
+        routes: Routes::restore(commitments, learned, working, clock).map(Box::new),
         ..Scopes::new(Exits::restore(table, working.pool.as_ref(), pool_knee, clock))
     }
 }
@@ -65,6 +70,9 @@ pub(crate) fn keep_committed_rates(scopes: &mut Scopes, commitments: &Commitment
         if let Some(rate) = committed.bucket.rate {
             state.bucket.slow_to(rate.into(), &exit_policy);
         }
+    }
+    if let Some(routes) = &mut scopes.routes {
+        routes.keep_committed_rates(commitments, &exit_policy);
     }
     if let Some(shared) = &mut scopes.shared
         && let Some(rate) = commitments.shared.and_then(|committed| committed.rate)

@@ -137,7 +137,11 @@ impl Staircase {
 
     /// Whether the site has refused one of its stages, or the rate before it.
     pub fn has_met_pushback(&self) -> bool {
-        self.trigger == Trigger::Failures || self.done.iter().any(|stage| stage.verdict == Some(StageResult::Fail))
+        self.trigger == Trigger::Failures || self.has_failed_a_stage()
+    }
+
+    pub fn has_failed_a_stage(&self) -> bool {
+        self.done.iter().any(|stage| stage.verdict == Some(StageResult::Fail))
     }
 
     /// Whether someone is waiting for a probe whose first few requests have all been refused, or whose URL is cached.

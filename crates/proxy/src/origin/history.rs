@@ -161,7 +161,7 @@ impl Entry {
             at: event.at,
             exit,
             kind: event.kind.name().into(),
-            text: wording::event(&event.kind),
+            text: wording::routed_event(event),
             notable: event.kind.is_notable(),
             signal: if let EventKind::Pushback { signal } = event.kind { Some(signal) } else { None },
             rate: event.rate,

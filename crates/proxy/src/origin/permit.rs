@@ -29,11 +29,6 @@ impl Permit {
         self.admission.as_ref().is_some_and(Admission::is_lent)
     }
 
-    /// Whether it is for the first request after a hold, which finds out whether the site has reopened.
-    pub fn is_half_open(&self) -> bool {
-        self.admission.as_ref().is_some_and(|admission| admission.ticket.is_half_open())
-    }
-
     /// The last step before the request is written. `false` if a hold, a pause or a new role in the fleet came first.
     pub async fn depart(&mut self) -> bool {
         if self.admission.as_ref().is_some_and(|admission| admission.ticket.starts_long_interval()) {

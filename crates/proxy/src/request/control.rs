@@ -16,7 +16,7 @@ use crate::origin::Deadline;
 /// What came of a control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Checked {
-    /// The site answered without pushing back, or a health check found the hold lifted.
+    /// The site answered without pushing back.
     Open,
     Shut,
     /// It could not leave before its client's deadline, or it got no answer.
@@ -25,7 +25,7 @@ pub enum Checked {
 
 /// Sends one control for the waiting `client`, through the exit that the client's request is tied to.
 ///
-/// Without a `tested` kind it is a health check, which leaves only if it would be the first request after a hold.
+/// Without a `tested` kind it is a health check.
 pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, tested: Option<KindId>) -> Checked {
     client.start_waiting();
     let kind = if tested.is_some() { RequestKind::Control } else { RequestKind::HealthCheck };
@@ -38,9 +38,6 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
     let mut has_lost_a_connection = false;
     loop {
         let Ok(mut attempt) = next_attempt(&mut context).await else { return Checked::Unknown };
-        if tested.is_none() && !attempt.permit.is_half_open() {
-            return Checked::Open;
-        }
         match request.send(&mut context, &mut attempt).await {
             Sent::Deferred => {}
             Sent::ConnectionLost(_) if !has_lost_a_connection => has_lost_a_connection = true,
@@ -61,7 +58,9 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
 pub async fn await_reopening(context: &mut RequestContext, request: &UpstreamRequest) {
     let sender = context.pinned_exit.as_ref().map(|exit| request.sender(context, exit));
     let usable = sender.filter(|_| request.may_use_controls(&context.rule.policy));
-    let Some(kept) = usable.and_then(|sender| context.origin.view(|view| view.pages.health_check(sender))) else {
+    let Some(kept) =
+        usable.and_then(|sender| context.origin.view(|view| view.pages.health_check(sender, request.path.as_str())))
+    else {
         // It goes behind the waiting requests, which have retries to spare.
         context.info.kind = RequestKind::First;
         return;

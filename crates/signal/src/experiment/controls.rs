@@ -55,8 +55,8 @@ impl<C: Clone> Controls<C> {
         self.kept.drain(..self.kept.len().saturating_sub(MAX_KEPT));
     }
 
-    pub fn latest(&self, sender: Sender) -> Option<C> {
-        self.kept.iter().rfind(|control| control.slot.sender == sender).map(|control| control.request.clone())
+    pub fn has_any_from(&self, sender: Sender) -> bool {
+        self.kept.iter().any(|control| control.slot.sender == sender)
     }
 
     pub fn is_empty(&self) -> bool {

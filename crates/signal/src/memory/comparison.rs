@@ -88,7 +88,7 @@ impl Comparison {
     /// Without a control, only a run of denials can show a ban, and only where the site has been answering well.
     fn can_tell_denials_apart<C: Clone>(&self, reply: &Observation, controls: &Controls<C>) -> bool {
         let has_answered = |folder| self.recent.count(folder, None) > 0;
-        controls.latest(reply.head.sender).is_some() || has_answered(None) && !has_answered(Some(reply.sample.folder))
+        controls.has_any_from(reply.head.sender) || has_answered(None) && !has_answered(Some(reply.sample.folder))
     }
 }
 

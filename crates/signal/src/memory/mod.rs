@@ -87,9 +87,9 @@ impl<C: Clone> Memory<C> {
         }
     }
 
-    /// A request with which to find out whether the site has reopened.
-    pub fn health_check(&self, sender: Sender) -> Option<C> {
-        self.learned.as_ref()?.controls.latest(sender)
+    /// A request with which to find out whether the site has reopened for this path.
+    pub fn health_check(&self, sender: Sender, path_and_query: &str) -> Option<C> {
+        self.learned.as_ref()?.controls.for_test(sender, Head::folder_of(path_and_query), None).into_iter().next()
     }
 
     /// `may_repeat` says that the request can be sent again, and that its latest reply is still of the doubtful kind.

@@ -77,16 +77,12 @@ impl Curtsy {
         self.events
             .iter()
             .take(300)
-            .map(|(at, event)| format!("{at:9.1} {:4} {}\n", exit(event), wording::event(&event.kind)))
+            .map(|(at, event)| format!("{at:9.1} {:4} {}\n", exit(event), wording::routed_event(event)))
             .collect()
     }
 
     pub(super) fn enqueue(&mut self, url: u64, request: RequestInfo) {
         self.queue.push(request, Page { url, request, retries: 0 });
-    }
-
-    pub(super) fn is_half_open(&self, url: u64) -> bool {
-        self.in_flight.get(&url).is_some_and(|(_, ticket)| ticket.is_half_open())
     }
 
     /// Ends an attempt without retrying it, and returns whether the origin took its `report` as pushback.

@@ -108,7 +108,7 @@ impl Inspecting {
             return self.send(url, RequestKind::Retry);
         }
         client.health_checks += 1;
-        let control = self.memory.health_check(Sender::default());
+        let control = self.memory.health_check(Sender::default(), "/item/0");
         if !control.is_some_and(|control| self.send_control(url, control, RequestKind::HealthCheck)) {
             self.send(url, RequestKind::First);
         }
@@ -181,21 +181,8 @@ impl Rule for Inspecting {
     fn release(&mut self, seconds: f64, leaving: &mut Vec<Attempt>) -> Option<f64> {
         let now = Curtsy::moment(seconds);
         let idle_until = self.wake(now).map(|until| until.since(Curtsy::moment(0.0)).as_secs_f64());
-        let mut alarm = self.curtsy.release(seconds, leaving);
-        for attempt in std::mem::take(leaving) {
-            match self.controls.get(&attempt.url) {
-                Some(&(client, RequestKind::HealthCheck)) if !self.curtsy.is_half_open(attempt.url) => {
-                    self.controls.remove(&attempt.url);
-                    self.curtsy.settle(seconds, attempt.url, None);
-                    self.send(client, RequestKind::Retry);
-                    alarm = Some(seconds);
-                }
-                control => {
-                    self.controls_sent += usize::from(control.is_some());
-                    leaving.push(attempt);
-                }
-            }
-        }
+        let alarm = self.curtsy.release(seconds, leaving);
+        self.controls_sent += leaving.iter().filter(|attempt| self.controls.contains_key(&attempt.url)).count();
         alarm.into_iter().chain(idle_until).min_by(f64::total_cmp)
     }
 

@@ -7,6 +7,7 @@ mod holds;
 mod knee;
 mod quotas;
 mod refusals;
+mod routes;
 mod safeguards;
 mod shapes;
 mod signals;

@@ -11,7 +11,7 @@ use crate::tuning::TUNING;
 use crate::{ClockOffset, Hours, Moment, Policy};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     last_probe: Option<Moment>,
     /// From 0 to 1. It keeps origins that were measured together from being measured together again.
     jitter: f32,
@@ -20,6 +20,10 @@ pub(super) struct Schedule {
 impl Schedule {
     pub fn after_probe(now: Moment, rng: &mut Rng) -> Self {
         Self { last_probe: Some(now), jitter: rng.fraction() as f32 }
+    }
+
+    pub fn after(probe: Moment) -> Self {
+        Self { last_probe: Some(probe), jitter: 0.0 }
     }
 
     /// Due at once, within the hours.

@@ -1,0 +1,151 @@
+//! The routes of an origin that have limits of their own.
+//!
+//! A request on such a route waits for its bucket and for the origin's. Its refusal goes only to the route's, and a good
+//! answer to both. So the origin's rate stays that of all requests, and a route can be dropped at any time.
+
+mod finding;
+mod scope;
+mod suspect;
+mod watch;
+
+use schema::commitments::{self, Commitments};
+use schema::learned::{self, Learned};
+use schema::working::Working;
+
+use crate::bucket::{Bucket, Inherit};
+use crate::effective_policy::EffectivePolicy;
+use crate::ticket::RouteSlot;
+use crate::wait::{Blocked, Obstacle};
+use crate::{ClockOffset, Limit, RequestInfo, RequestKind, Ticket};
+use scope::RouteScope;
+use watch::Watch;
+
+/// Made at an origin's first refusal. Each `policy` here is that of the origin's bucket.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Routes {
+    scopes: Vec<RouteScope>,
+    watch: Watch,
+}
+
+impl Routes {
+    pub fn buckets(&self) -> impl Iterator<Item = &Bucket> {
+        self.scopes.iter().map(|scope| &scope.bucket)
+    }
+
+    pub fn buckets_mut(&mut self) -> impl Iterator<Item = &mut Bucket> {
+        self.scopes.iter_mut().map(|scope| &mut scope.bucket)
+    }
+
+    /// The bucket that a request waits for besides the origin's, and the obstacle that it is.
+    pub fn bucket_for(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Option<(&Bucket, Obstacle)> {
+        let position = self.position(request, policy)?;
+        Some((&self.scopes.get(position)?.bucket, Obstacle::Route(position)))
+    }
+
+    pub fn check(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Result<(), Blocked> {
+        let Some((bucket, obstacle)) = self.bucket_for(request, policy) else { return Ok(()) };
+        bucket.check(&policy.for_route()).map_err(|blocked| blocked.at(obstacle))
+    }
+
+    pub fn take(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) {
+        let Some(scope) = self.scope_mut(&ticket.request, policy) else { return };
+        let mut own = Ticket::new(ticket.sent, ticket.exit, ticket.request);
+        scope.bucket.take(&mut own, &policy.for_route());
+        ticket.starts_long_interval |= own.starts_long_interval;
+        ticket.route = Some(RouteSlot { rate: own.rate, unused_slots: own.unused_slots, half_open: own.half_open });
+    }
+
+    pub fn stop_waiting_for(&mut self, ticket: &Ticket) {
+        if ticket.route.is_some_and(|slot| slot.half_open) {
+            for scope in self.scopes.iter_mut().filter(|scope| scope.route.covers(&ticket.request.template)) {
+                scope.bucket.hold_mut().cancel_half_open(ticket.sent);
+            }
+        }
+    }
+
+    pub fn is_rested(&self, policy: &EffectivePolicy) -> bool {
+        self.buckets().all(|bucket| bucket.rested_at(&policy.for_route()) <= policy.now)
+    }
+
+    /// Sends no sooner than `other` would.
+    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, policy: &EffectivePolicy) {
+        for theirs in &other.scopes {
+            let binds = inherit == Inherit::WaitsAndCuts || theirs.bucket.hold().until() > policy.now;
+            let has_room = self.scopes.len() < MAX_ROUTES;
+            match self.scopes.iter_mut().find(|ours| ours.route == theirs.route) {
+                Some(ours) => ours.bucket.keep_commitments_of(&theirs.bucket, inherit, &policy.for_route()),
+                None if binds && has_room => self.scopes.push(RouteScope { trial: None, ..theirs.clone() }),
+                None => {}
+            }
+        }
+    }
+
+    pub fn limits(&self, policy: &EffectivePolicy) -> impl Iterator<Item = Limit> {
+        self.scopes.iter().filter_map(|scope| scope.view(&policy.for_route()))
+    }
+
+    /// Writes its own fields of the three sections.
+    pub fn save(
+        &self,
+        sections: (&mut Commitments, &mut Learned, &mut Working),
+        policy: &EffectivePolicy,
+        clock: ClockOffset,
+    ) {
+        let (commitments, learned, working) = sections;
+        for scope in &self.scopes {
+            let (route, bucket) = (scope.route.save(), scope.bucket.save(&policy.for_route(), clock));
+            commitments.routes.push(commitments::Route { route: route.clone(), bucket: bucket.committed });
+            learned.routes.push(scope.save_findings(bucket.learned, clock));
+            working.routes.push((route, bucket.working));
+        }
+        learned.route_watch = self.watch.save(clock);
+    }
+
+    /// `None` if nothing of the kind was stored.
+    pub fn restore(
+        commitments: &Commitments,
+        learned: &Learned,
+        working: &Working,
+        clock: ClockOffset,
+    ) -> Option<Self> {
+        let nothing = learned::Route::default();
+        let restore = |committed: &commitments::Route| {
+            let findings = learned.routes.iter().find(|found| found.route == committed.route).unwrap_or(&nothing);
+            let work = working.routes.iter().find(|(route, _)| *route == committed.route);
+            RouteScope::restore(committed, findings, work.map(|(_, bucket)| bucket.clone()).unwrap_or_default(), clock)
+        };
+        let scopes: Vec<_> = commitments.routes.iter().take(MAX_ROUTES).map(restore).collect();
+        let is_needed = !scopes.is_empty() || learned.route_watch != learned::RouteWatch::default();
+        is_needed.then(|| Self { scopes, watch: Watch::restore(&learned.route_watch, clock) })
+    }
+
+    /// For routes just restored from `commitments`. Where a search or a knee was lost, the rate that it set still binds.
+    pub fn keep_committed_rates(&mut self, commitments: &Commitments, policy: &EffectivePolicy) {
+        for (bucket, committed) in self.buckets_mut().zip(&commitments.routes) {
+            if let Some(rate) = committed.bucket.rate {
+                bucket.slow_to(rate.into(), &policy.for_route());
+            }
+        }
+    }
+
+    /// Of the narrowest route that covers the request.
+    fn position(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Option<usize> {
+        if self.scopes.is_empty() || !is_subject(request, policy) {
+            return None;
+        }
+        let covering = self.scopes.iter().enumerate().filter(|(_, scope)| scope.route.covers(&request.template));
+        covering.max_by_key(|(_, scope)| scope.route.depth()).map(|(position, _)| position)
+    }
+
+    fn scope_mut(&mut self, request: &RequestInfo, policy: &EffectivePolicy) -> Option<&mut RouteScope> {
+        let position = self.position(request, policy)?;
+        self.scopes.get_mut(position)
+    }
+}
+
+/// A path to which the user has given a rate keeps to that.
+fn is_subject(request: &RequestInfo, policy: &EffectivePolicy) -> bool {
+    request.kind != RequestKind::Robots && request.path.and_then(|path| policy.configured.path_rate(path)).is_none()
+}
+
+const MAX_ROUTES: usize = 8;
