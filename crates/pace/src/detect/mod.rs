@@ -15,7 +15,7 @@ pub(crate) use latency::{LatencyDetector, Trend, Watch};
 pub(crate) use long_window::{Cycle, LongWindowDetector};
 pub(crate) use random_refusals::RandomRefusalDetector;
 pub(crate) use refused_urls::{Blame, RefusedUrlDetector};
-pub(crate) use shared_limit::SharedLimitDetector;
+pub(crate) use shared_limit::{SharedLimitDetector, SoloTrial};
 
 /// The detectors that every bucket has. Those that only matter after pushback are kept in its `Recovery`.
 #[derive(Clone, Copy, Debug, Default)]

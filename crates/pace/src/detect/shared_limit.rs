@@ -1,36 +1,52 @@
-//! Detects what all exits have in common: one limit for all of them, or an outage.
+//! The test for one limit on several members: the exits of a pool, or the hosts of a server.
+//!
+//! [`SharedLimitDetector`] notices that they are refused together. [`SoloTrial`] shows whether one does better alone.
 
 use std::time::Duration;
 
 use schema::working;
 
+use crate::saturated_run::SaturatedRun;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment};
+use crate::{ClockOffset, ExitId, Moment, Rate};
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct SharedLimitDetector {
-    /// The exits lately refused under their own knees, oldest first.
-    refused: Vec<(ExitId, Moment)>,
-    /// A CUSUM of those exits against clean answers.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedLimitDetector<M = ExitId> {
+    /// The members lately refused, oldest first.
+    refused: Vec<(M, Moment)>,
+    /// A CUSUM of those members against clean answers.
     sum: f32,
     failures_in_a_row: u32,
 }
 
-impl SharedLimitDetector {
+/// One member runs at a rate that it was refused at in company. If it does well, the limit is shared.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SoloTrial<M = ExitId> {
+    pub member: M,
+    progress: SaturatedRun,
+}
+
+impl<M> Default for SharedLimitDetector<M> {
+    fn default() -> Self {
+        Self { refused: Vec::new(), sum: 0.0, failures_in_a_row: 0 }
+    }
+}
+
+impl<M: PartialEq> SharedLimitDetector<M> {
     pub fn on_clean(&mut self) {
         self.sum = (self.sum - TUNING.shared_drain).max(0.0);
         self.failures_in_a_row = 0;
     }
 
-    /// Counts a refusal, and returns whether the limit seems shared by the `exits_in_use`.
-    pub fn on_refusal(&mut self, now: Moment, exit: ExitId, exits_in_use: usize, memory: Duration) -> bool {
+    /// Counts a refusal, and returns whether the limit seems shared by the members `in_use`.
+    pub fn on_refusal(&mut self, now: Moment, member: M, in_use: usize, memory: Duration) -> bool {
         self.refused.retain(|&(_, at)| now.since(at) <= memory.saturating_mul(TUNING.shared_memories));
-        match self.refused.iter().position(|&(known, _)| known == exit) {
+        match self.refused.iter().position(|(known, _)| *known == member) {
             Some(position) => _ = self.refused.remove(position),
             None => self.sum += 1.0,
         }
-        self.refused.push((exit, now));
-        let is_majority = self.refused.len() > (exits_in_use / TUNING.shared_majority_divisor).max(1);
+        self.refused.push((member, now));
+        let is_majority = self.refused.len() > (in_use / TUNING.shared_majority_divisor).max(1);
         is_majority || self.sum >= TUNING.shared_threshold
     }
 
@@ -39,7 +55,9 @@ impl SharedLimitDetector {
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         self.failures_in_a_row >= TUNING.pool_outage_run
     }
+}
 
+impl SharedLimitDetector {
     pub fn save(&self, clock: ClockOffset) -> working::Suspicion {
         let refused = self.refused.iter().map(|&(exit, at)| (exit.0, clock.time(at))).collect();
         working::Suspicion { refused, sum: self.sum, failures_in_a_row: self.failures_in_a_row }
@@ -48,6 +66,36 @@ impl SharedLimitDetector {
     pub fn restore(stored: &working::Suspicion, clock: ClockOffset) -> Self {
         let refused = stored.refused.iter().map(|&(exit, at)| (ExitId(exit), clock.moment(at))).collect();
         Self { refused, sum: stored.sum, failures_in_a_row: stored.failures_in_a_row }
+    }
+}
+
+impl<M> SoloTrial<M> {
+    pub fn new(member: M) -> Self {
+        Self { member, progress: SaturatedRun::default() }
+    }
+
+    /// Counts a clean answer, and returns whether the member has now done well by itself.
+    pub fn on_clean(&mut self, unused_slots: u32, rate: Rate, memory: Duration) -> bool {
+        self.progress.advance(unused_slots, Self::length(rate, memory))
+    }
+
+    /// How long a trial takes if demand fills the rate.
+    pub fn span(rate: Rate, memory: Duration) -> Duration {
+        rate.interval().saturating_mul(Self::length(rate, memory))
+    }
+
+    fn length(rate: Rate, memory: Duration) -> u32 {
+        SaturatedRun::length(rate, memory.saturating_mul(TUNING.solo_trial_memories), TUNING.stage_answers)
+    }
+}
+
+impl SoloTrial {
+    pub fn save(self) -> working::Trial {
+        working::Trial { exit: self.member.0, progress: self.progress.answers() }
+    }
+
+    pub fn restore(stored: working::Trial) -> Self {
+        Self { member: ExitId(stored.exit), progress: SaturatedRun::of(stored.progress) }
     }
 }
 

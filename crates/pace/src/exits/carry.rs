@@ -87,7 +87,7 @@ impl Exits {
             result.to_merge.push((state, without_state.filter_map(|(_, id)| pool.get(id)).collect()));
         }
         if let Some(pool_state) = &mut self.pool_state
-            && pool_state.solo_trial.is_some_and(|trial| pool.get(trial.exit).is_none())
+            && pool_state.solo_trial.is_some_and(|trial| pool.get(trial.member).is_none())
         {
             pool_state.solo_trial = None;
         }

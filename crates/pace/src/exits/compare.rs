@@ -1,9 +1,9 @@
 //! What one exit's answer says about the others.
 
 use super::Exits;
-use super::pool_state::SoloTrial;
 use crate::answer::Answer;
 use crate::bucket::Setback;
+use crate::detect::SoloTrial;
 use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
 use crate::search::Start;
@@ -58,7 +58,7 @@ impl Exits {
             if in_use <= TUNING.few_exits {
                 pool_state.ramp.restart_stage(policy.now);
             }
-            if pool_state.solo_trial.is_some_and(|trial| trial.exit == exit) {
+            if pool_state.solo_trial.is_some_and(|trial| trial.member == exit) {
                 pool_state.solo_trial = None;
                 bucket.remeasure(policy, journal);
                 return None;
@@ -97,7 +97,7 @@ impl Exits {
         }
         let each = policy.ceiling(None)?;
         if let Some(trial) = &mut pool_state.solo_trial {
-            if trial.exit != exit {
+            if trial.member != exit {
                 return None;
             }
             let has_passed = trial.on_clean(answer.unused_slots, each, policy.memory(None));

@@ -69,7 +69,7 @@ impl Exits {
     /// The one exit that all requests must take for now, if there is one.
     pub fn sole_exit(&self, policy: &EffectivePolicy) -> Option<ExitId> {
         if let Some(trial) = self.pool_state.as_ref().and_then(|pool_state| pool_state.solo_trial) {
-            return Some(trial.exit);
+            return Some(trial.member);
         }
         if awaits_first_knee(policy) { self.table.lead().map(ExitState::exit) } else { None }
     }

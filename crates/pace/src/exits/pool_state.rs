@@ -5,11 +5,10 @@ use std::time::Duration;
 use schema::working;
 
 use super::ramp::Ramp;
-use crate::detect::SharedLimitDetector;
+use crate::detect::{SharedLimitDetector, SoloTrial};
 use crate::knee::Knee;
-use crate::saturated_run::SaturatedRun;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Rate};
+use crate::{ClockOffset, ExitId, Moment};
 
 #[derive(Clone, Debug)]
 pub(super) struct PoolState {
@@ -22,13 +21,6 @@ pub(super) struct PoolState {
     pub probed_on_request: Option<ExitId>,
     /// An exit that checks the lead's knee, in case the site treats the lead worse than the rest.
     pub cross_checker: Option<ExitId>,
-}
-
-/// One exit runs alone. If it is refused only in company, the limit is shared.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SoloTrial {
-    pub exit: ExitId,
-    progress: SaturatedRun,
 }
 
 impl PoolState {
@@ -59,37 +51,21 @@ impl PoolState {
         working::Pool {
             ramp: self.ramp.save(clock),
             suspicion: self.shared_limit.save(clock),
-            trial: self
-                .solo_trial
-                .map(|trial| working::Trial { exit: trial.exit.0, progress: trial.progress.answers() }),
+            trial: self.solo_trial.map(SoloTrial::save),
             prober: self.probed_on_request.map(|exit| exit.0),
             examiner: self.cross_checker.map(|exit| exit.0),
         }
     }
 
     pub fn restore(stored: &working::Pool, knee: Option<Knee>, clock: ClockOffset) -> Box<Self> {
-        let restore_trial =
-            |trial: working::Trial| SoloTrial { exit: ExitId(trial.exit), progress: SaturatedRun::of(trial.progress) };
         Box::new(Self {
             knee,
             ramp: Ramp::restore(&stored.ramp, clock),
             shared_limit: SharedLimitDetector::restore(&stored.suspicion, clock),
-            solo_trial: stored.trial.map(restore_trial),
+            solo_trial: stored.trial.map(SoloTrial::restore),
             probed_on_request: stored.prober.map(ExitId),
             cross_checker: stored.examiner.map(ExitId),
         })
-    }
-}
-
-impl SoloTrial {
-    pub fn new(exit: ExitId) -> Self {
-        Self { exit, progress: SaturatedRun::default() }
-    }
-
-    /// Counts a clean answer, and returns whether the exit has now done well by itself.
-    pub fn on_clean(&mut self, unused_slots: u32, rate: Rate, memory: Duration) -> bool {
-        let span = memory.saturating_mul(TUNING.solo_trial_memories);
-        self.progress.advance(unused_slots, SaturatedRun::length(rate, span, TUNING.stage_answers))
     }
 }
 
