@@ -50,6 +50,7 @@ mod scope;
 // What callers drive.
 mod origin;
 mod queue;
+mod server;
 
 pub use bucket::{Forget, Inherit};
 pub use budget::{Allowance, Period, Spending};
@@ -65,6 +66,7 @@ pub use rate::{Rate, RateError};
 pub use request_form::RequestForm;
 pub use route::Route;
 pub use search::{Plan, estimate};
+pub use server::{Experiment, Finding, HostAnswer, Role, Server, Standing};
 pub use snapshot::{
     BucketView, Limit, LimitDetail, Note, QuotaScope, Reason, RouteLimit, SetBy, Snapshot, Source, Summary,
 };

@@ -86,3 +86,46 @@ pub struct FormerGroup {
     /// What it had spent of its budgets of requests and of bytes.
     pub spending: [Option<Spending>; 2],
 }
+
+/// Hosts that are paced as one server, or were. The controller's own state is an origin's document of the same name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Server {
+    /// Counts the steps of the test. Of two copies, the higher has the latest.
+    pub serial: u64,
+    /// Empty while each host is paced by itself.
+    pub members: Vec<String>,
+    /// Hosts that were served all through the test, and were not refused with the others.
+    pub bystanders: Vec<String>,
+    /// Hosts that were refused alone.
+    pub own_limits: Vec<String>,
+    pub suspect: Option<Suspect>,
+    pub trial: Option<ServerTrial>,
+    pub proof: Option<ServerTrial>,
+    pub tested_knee: Option<f64>,
+    pub settles_at: Time,
+    /// Tests in a row that proved nothing.
+    pub failures: u32,
+    pub quiet_until: Time,
+}
+
+/// The member that was last refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub host: String,
+    /// Its part of the server's traffic at the time.
+    pub share: f64,
+    pub at: Time,
+    /// Counts the members' refusals.
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServerTrial {
+    pub host: String,
+    pub refused_at_rate: f64,
+    pub rate: f64,
+    pub others_rate: f64,
+    pub memory: Duration,
+    pub started_at: Time,
+}

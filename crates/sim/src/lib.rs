@@ -10,6 +10,7 @@ pub mod pools;
 pub mod refusals;
 pub mod rule;
 pub mod shapes;
+pub mod servers;
 pub mod site;
 pub mod steady;
 pub mod world;

@@ -10,6 +10,7 @@ mod refusals;
 mod routes;
 mod safeguards;
 mod shapes;
+mod servers;
 mod signals;
 mod steady;
 
