@@ -126,6 +126,7 @@ pub struct ServerTrial {
     pub refused_at_rate: f64,
     pub rate: f64,
     pub others_rate: f64,
+    pub takes_turns: bool,
     pub memory: Duration,
     pub started_at: Time,
 }

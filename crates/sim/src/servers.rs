@@ -20,6 +20,8 @@ pub struct Platform {
     /// Pages that were refused on every attempt.
     pub lost: u32,
     pub latency: f64,
+    /// From the first refusal on.
+    is_watched: bool,
     controller: Origin,
     rules: Rules,
     hosts_rules: Rules,
@@ -38,6 +40,7 @@ pub struct Host {
     origin: Origin,
     rules: Rules,
     role: Option<Role>,
+    has_answered: bool,
     busy: usize,
     queue: VecDeque<Page>,
     /// Admitted by the host's own controller.
@@ -77,6 +80,7 @@ impl Platform {
             origin: Origin::new(Curtsy::moment(0.0), &hosts_rules, rng.u64(..)),
             rules: hosts_rules.clone(),
             role: None,
+            has_answered: false,
             busy: 0,
             queue: VecDeque::new(),
             admitted: VecDeque::new(),
@@ -84,7 +88,7 @@ impl Platform {
         let hosts = (0..hosts).map(host).collect();
         let (server, hits, findings, turns, in_flight) = Default::default();
         let latency = policy.window.as_secs_f64() / 600.0;
-        let (now, pages, lost) = Default::default();
+        let (now, pages, lost, is_watched) = Default::default();
         Self {
             server,
             hosts,
@@ -92,6 +96,7 @@ impl Platform {
             findings,
             lost,
             latency,
+            is_watched,
             controller,
             rules,
             hosts_rules,
@@ -148,7 +153,7 @@ impl Platform {
                 Err(wait) => return wait.until.filter(|&until| until > now),
             };
             host.queue.pop_front();
-            if host.role == Some(Role::TakesTurns) {
+            if host.role.is_some_and(Role::waits_for_server) {
                 host.admitted.push_back((page, ticket));
                 self.line_up(n);
             } else {
@@ -160,7 +165,8 @@ impl Platform {
     /// A host has one request at a time in the server's queue.
     fn line_up(&mut self, host: usize) {
         if !self.hosts[host].admitted.is_empty() && self.turns.iter().all(|&(waiting, _)| waiting != host) {
-            let (Ok(at) | Err(at)) = self.server.take_turn(Curtsy::moment(self.now), Moment::NEVER, 1);
+            let (Ok(at) | Err(at)) =
+                self.server.take_turn(Curtsy::moment(self.now), &self.hosts[host].name, Moment::NEVER, 1);
             self.turns.push_back((host, at));
         }
     }
@@ -215,15 +221,18 @@ impl Platform {
         let (now, host, policy) = (Curtsy::moment(self.now), &mut self.hosts[host], &self.hosts_rules.policy);
         host.origin.report(now, &host.rules, &mut ticket, &report);
         let was_pushback = met_pushback(&mut host.origin);
-        let answer = HostAnswer { host: &host.name, ticket: &ticket, report: &report, was_pushback };
+        host.has_answered |= !was_pushback;
+        let has_answered = host.has_answered;
+        let answer = HostAnswer { host: &host.name, ticket: &ticket, report: &report, was_pushback, has_answered };
         if let Some(mut turn) = turn {
-            let heard = self.server.on_member_answer(now, &answer, policy);
+            let heard = self.server.on_member_answer(now, &answer, policy, 1);
             self.controller.report(now, &self.rules, &mut turn, &heard);
             self.controller.release(now, &self.rules, turn);
             if met_pushback(&mut self.controller) {
                 self.server.on_member_refused(now, &host.name, policy);
             }
-        } else {
+        } else if self.is_watched || was_pushback {
+            self.is_watched = true;
             self.server.on_lone_answer(now, &answer, policy, 1);
         }
         host.origin.release(now, &host.rules, ticket);
@@ -255,7 +264,7 @@ impl Platform {
             let configured = &self.hosts_rules.policy;
             host.rules.policy = role.map_or(configured.clone(), |role| Arc::new(role.policy(configured)));
             host.origin.reconfigure(now, &host.rules);
-            if role != Some(Role::TakesTurns) {
+            if !role.is_some_and(Role::waits_for_server) {
                 if self.controller.waits_until() > now {
                     host.origin.keep_commitments_of(now, &host.rules, &self.controller, Inherit::WaitsAndCuts);
                 }

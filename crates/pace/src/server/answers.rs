@@ -17,6 +17,8 @@ pub struct HostAnswer<'a> {
     pub report: &'a Report,
     /// Whether that controller took it as pushback, which for a 503 depends on what came before.
     pub was_pushback: bool,
+    /// Whether the host has ever served a page. A server is watched only from its first refusal, so it cannot know.
+    pub has_answered: bool,
 }
 
 impl HostAnswer<'_> {
@@ -54,13 +56,17 @@ impl Server {
         match self.role(answer.host) {
             Some(Role::Alone(_)) => self.on_trial_answer(now, answer, policy, instances),
             // It left before the host joined.
-            Some(Role::TakesTurns) => {}
+            Some(Role::TakesTurns | Role::Favoured(_)) => {}
             None => self.on_outside_answer(now, answer, policy),
         }
     }
 
     /// For a request that took a turn. Returns the report for the server's controller.
-    pub fn on_member_answer(&mut self, now: Moment, answer: &HostAnswer, policy: &Policy) -> Report {
+    pub fn on_member_answer(&mut self, now: Moment, answer: &HostAnswer, policy: &Policy, instances: u32) -> Report {
+        // If it is refused it leaves, and the refusal is its own.
+        if let Some(Role::Favoured(_)) = self.role(answer.host) {
+            self.on_trial_answer(now, answer, policy, instances);
+        }
         let is_settling = now < self.settles_at;
         let mut report = Report { quotas: Vec::new(), ..answer.report.clone() };
         report.provisional |= is_settling;
@@ -77,17 +83,17 @@ impl Server {
         let Some(signal) = answer.signal() else {
             if answer.report.outcome == Outcome::Clean {
                 host.failing_since = None;
-                host.lone_refusals = 0;
+                host.lone_failures = 0;
                 self.last_clean = now;
             }
             return report;
         };
+        if host.failing_since.replace(now).is_some_and(|since| self.last_clean > since) && !is_settling {
+            host.lone_failures = host.lone_failures.saturating_add(1);
+        }
         // One host that is down or has banned us must not stop those that are being served.
-        if host.failing_since.replace(now).is_some_and(|since| self.last_clean > since) {
-            if !is_settling && matches!(report.outcome, Outcome::Pushback(_)) {
-                host.lone_refusals += 1;
-            }
-            if host.lone_refusals >= MAX_LONE_REFUSALS {
+        if host.lone_failures > HEARD_LONE_FAILURES {
+            if host.lone_failures >= MAX_LONE_REFUSALS && matches!(report.outcome, Outcome::Pushback(_)) {
                 self.single_out(now, answer.host, policy);
             }
             return Report { outcome: Outcome::Unknown, ..Report::default() };
@@ -107,7 +113,6 @@ impl Server {
         if let Some(member) = self.roster.entry(host) {
             member.was_refused_as_member = true;
         }
-        self.last_refusal = now;
         self.is_dirty = true;
         if self.trial.take().is_some() {
             // Something else is using the limit, so the trial would show nothing. It is run again after a rest.
@@ -137,12 +142,14 @@ impl Server {
         }
         let Some(host) = self.roster.entry(answer.host) else { return };
         host.last_seen = now;
+        let had_answered = host.has_answered;
+        host.has_answered |= answer.has_answered;
         if answer.is_clean() {
-            let is_first = !std::mem::replace(&mut host.has_answered, true);
             host.answers = host.answers.saturating_add(1).min(TUNING.stage_answers);
             self.detector.on_clean();
-            if is_first && self.is_joint {
-                self.take_in_refused(now, policy);
+            // Its refusal did not count while it might have refused everything.
+            if let (false, Some(refusal)) = (had_answered, host.refusal) {
+                self.weigh_refusal(now, answer.host, refusal, policy);
             }
             return;
         }
@@ -152,25 +159,29 @@ impl Server {
             host.refusal.filter(|last| now.since(last.at) < policy.window).map_or(rate, |it| it.rate.max(rate));
         let refusal = Refusal { at: now, rate: highest };
         host.refusal = Some(refusal);
+        self.weigh_refusal(now, answer.host, refusal, policy);
+    }
+
+    fn weigh_refusal(&mut self, now: Moment, host: &str, refusal: Refusal, policy: &Policy) {
         if self.is_joint {
             return self.take_in_refused(now, policy);
         }
         self.last_refusal = now;
         if now >= self.quiet_until {
-            self.consider_test(answer.host.into(), refusal, policy);
+            self.consider_test(now, host.into(), refusal, policy);
         }
     }
 
-    fn consider_test(&mut self, host: Arc<str>, refusal: Refusal, policy: &Policy) {
-        let now = refusal.at;
-        // Its trial is old by the time that a whole further quiet span has passed.
+    fn consider_test(&mut self, now: Moment, host: Arc<str>, refusal: Refusal, policy: &Policy) {
+        // A failed trial is out of date by the time that a whole further quiet span has passed.
         if now > self.quiet_until + self.quiet_span(policy) {
             self.roster.retain(|_, host| host.standing != Standing::OwnLimit);
         }
         let in_use = self.roster.in_use(now, policy.window);
         let seems_shared = self.detector.on_refusal(now, host, in_use, policy.window);
         let is_alike = |host: &Host| {
-            let is_near = |own: Refusal| own.rate <= refusal.rate.times(ALIKE_RATIO) || own.coincides(now, policy);
+            let is_near =
+                |own: Refusal| own.rate <= refusal.rate.times(ALIKE_RATIO) || own.coincides(refusal.at, policy);
             host.was_refused_with(refusal, policy) && host.refusal.is_some_and(is_near)
         };
         let hosts = self.roster.iter().filter(|(_, host)| is_alike(host)).count();
@@ -187,10 +198,11 @@ impl Server {
     }
 
     /// Makes members of the bystanders that were refused at about the time that a member was.
-    fn take_in_refused(&mut self, now: Moment, policy: &Policy) {
+    pub(super) fn take_in_refused(&mut self, now: Moment, policy: &Policy) {
         let members = self.roster.iter().filter(|(_, host)| host.standing == Standing::Member);
         let slowest = members.filter_map(|(_, host)| Some(host.refusal?.rate)).reduce(crate::Rate::min);
-        let at = self.last_refusal.max(self.settles_at - policy.window);
+        let last_joined = self.settles_at - policy.window;
+        let at = self.suspect.as_ref().map_or(last_joined, |suspect| suspect.at.max(last_joined));
         let refusal = Refusal { at, rate: slowest.unwrap_or(policy.min_rate) };
         let mut has_grown = false;
         for host in self.roster.iter_mut().filter(|host| host.was_refused_with(refusal, policy)) {
@@ -242,7 +254,10 @@ const COINCIDENT_DIVISOR: u32 = 60;
 const TOGETHER_WINDOWS: u32 = 3;
 /// if their rates are within this ratio. Equal turns would slow the faster host too much otherwise.
 const ALIKE_RATIO: f64 = 2.5;
-/// Refusals in a row, each after another member was served, that show a limit of the host's own.
-const MAX_LONE_REFUSALS: u8 = 2;
+/// The controller hears this many of a host's bad answers that each followed another member's good one. Turns go round,
+/// so a shared limit can refuse the same host each time until the rate is cut.
+const HEARD_LONE_FAILURES: u8 = 1;
+/// This many show a limit of the host's own.
+const MAX_LONE_REFUSALS: u8 = 3;
 /// The most times that newcomers restart the members' search, so that it ends although they keep coming.
 const MAX_RESTARTS: u32 = 3;

@@ -47,8 +47,11 @@ pub struct Server {
     /// No test or trial starts before then.
     quiet_until: Moment,
     last_clean: Moment,
+    /// The last refusal while it had no members.
     last_refusal: Moment,
     next_review: Moment,
+    /// Since when its members have had traffic without a long break.
+    busy_since: Moment,
     /// Counts the steps of the test, so that a fleet can tell which copy is the latest.
     serial: u64,
     findings: Vec<Finding>,
@@ -70,6 +73,8 @@ struct Suspect {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     TakesTurns,
+    /// In a trial, at this rate, and ahead of the others' turns.
+    Favoured(Rate),
     /// In a trial, by its own controller only.
     Alone(Rate),
 }
@@ -92,11 +97,16 @@ pub enum Finding {
 }
 
 impl Role {
+    /// Whether its requests wait for the server's controller too.
+    pub fn waits_for_server(self) -> bool {
+        !matches!(self, Self::Alone(_))
+    }
+
     /// The policy for the member's own controller, which measures nothing.
     pub fn policy(self, configured: &Policy) -> Policy {
         let rate = match self {
             Self::TakesTurns => RateMode::Unlimited,
-            Self::Alone(rate) => RateMode::Fixed(rate),
+            Self::Favoured(rate) | Self::Alone(rate) => RateMode::Fixed(rate),
         };
         Policy { rate, max_total_rate: Some(configured.max_exit_rate()), ..configured.clone() }
     }
@@ -118,9 +128,10 @@ impl Server {
     }
 
     pub fn role(&self, host: &str) -> Option<Role> {
-        match &self.trial {
-            Some(trial) if *trial.experiment.host == *host => Some(Role::Alone(trial.experiment.rate)),
-            _ => (self.standing(host) == Some(Standing::Member)).then_some(Role::TakesTurns),
+        match self.trial().filter(|trial| *trial.host == *host) {
+            Some(trial) if trial.takes_turns => Some(Role::Favoured(trial.rate)),
+            Some(trial) => Some(Role::Alone(trial.rate)),
+            None => (self.standing(host) == Some(Standing::Member)).then_some(Role::TakesTurns),
         }
     }
 
@@ -180,10 +191,10 @@ impl Server {
 
     /// When a member may go on to the server's queue. During a trial this reserves a turn, or else gives the time of
     /// the next, which is after `latest`.
-    pub fn take_turn(&mut self, now: Moment, latest: Moment, instances: u32) -> Result<Moment, Moment> {
+    pub fn take_turn(&mut self, now: Moment, host: &str, latest: Moment, instances: u32) -> Result<Moment, Moment> {
         match &mut self.trial {
-            Some(trial) => trial.take_turn(now, latest, instances),
-            None => Ok(now),
+            Some(trial) if *trial.experiment.host != *host => trial.take_turn(now, latest, instances),
+            _ => Ok(now),
         }
     }
 
@@ -194,6 +205,11 @@ impl Server {
 
     /// Takes the next step of the test, given the state of the server's controller. `policy` is the hosts'.
     pub fn review(&mut self, now: Moment, controller: &Snapshot, policy: &Policy) {
+        // A break in the traffic is no reason to give up.
+        if now.since(self.next_review) > policy.window.saturating_mul(TUNING.shared_memories) {
+            self.busy_since = now;
+            self.trial = self.trial().map(|trial| Trial::new(Experiment { started_at: now, ..trial.clone() }));
+        }
         self.next_review = now + policy.window / REVIEWS_PER_WINDOW;
         self.make_room(now, policy);
         if let Some(trial) = &self.trial {
@@ -207,7 +223,7 @@ impl Server {
         let (Phase::Cruise, Some(knee)) = (bucket.phase, bucket.knee) else {
             let stage = bucket.rate.map_or(Duration::ZERO, |rate| rate.interval().saturating_mul(TUNING.stage_answers));
             let patience = stage.max(controller.window).saturating_mul(MAX_CLEAN_STAGES);
-            if self.proof.is_none() && now.since(refused_at) > patience {
+            if self.proof.is_none() && now.since(refused_at.max(self.busy_since)) > patience {
                 self.dissolve(now, policy);
             }
             return;

@@ -22,8 +22,8 @@ pub(super) struct Host {
     pub refusal: Option<Refusal>,
     /// Set while the last answer that it got as a member was a bad one.
     pub failing_since: Option<Moment>,
-    /// Its refusals since then that followed a good answer to another member.
-    pub lone_refusals: u8,
+    /// Its bad answers since then that followed a good answer to another member.
+    pub lone_failures: u8,
     pub was_refused_as_member: bool,
     /// Recent answers. Those of all members are halved together.
     pub answers: u32,

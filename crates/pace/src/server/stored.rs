@@ -4,7 +4,7 @@ use schema::records;
 
 use super::trial::Trial;
 use super::{Experiment, Server, Standing, Suspect};
-use crate::{ClockOffset, Moment, Rate};
+use crate::{ClockOffset, Moment, Policy, Rate};
 
 impl Server {
     /// Times are written on the other clock of `clock`.
@@ -53,7 +53,17 @@ impl Server {
 
     /// Takes in another instance's copy. The later step of the test stands, and copies at the same step pool their
     /// members. Returns whether this copy has something that the other lacks.
-    pub fn merge(&mut self, theirs: &records::Server, now: Moment, clock: ClockOffset) -> bool {
+    pub fn merge(&mut self, theirs: &records::Server, now: Moment, clock: ClockOffset, policy: &Policy) -> bool {
+        let is_ahead = self.combine(theirs, now, clock);
+        // Hosts that were refused here may belong with a member that was refused there.
+        let members = self.hosts(Standing::Member).count();
+        if self.is_joint {
+            self.take_in_refused(now, policy);
+        }
+        is_ahead || self.hosts(Standing::Member).count() > members
+    }
+
+    fn combine(&mut self, theirs: &records::Server, now: Moment, clock: ClockOffset) -> bool {
         let ours = self.save(clock);
         if step(&ours) > step(theirs) {
             return true;

@@ -8,27 +8,31 @@ const REFUSED: Outcome = Outcome::Pushback(Signal::TooManyRequests);
 
 fn with_answer<T>(host: &str, per_second: f64, report: Report, then: impl FnOnce(&HostAnswer) -> T) -> T {
     let ticket = Ticket { rate: Some(rate(per_second)), ..Ticket::new(at(0.0), ExitId(0), RequestInfo::default()) };
-    then(&HostAnswer { host, ticket: &ticket, report: &report, was_pushback: report.outcome == REFUSED })
+    then(&HostAnswer {
+        host,
+        ticket: &ticket,
+        report: &report,
+        was_pushback: report.outcome == REFUSED,
+        has_answered: true,
+    })
 }
 
-fn serve_then_refuse(server: &mut Server, seconds: f64, host: &str, per_second: f64) {
-    for outcome in [Outcome::Clean, REFUSED] {
-        with_answer(host, per_second, Report { outcome, ..Report::default() }, |answer| {
-            server.on_lone_answer(at(seconds), answer, &Policy::default(), 1);
-        });
-    }
+fn refuse(server: &mut Server, seconds: f64, host: &str, per_second: f64) {
+    with_answer(host, per_second, refusal(), |answer| {
+        server.on_lone_answer(at(seconds), answer, &Policy::default(), 1)
+    });
 }
 
 fn joint(hosts: &[&str]) -> Server {
     let mut server = Server::default();
     for host in hosts {
-        serve_then_refuse(&mut server, 0.0, host, 1.0);
+        refuse(&mut server, 0.0, host, 1.0);
     }
     server
 }
 
 fn heard(server: &mut Server, seconds: f64, host: &str, report: Report) -> Report {
-    with_answer(host, 1.0, report, |answer| server.on_member_answer(at(seconds), answer, &Policy::default()))
+    with_answer(host, 1.0, report, |answer| server.on_member_answer(at(seconds), answer, &Policy::default(), 1))
 }
 
 fn refusal() -> Report {
@@ -43,7 +47,7 @@ fn members(server: &Server) -> Vec<&str> {
 fn hosts_refused_at_very_different_rates_and_times_are_not_tested() {
     for (second_rate, is_tested) in [(2.0, true), (8.0, false), (0.2, false)] {
         let mut server = joint(&["a"]);
-        serve_then_refuse(&mut server, 30.0, "b", second_rate);
+        refuse(&mut server, 30.0, "b", second_rate);
         assert_eq!(server.has_members(), is_tested, "{second_rate}");
     }
 }
@@ -56,7 +60,7 @@ fn two_refused_hosts_among_many_that_are_served_are_not_tested() {
             server.on_lone_answer(at(1.0), answer, &Policy::default(), 1);
         });
     }
-    serve_then_refuse(&mut server, 1.0, "b", 1.0);
+    refuse(&mut server, 1.0, "b", 1.0);
     assert!(!server.has_members());
 }
 
@@ -72,8 +76,12 @@ fn a_host_that_fails_while_others_are_served_does_not_hold_them() {
     let mut server = joint(&["a", "b"]);
     assert_eq!(heard(&mut server, 100.0, "a", refusal()).outcome, REFUSED);
     assert_eq!(heard(&mut server, 101.0, "a", refusal()).outcome, REFUSED);
-    heard(&mut server, 102.0, "b", Report::default());
-    assert_eq!(heard(&mut server, 103.0, "a", refusal()).outcome, Outcome::Unknown);
+    let outcomes = [102.0, 104.0, 106.0].map(|seconds| {
+        heard(&mut server, seconds, "b", Report::default());
+        heard(&mut server, seconds + 1.0, "a", refusal()).outcome
+    });
+    assert_eq!(outcomes, [REFUSED, Outcome::Unknown, Outcome::Unknown]);
+    assert_eq!(server.standing("a"), Some(Standing::OwnLimit));
 }
 
 #[test]
@@ -96,8 +104,9 @@ fn a_fixed_rate_a_scope_or_observing_rules_a_server_out() {
 
 #[test]
 fn copies_at_one_step_pool_their_members_and_a_later_step_stands() {
-    let merge =
-        |into: &mut Server, from: &Server| into.merge(&from.save(ClockOffset::NONE), at(1.0), ClockOffset::NONE);
+    let merge = |into: &mut Server, from: &Server| {
+        into.merge(&from.save(ClockOffset::NONE), at(1.0), ClockOffset::NONE, &Policy::default())
+    };
     let (mut one, mut other) = (joint(&["a", "b"]), joint(&["b", "c"]));
     assert!(merge(&mut one, &other) && !merge(&mut other, &one));
     assert_eq!([members(&one), members(&other)], [["a", "b", "c"]; 2]);

@@ -20,6 +20,9 @@ pub struct Experiment {
     pub rate: Rate,
     /// For all the other members together.
     pub others_rate: Rate,
+    /// Whether the host's rate fits under the server's, which then spaces all requests. A limiter with no burst refuses
+    /// two that leave together. Of two hosts, neither can go fast enough that way.
+    pub takes_turns: bool,
     pub memory: Duration,
     pub started_at: Moment,
 }
@@ -42,12 +45,16 @@ impl Experiment {
         policy: &Policy,
     ) -> Option<Self> {
         let refused_at_rate = knee.times(share);
-        let rate = refused_at_rate.times(GAIN).min(knee.times(MAX_KNEE_SHARE)).min(policy.max_exit_rate());
+        let wanted = refused_at_rate.times(GAIN).min(policy.max_exit_rate());
+        let cruising_share = policy.margin * MAX_QUEUE_LOAD;
+        let in_turn = wanted.min(knee.times(cruising_share - MIN_OTHERS_SHARE));
+        let takes_turns = in_turn >= refused_at_rate.times(MIN_GAIN);
+        let rate = if takes_turns { in_turn } else { wanted.min(knee.times(MAX_KNEE_SHARE)) };
         if rate < refused_at_rate.times(MIN_GAIN) {
             return None;
         }
-        let others_share = (policy.margin - rate.get() / knee.get()).max(MIN_OTHERS_SHARE);
-        Some(Self { host, refused_at_rate, rate, others_rate: knee.times(others_share), memory, started_at: now })
+        let others_rate = knee.times((cruising_share - rate.get() / knee.get()).max(MIN_OTHERS_SHARE));
+        Some(Self { host, refused_at_rate, rate, others_rate, takes_turns, memory, started_at: now })
     }
 
     /// How long it takes if the host's demand fills its rate.
@@ -61,6 +68,7 @@ impl Experiment {
             refused_at_rate: self.refused_at_rate.get(),
             rate: self.rate.get(),
             others_rate: self.others_rate.get(),
+            takes_turns: self.takes_turns,
             memory: self.memory,
             started_at: clock.time(self.started_at),
         }
@@ -72,6 +80,7 @@ impl Experiment {
             refused_at_rate: stored.refused_at_rate.into(),
             rate: stored.rate.into(),
             others_rate: stored.others_rate.into(),
+            takes_turns: stored.takes_turns,
             memory: stored.memory,
             started_at: clock.moment(stored.started_at),
         }
@@ -80,7 +89,9 @@ impl Experiment {
 
 impl Trial {
     pub fn new(experiment: Experiment) -> Self {
-        Self { experiment, solo: SoloTrial::new(()), next_turn: Moment::EPOCH }
+        // Some of the others are in the server's queue already.
+        let next_turn = experiment.started_at + experiment.others_rate.interval();
+        Self { experiment, solo: SoloTrial::new(()), next_turn }
     }
 
     /// Counts a clean answer of the host's, and returns whether it has passed. An instance of a fleet sees only its
@@ -117,7 +128,9 @@ const MIN_GAIN: f64 = 1.45;
 /// The most of the knee that the host takes. With the others' share it leaves room for the error of the knee.
 const MAX_KNEE_SHARE: f64 = 0.8;
 /// The least of the knee that is left to the others, so that none of their requests waits out the whole trial.
-const MIN_OTHERS_SHARE: f64 = 0.06;
+const MIN_OTHERS_SHARE: f64 = 0.04;
+/// The share of the server's cruising rate that a trial fills. A full queue would cost the host its slots.
+const MAX_QUEUE_LOAD: f64 = 0.92;
 /// An answer counts if its request left at this share of the trial's rate, or more.
 const MIN_RATE_SHARE: f64 = 0.95;
 /// A trial that takes this many times its span lacks the demand to finish.
@@ -135,7 +148,7 @@ mod tests {
     #[test]
     fn the_total_stays_under_the_knee_and_among_many_hosts_does_not_rise() {
         let total = |share| design(share, 8.0).map(|it| ((it.rate.get() + it.others_rate.get()) / 0.08).round());
-        assert_eq!([0.05, 0.5].map(total), [Some(60.0), Some(86.0)]);
+        assert_eq!([0.05, 0.5].map(total), [Some(55.0), Some(84.0)]);
     }
 
     #[test]

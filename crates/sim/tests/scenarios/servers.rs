@@ -108,6 +108,16 @@ fn hosts_under_one_limit_settle_under_it_with_fair_shares() {
 }
 
 #[test]
+fn a_shared_limit_with_no_burst_is_proved() {
+    for (hosts, seed) in [4, 10].into_iter().flat_map(|hosts| seeds(4).map(move |seed| (hosts, seed))) {
+        let mut platform = Platform::new(&Policy::default(), hosts, 4, seed);
+        crawl(&mut platform, &mut [Limiter::token_bucket(5.0, 1)], 2700.0, seed);
+        check(&platform, "share of the limit", total(&platform, 600.0) / 5.0, 0.45..=0.7);
+        check(&platform, "fairness", fairness(&platform, 600.0), 0.8..=1.01);
+    }
+}
+
+#[test]
 fn hosts_with_equal_limits_of_their_own_keep_them() {
     let (mut runs, mut merged, mut misses) = (0, 0, 0);
     for kind in KINDS {
