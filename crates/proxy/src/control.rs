@@ -11,15 +11,16 @@ use store::{Step, StepReply};
 
 use crate::egress::{ExitRecords, Supervisor};
 use crate::fleet_link::stored_texts;
-use crate::origin::{OriginHandle, OriginTable, Regrouper};
+use crate::origin::{OriginHandle, OriginTable, Regrouper, Servers};
 use crate::persist::OpenError;
 use crate::services::Services;
-use crate::setup::Setup;
+use crate::setup::{ServerName, Setup};
 
 pub struct Control {
     pub(crate) setup: Arc<ArcSwap<Setup>>,
     pub(crate) origins: Arc<OriginTable>,
     pub(crate) regrouper: Arc<Regrouper>,
+    pub(crate) servers: Arc<Servers>,
     pub(crate) supervisor: Arc<Supervisor>,
     pub(crate) exit_records: Arc<ExitRecords>,
     pub(crate) services: Arc<Services>,
@@ -63,7 +64,13 @@ pub enum FeedbackOutcome {
 impl Control {
     /// An origin can be paused before its first request. Each of these returns the name that it goes by.
     pub async fn pause(&self, origin: &str) -> Result<Arc<str>, ControlError> {
-        self.order(self.origin_or_new(origin).await?, Order::Pause).await
+        let origin = self.origin_or_new(origin).await?;
+        // Hosts come and go, so such a pause would not hold.
+        if ServerName::parse(&origin.name).is_some() {
+            let sentence = format!("{0} is a server; pause the hosts that `curtsy explain {0}` lists", origin.name);
+            return Err(ControlError::Invalid(sentence));
+        }
+        self.order(origin, Order::Pause).await
     }
 
     pub async fn resume(&self, origin: &str) -> Result<Arc<str>, ControlError> {
@@ -72,7 +79,13 @@ impl Control {
     }
 
     pub async fn forget(&self, origin: &str, also_holds: bool) -> Result<Arc<str>, ControlError> {
-        self.order(self.known_origin(origin).await?, Order::Forget { also_holds }).await
+        let origin = self.known_origin(origin).await?;
+        // The server goes first, since its hosts take over whatever hold it has left.
+        if let Some(controller) = self.servers.view(&origin.name).map(|server| server.controller) {
+            controller.order(Order::Forget { also_holds }).await?;
+        }
+        self.servers.forget(&origin.name);
+        self.order(origin, Order::Forget { also_holds }).await
     }
 
     pub async fn feedback(&self, feedback: Feedback) -> Result<Arc<str>, ControlError> {
@@ -80,6 +93,10 @@ impl Control {
         let origin = self.origin_or_new(&feedback.origin).await?;
         let exit = exit_of(&origin, feedback.exit.as_deref())?;
         origin.order(Order::Feedback { exit, retry_after }).await?;
+        // A member's own controller only holds. The rate to cut is the server's.
+        if let Some(controller) = origin.view(|view| view.server.cloned()) {
+            controller.order(Order::Feedback { exit, retry_after: None }).await?;
+        }
         Ok(origin.name.clone())
     }
 
@@ -130,7 +147,12 @@ impl Control {
         let (name, rule) = setup.lookup_name(origin).ok_or_else(|| not_an_origin(origin))?;
         let unknown =
             || ControlError::NotFound(format!("nothing is known about {name}; `curtsy status` lists the origins"));
-        self.origins.known(&name, rule).await?.ok_or_else(unknown)
+        let origin = match self.origins.known(&name, rule).await? {
+            None if self.servers.view(&name).is_some() => self.origins.get(&name, rule).await?,
+            origin => origin.ok_or_else(unknown)?,
+        };
+        self.servers.seat(&origin);
+        Ok(origin)
     }
 
     async fn origin_or_new(&self, origin: &str) -> Result<Arc<OriginHandle>, ControlError> {

@@ -19,7 +19,7 @@ use crate::egress::{ConnectionPool, ExitRecords, Sessions, Supervisor};
 use crate::fleet_link::FleetLink;
 use crate::fleet_task::{self, FleetTask};
 use crate::metrics::Metrics;
-use crate::origin::{OriginHandle, OriginTable, Regrouper};
+use crate::origin::{OriginHandle, OriginTable, Regrouper, Servers};
 use crate::persist::{OpenError, Store};
 use crate::probe::{Probes, Scheduler};
 use crate::report::Reports;
@@ -77,10 +77,11 @@ impl Proxy {
         let setup = Setup::new(settings, exits, accounts, process.listening, 0, now);
         let origins = Arc::new(OriginTable::new(services.clone(), ledger.clone()));
         let regrouper = Arc::new(Regrouper::start(&setup, origins.clone(), ledger.clone(), services.clone()));
+        let setup = Arc::new(ArcSwap::from_pointee(setup));
+        let servers = Arc::new(Servers::load(setup.clone(), origins.clone(), services.clone()));
         if let Some(error) = services.store.first_read_error() {
             return Err(error.into());
         }
-        let setup = Arc::new(ArcSwap::from_pointee(setup));
         let supervisor = Arc::new(Supervisor::new(services.clone()));
 
         let (max_clients, max_idle_connections) = divide_files(process.open_files);
@@ -90,6 +91,7 @@ impl Proxy {
             services: services.clone(),
             origins: origins.clone(),
             regrouper: regrouper.clone(),
+            servers: servers.clone(),
             ledger: ledger.clone(),
             supervisor: supervisor.clone(),
             sessions: Sessions::new(),
@@ -113,7 +115,7 @@ impl Proxy {
             services: services.clone(),
             last_complaint: String::new(),
         });
-        let control = Arc::new(Control { setup, origins, regrouper, supervisor, exit_records, services });
+        let control = Arc::new(Control { setup, origins, regrouper, servers, supervisor, exit_records, services });
         let reports = Reports::new(control.clone(), ledger);
         let unstarted = Mutex::new(Some(Tasks { fleet, needs_prober }));
         Ok(Arc::new(Self { control, reports, probes, forwarder, server, scheduler, unstarted }))
@@ -126,6 +128,7 @@ impl Proxy {
         tokio::spawn(self.scheduler.clone().run(tasks.needs_prober));
         if let Some(fleet) = tasks.fleet {
             tokio::spawn(fleet.run());
+            tokio::spawn(self.forwarder.servers.clone().share());
         }
         self.server.robots.prune();
         self.supervise_exits();
@@ -163,6 +166,7 @@ impl Proxy {
             origin.set_rule(new.rule_of(&origin.name));
             tokio::task::consume_budget().await;
         }
+        self.forwarder.servers.follow_setup();
         services.store.flush_briefly().await;
         self.scheduler.start_probers().await;
     }
@@ -221,6 +225,7 @@ impl Proxy {
         }
         ledger.close_lapsed(now);
         regrouper.drop_lapsed();
+        self.forwarder.servers.drop_spent();
         self.server.robots.prune();
         self.control.exit_records.save(&setup.load().all_exits);
     }

@@ -18,6 +18,7 @@ pub enum Kind {
     Clock,
     Groups,
     Robots,
+    Server,
 }
 
 pub struct Change {
@@ -190,6 +191,7 @@ impl Kind {
             Self::Clock => "clock",
             Self::Groups => "groups",
             Self::Robots => "robots",
+            Self::Server => "server",
         }
     }
 }

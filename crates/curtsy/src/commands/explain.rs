@@ -10,8 +10,9 @@ use crate::client::{Api, escaped};
 use crate::output::Column::{Number, Prose, Word};
 use crate::output::{Cell, Screen, Table, Tone, print, print_json, words};
 
-/// `--json` prints every event and stage.
+/// `--json` prints every event, host and stage.
 const MAX_EVENTS: usize = 10;
+const MAX_HOSTS: usize = 20;
 const MAX_STAGES: usize = 16;
 
 pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> {
@@ -30,6 +31,7 @@ pub async fn explain(config: Config, origin: &str, as_json: bool) -> Result<()> 
     let sections = [
         ("Now".to_owned(), now(&explanation)),
         ("Limits".to_owned(), limits(&explanation)),
+        ("Hosts on one server".to_owned(), server(&explanation)),
         explanation.staircase.as_ref().map_or_else(|| (String::new(), Table::new([])), staircase),
         ("Pushback seen".to_owned(), signals(&explanation)),
         ("Last block page".to_owned(), block_page(&explanation)),
@@ -69,6 +71,20 @@ fn limits(explanation: &Explanation) -> Table {
     for limit in &explanation.limits {
         let mark = Cell::toned(if limit.binding { "in force" } else { "" }, Tone::Good);
         table.row([(&limit.source).into(), words::rate(limit.rate).into(), mark, (&limit.detail).into()]);
+    }
+    table
+}
+
+fn server(explanation: &Explanation) -> Table {
+    let mut table = Table::new([Word(""), Prose("")]);
+    if let Some(server) = &explanation.server_scope {
+        let mut hosts = server.hosts.iter().take(MAX_HOSTS).cloned().collect::<Vec<_>>().join(", ");
+        if server.hosts.len() > MAX_HOSTS {
+            hosts += &format!(", and {} more", server.hosts.len() - MAX_HOSTS);
+        }
+        for (label, fact) in [("server", &server.name), ("hosts", &hosts), ("evidence", &server.evidence)] {
+            table.row([Cell::toned(label, Tone::Faint), fact.into()]);
+        }
     }
     table
 }

@@ -157,6 +157,7 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
         measured_at: None,
         paused: origin.paused,
         unseen: origin.unseen,
+        server: origin.server.clone(),
     };
     let exits: Vec<_> = origin.buckets.iter().filter(|bucket| bucket.exit != "*").collect();
     if origin.exits <= 1 {

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -27,6 +28,8 @@ pub struct Connection {
     pub is_reused: bool,
     /// The other end is an exit that takes whole URLs, so a reply may be the exit's own.
     pub is_to_exit: bool,
+    /// The site's, unless an exit's proxy dialled it.
+    pub address: Option<SocketAddr>,
     pub alarm: Alarm,
     transport: Transport,
 }
@@ -87,7 +90,15 @@ impl Connection {
         };
         let transport = if is_http2 { Transport::http2(stream).await } else { Transport::http1(stream).await };
         let transport = transport.map_err(Failure::Broken)?;
-        Ok(Box::new(Self { key, is_reused: false, is_to_exit: via.is_some(), alarm: Alarm::default(), transport }))
+        let address = if dialer.exit.settings.via.is_none() { dialer.dialled.get().copied() } else { None };
+        Ok(Box::new(Self {
+            key,
+            is_reused: false,
+            is_to_exit: via.is_some(),
+            address,
+            alarm: Alarm::default(),
+            transport,
+        }))
     }
 
     pub fn is_http2(&self) -> bool {
@@ -98,7 +109,14 @@ impl Connection {
     pub fn share(&self) -> Option<Box<Self>> {
         let Transport::Http2(sender) = &self.transport else { return None };
         let (key, transport) = (self.key.clone(), Transport::Http2(sender.clone()));
-        Some(Box::new(Self { key, is_reused: true, is_to_exit: false, alarm: Alarm::default(), transport }))
+        Some(Box::new(Self {
+            key,
+            is_reused: true,
+            is_to_exit: false,
+            address: self.address,
+            alarm: Alarm::default(),
+            transport,
+        }))
     }
 
     /// Whether it can take a request now. This also notices a close that came while it was idle.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -34,6 +35,8 @@ pub struct Dialer<'a> {
     pub exit: &'a Exit,
     pub target: &'a Target,
     pub deadline: Instant,
+    /// Set to the address that answered: the site's, or that of the exit's proxy.
+    pub dialled: OnceLock<SocketAddr>,
 }
 
 /// RFC 8305's delay before the next address is tried beside the last.
@@ -118,7 +121,12 @@ impl Dialer<'_> {
         loop {
             racing.extend(untried.next().map(|address| connect_from(bind, address)));
             match timeout(HEAD_START, racing.next()).await {
-                Ok(Some(Ok(socket))) => return Ok(Stream::new(Metered { socket, usage: self.exit.usage.clone() })),
+                Ok(Some(Ok(socket))) => {
+                    if let Ok(address) = socket.peer_addr() {
+                        let _ = self.dialled.set(address);
+                    }
+                    return Ok(Stream::new(Metered { socket, usage: self.exit.usage.clone() }));
+                }
                 // A refusal comes from the site, and so says more than a family that this machine lacks.
                 Ok(Some(Err(next))) if error.kind() != io::ErrorKind::ConnectionRefused => error = next,
                 Ok(None) => return Err(error),

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{Admission, WaiterId};
-use pace::{Cause, ExitId, Moment, Queue, RequestInfo, Wait};
+use pace::{Cause, ExitId, Moment, Queue, RequestInfo, Server, Wait};
 use tokio::sync::oneshot;
 
 use super::handle::{FleetReplica, OriginHandle, OriginView};
 use super::permit::Permit;
+use super::servers::{Servers, Turn};
 use crate::base::local_reply::{LocalReply, spoken};
 use crate::base::outcome::RequestOutcome;
 
@@ -21,7 +22,8 @@ pub struct Deadline {
 
 pub enum NotAdmitted {
     Rejected(LocalReply),
-    /// The request's exit has gone out of use, or a reload has given its origin another name.
+    /// The request's exit has gone out of use, or a reload has given its origin another name, or its host has left a
+    /// server.
     RouteChanged,
 }
 
@@ -40,6 +42,7 @@ enum Entry<'a> {
 
 pub async fn admit(
     origin: &Arc<OriginHandle>,
+    servers: &Arc<Servers>,
     request: &RequestInfo,
     deadline: Deadline,
 ) -> Result<Permit, NotAdmitted> {
@@ -47,7 +50,41 @@ pub async fn admit(
         Entry::Admitted(admission) => admission,
         Entry::Waiting(waiter) => Box::pin(waiter.wait(request, deadline)).await?,
     };
-    Ok(Permit::new(origin.clone(), admission))
+    Ok(Permit::new(origin.clone(), servers.clone(), admission))
+}
+
+/// Waits for the server's controller too, and adds its admission to the host's `permit`.
+pub async fn take_turn(
+    permit: &mut Permit,
+    turn: Turn,
+    request: &RequestInfo,
+    deadline: Deadline,
+) -> Result<(), NotAdmitted> {
+    let (controller, request) = (&turn.controller, Server::request(request));
+    let services = &controller.services;
+    let too_late = |until| {
+        let wait = Wait { cause: Cause::Pace, until: Some(until) };
+        NotAdmitted::Rejected(rejection(&controller.name, wait, services.clock.now()))
+    };
+    check_outlook(controller, &request, deadline).map_err(NotAdmitted::Rejected)?;
+    let _first_of_its_host = tokio::select! {
+        biased;
+        guard = turn.line.lock() => guard,
+        () = services.clock.sleep_until(deadline.at) => {
+            let wait = controller.view(|view| view.replica.forecast(view.now, &request));
+            return Err(NotAdmitted::Rejected(rejection(&controller.name, wait, services.clock.now())));
+        }
+    };
+    let at = turn.reserve(deadline.at).ok_or(NotAdmitted::RouteChanged)?.map_err(too_late)?;
+    if at > services.clock.now() {
+        services.shutdown.run_until_cancelled(services.clock.sleep_until(at)).await;
+    }
+    let admission = match enter(controller, &request, deadline).map_err(NotAdmitted::Rejected)? {
+        Entry::Admitted(admission) => admission,
+        Entry::Waiting(waiter) => waiter.wait(&request, deadline).await?,
+    };
+    permit.add_turn(controller.clone(), admission);
+    if turn.is_current() { Ok(()) } else { Err(NotAdmitted::RouteChanged) }
 }
 
 /// Rejects a request with a strict deadline that could not leave in time even if it were first in line.
@@ -71,12 +108,13 @@ pub fn is_held(origin: &OriginHandle, exit: ExitId) -> bool {
 
 fn held_until(origin: &OriginHandle, exit: ExitId) -> Option<Moment> {
     let request = RequestInfo { exit: Some(exit), ..RequestInfo::default() };
-    let (wait, now) = origin.view(|view| (outlook(view, &request), view.now));
-    match wait.cause {
+    let (wait, now, server) = origin.view(|view| (outlook(view, &request), view.now, view.server.cloned()));
+    let own = match wait.cause {
         Cause::Hold => wait.until.filter(|&until| until > now),
         Cause::Paused => Some(Moment::NEVER),
         _ => None,
-    }
+    };
+    own.or_else(|| held_until(&*server?, exit))
 }
 
 fn enter<'a>(

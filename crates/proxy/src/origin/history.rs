@@ -170,8 +170,21 @@ impl Entry {
     }
 
     pub fn carried_over(at: Moment, text: String, after: &Summary) -> Self {
-        let kind = EventKind::CarriedOver.name().into();
-        Self { at, exit: None, kind, text, notable: true, signal: None, rate: after.rate, knee: after.knee }
+        Self::new(at, EventKind::CarriedOver.name(), text, after)
+    }
+
+    /// For what happens to an origin outside its controller.
+    pub fn new(at: Moment, kind: &str, text: String, after: &Summary) -> Self {
+        Self {
+            at,
+            exit: None,
+            kind: kind.into(),
+            text,
+            notable: true,
+            signal: None,
+            rate: after.rate,
+            knee: after.knee,
+        }
     }
 
     fn save(&self, clock: ClockOffset) -> stored::Event {

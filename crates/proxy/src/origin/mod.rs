@@ -6,12 +6,14 @@ mod handle;
 mod history;
 mod permit;
 mod regroup;
+mod servers;
 mod state;
 mod table;
 
-pub use admission::{Deadline, NotAdmitted, admit, check_outlook, is_held, until_unheld};
+pub use admission::{Deadline, NotAdmitted, admit, check_outlook, is_held, take_turn, until_unheld};
 pub use handle::{OriginHandle, OriginView};
 pub use history::{BlockPage, History};
 pub use permit::Permit;
 pub use regroup::Regrouper;
+pub use servers::{ServerView, Servers};
 pub use table::OriginTable;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{Admission, Effect};
-use pace::{ClockOffset, Event, EventKind, Moment};
+use pace::{ClockOffset, Event, EventKind, Moment, Role, Rules};
 use schema::format1::Story;
 use tokio::sync::{Notify, oneshot};
 
@@ -32,6 +32,8 @@ pub struct Details {
     pub prober: Option<Arc<Notify>>,
     /// The last change of groups whose commitments have been taken over.
     pub regrouped_at: Moment,
+    /// Set while the host is a member of a server.
+    pub role: Option<Role>,
 }
 
 /// What carrying out effects leaves for the origin's handle to do.
@@ -53,6 +55,18 @@ impl Details {
             series: None,
             prober: None,
             regrouped_at: Moment::EPOCH,
+            role: None,
+        }
+    }
+
+    /// The rules for the origin's own controller.
+    pub fn pace_rules(&self) -> Rules {
+        let configured = &self.rule.pace;
+        match self.role {
+            Some(role) if self.rule.server_class.is_some() => {
+                Rules { policy: Arc::new(role.policy(&configured.policy)), pool: configured.pool.clone() }
+            }
+            _ => configured.clone(),
         }
     }
 
@@ -86,6 +100,8 @@ impl Details {
                     self.pages = Memory::default();
                     self.history.clear();
                 }
+                // A member's role reaches the other instances a moment later.
+                Effect::PoliciesDiffer if self.role.is_some() => {}
                 Effect::PoliciesDiffer => {
                     let text =
                         "The fleet's instances have different policies for this origin; the stricter one applies.";

@@ -4,13 +4,20 @@ use pace::{Rate, Source, Stage};
 
 use super::rows::{budget_rows, lead_bucket, origin_row};
 use super::sentences::Sentences;
-use super::shapes::{BlockPageRow, EventRow, Explanation, LimitRow, SignalRow, StageRow, Staircase, millis};
+use super::shapes::{
+    BlockPageRow, EventRow, Explanation, LimitRow, ServerScope, SignalRow, StageRow, Staircase, millis,
+};
 use crate::base::clock::Clock;
 use crate::budget::Accounts;
-use crate::origin::OriginView;
+use crate::origin::{OriginView, ServerView};
 
 /// `budgets` are the proxy's and the origin's.
-pub fn explain(view: &OriginView<'_>, budgets: [&Accounts; 2], clock: Clock) -> Explanation {
+pub fn explain(
+    view: &OriginView<'_>,
+    budgets: [&Accounts; 2],
+    server: Option<ServerView>,
+    clock: Clock,
+) -> Explanation {
     let (now, rule, history, snapshot) = (view.now, view.rule, view.history, view.snapshot());
     let limit = |limit: &pace::Limit| LimitRow {
         source: limit.source.name().to_owned(),
@@ -36,9 +43,14 @@ pub fn explain(view: &OriginView<'_>, budgets: [&Accounts; 2], clock: Clock) -> 
     let is_shown = |stage: &&Stage, running| running || stage.verdict.is_some();
     let staircase =
         snapshot.staircase.as_ref().filter(|view| view.stages.iter().any(|stage| is_shown(&stage, view.running)));
+    let mut summary = sentences.summary();
+    if let Some(server) = &server {
+        let (name, hosts) = (&server.controller.name, server.hosts.len());
+        summary += &format!(" That rate is for the {hosts} hosts of {name} together, which take turns.");
+    }
     Explanation {
         now: origin_row(view, &snapshot, clock),
-        summary: sentences.summary(),
+        summary,
         shared_limit: snapshot.shared_limit,
         margin: rule.policy.pace.margin,
         window: snapshot.window.as_secs_f64(),
@@ -82,5 +94,11 @@ pub fn explain(view: &OriginView<'_>, budgets: [&Accounts; 2], clock: Clock) -> 
         })),
         pages: view.pages.notes(crate::base::clock::wall()),
         advice: sentences.advice(),
+        server_scope: server.map(|server| ServerScope {
+            name: server.controller.name.to_string(),
+            hosts: server.hosts,
+            proved: server.is_proved,
+            evidence: server.evidence,
+        }),
     }
 }

@@ -22,9 +22,9 @@ pub use shapes::*;
 use crate::base::notices::Notice;
 use crate::budget::Ledger;
 use crate::control::{Control, ControlError};
-use crate::origin::OriginTable;
+use crate::origin::{OriginHandle, OriginTable};
 use crate::services::Services;
-use crate::setup::Setup;
+use crate::setup::{ServerName, Setup};
 
 pub struct Reports {
     setup: Arc<ArcSwap<Setup>>,
@@ -77,7 +77,7 @@ impl Reports {
         let origins = match origin {
             None => {
                 self.control.look_at_fleet(None).await;
-                self.origins.all()
+                self.listed()
             }
             Some(origin) => match self.control.known_origin(origin).await {
                 Err(ControlError::NotFound(_)) => Vec::new(),
@@ -88,7 +88,7 @@ impl Reports {
     }
 
     pub fn origins(&self, query: &OriginQuery) -> Origins {
-        lists::origins(self.origins.all(), query, self.services.clock)
+        lists::origins(self.listed(), query, self.services.clock)
     }
 
     pub fn exits(&self) -> Exits {
@@ -97,9 +97,11 @@ impl Reports {
     }
 
     pub async fn explain(&self, origin: &str) -> Result<Explanation, ControlError> {
-        Ok(self.control.known_origin(origin).await?.view(|view| {
+        let origin = self.control.known_origin(origin).await?;
+        let server = self.control.servers.view(&origin.name);
+        Ok(origin.view(|view| {
             let accounts = self.ledger.accounts("origin", view.name, view.rule.policy.budget);
-            explain::explain(view, [&self.setup.load().accounts, &accounts], self.services.clock)
+            explain::explain(view, [&self.setup.load().accounts, &accounts], server, self.services.clock)
         }))
     }
 
@@ -109,6 +111,13 @@ impl Reports {
             self.labels.sum_up_the_rest(&self.origins.all());
         }
         gauges::render(&self.setup.load(), &self.origins, &self.ledger, self.labels.rest(), &self.services)
+    }
+
+    /// All but the controllers of servers that have no hosts left.
+    fn listed(&self) -> Vec<Arc<OriginHandle>> {
+        let mut origins = self.origins.all();
+        origins.retain(|it| ServerName::parse(&it.name).is_none() || self.control.servers.view(&it.name).is_some());
+        origins
     }
 
     /// For housekeeping.

@@ -38,6 +38,7 @@ pub fn origin_row(origin: &OriginView<'_>, snapshot: &Snapshot, clock: Clock) ->
         set_by: lead.map_or("configuration", |view| view.set_by.name()).to_owned(),
         paused: snapshot.paused,
         unseen: origin.history.unseen,
+        server: origin.server.map(|server| server.name.to_string()),
         last_used: clock.date(origin.last_used),
         exits: exits().count(),
         exits_held: exits().filter(|view| !view.held_for.is_zero()).count(),
@@ -66,6 +67,7 @@ pub fn bucket_row(
         measured_at: view.measured_at.map(|at| clock.date(at)),
         paused: snapshot.paused,
         unseen: origin.history.unseen,
+        server: origin.server.map(|server| server.name.to_string()),
     }
 }
 
@@ -94,7 +96,8 @@ pub fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = Bud
 
 fn reason(origin: &OriginView<'_>, view: &BucketView) -> String {
     let unseen = if origin.history.unseen { "; unseen: its answers pass in a tunnel" } else { "" };
-    format!("{}{unseen}", wording::reason(&view.reason))
+    let turns = origin.server.map(|server| format!("takes turns on {}; ", server.name)).unwrap_or_default();
+    format!("{turns}{}{unseen}", wording::reason(&view.reason))
 }
 
 pub fn exit_row(exit: &Exit, now: Moment) -> ExitRow {

@@ -54,6 +54,8 @@ pub struct BucketRow {
     pub measured_at: Option<Timestamp>,
     pub paused: bool,
     pub unseen: bool,
+    /// The server whose rate and knee these are, for a host that takes turns with others.
+    pub server: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +79,7 @@ pub struct OriginRow {
     pub set_by: String,
     pub paused: bool,
     pub unseen: bool,
+    pub server: Option<String>,
     pub last_used: Timestamp,
     /// Exits in use, and how many of them are on hold.
     pub exits: usize,
@@ -106,6 +109,18 @@ pub struct Explanation {
     /// Oldest first.
     pub events: Vec<EventRow>,
     pub advice: Vec<String>,
+    /// For a server, and for each of its hosts.
+    pub server_scope: Option<ServerScope>,
+}
+
+/// Hosts that take turns under one rate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerScope {
+    pub name: String,
+    pub hosts: Vec<String>,
+    /// `false` while that is being tested.
+    pub proved: bool,
+    pub evidence: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

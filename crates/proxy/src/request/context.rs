@@ -16,7 +16,7 @@ use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::budget::{Accounts, Ledger, Payers};
 use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
-use crate::origin::{Deadline, OriginHandle, OriginTable, Regrouper};
+use crate::origin::{Deadline, OriginHandle, OriginTable, Regrouper, Servers};
 use crate::services::Services;
 use crate::setup::{Rule, Setup};
 
@@ -26,6 +26,7 @@ pub struct Forwarder {
     pub services: Arc<Services>,
     pub origins: Arc<OriginTable>,
     pub regrouper: Arc<Regrouper>,
+    pub servers: Arc<Servers>,
     pub ledger: Arc<Ledger>,
     pub supervisor: Arc<Supervisor>,
     pub sessions: Sessions,
@@ -151,7 +152,7 @@ impl RequestContext {
 
     pub(super) fn dialer<'a>(&'a self, exit: &'a Exit) -> Dialer<'a> {
         let deadline = Instant::now() + self.rule.policy.timeouts.connect;
-        Dialer { network: &self.setup.network, exit, target: &self.target, deadline }
+        Dialer { network: &self.setup.network, exit, target: &self.target, deadline, dialled: Default::default() }
     }
 
     pub(super) fn retry_limits(&self) -> Limits {

@@ -1,4 +1,4 @@
-//! Waiting until a request may be written: for budgets, for an exit, and for its turn at the origin.
+//! Waiting until a request may be written: for budgets, for an exit, and for its turn at the origin and its server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +39,11 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
     let has_budget = payers.iter().any(|payer| payer.any());
     // The charge waits for the disk, so it comes before the last look at holds.
     let is_paid = has_budget && Box::pin(charge(context, payers)).await?;
-    let may_leave = (is_paid || !has_budget || context.is_observing()) && attempt.permit.depart().await;
+    let mut may_leave = (is_paid || !has_budget || context.is_observing()) && attempt.permit.depart().await;
+    if may_leave && attempt.permit.has_turn() {
+        // The server had the last word, and may have made it wait.
+        may_leave = !origin::is_held(&context.origin, attempt.exit.id);
+    }
     if is_paid && !may_leave {
         forwarder.ledger.refund_request(payers);
     }
@@ -96,7 +100,14 @@ async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
 /// `None` if the route has changed meanwhile.
 async fn wait_for_a_permit(context: &mut RequestContext, only: Option<&Exit>) -> Result<Option<Permit>, LocalReply> {
     context.info.exit = only.map(|exit| exit.id);
-    let admitted = origin::admit(&context.origin, &context.info, context.deadline).await;
+    let RequestContext { forwarder, origin, target, rule, info, deadline, .. } = &*context;
+    let mut admitted = origin::admit(origin, &forwarder.servers, info, *deadline).await;
+    if let Ok(permit) = &mut admitted
+        && let Some(turn) = forwarder.servers.turn_for(origin, target.origin(), rule)
+        && let Err(why) = Box::pin(origin::take_turn(permit, turn, info, *deadline)).await
+    {
+        admitted = Err(why);
+    }
     let has_moved = context.follow_reloads().await.is_some();
     match admitted {
         Ok(permit) if !has_moved => Ok(Some(permit)),

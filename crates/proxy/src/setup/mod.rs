@@ -2,6 +2,7 @@
 
 mod groups;
 mod matcher;
+mod servers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use schema::records::GroupRule;
 
 pub use groups::Groups;
 use matcher::Matcher;
+pub use servers::ServerName;
+use servers::ServerRules;
 
 use crate::base::guard::Guard;
 use crate::base::target::Target;
@@ -34,6 +37,7 @@ pub struct Setup {
     pub groups: Arc<Groups>,
     by_pattern: Matcher<Arc<Rule>>,
     by_group: HashMap<Arc<str>, Arc<Rule>>,
+    servers: ServerRules<Arc<Rule>>,
 }
 
 /// Everything that applies to one origin.
@@ -44,6 +48,8 @@ pub struct Rule {
     pub pace: pace::Rules,
     pub exits: Arc<ExitTable>,
     pub group: Option<Arc<str>>,
+    /// Set if its hosts may be paced as one server, with others of the same class.
+    pub server_class: Option<Arc<str>>,
 }
 
 impl Setup {
@@ -57,18 +63,34 @@ impl Setup {
     ) -> Self {
         let all_exits = Arc::new(ExitTable::new(exits, now));
         let mut tables = HashMap::from_iter([(Vec::new(), all_exits.clone())]);
-        let mut rule = |policy: Arc<SitePolicy>, names: Vec<String>, group: Option<&str>| {
+        let mut servers = ServerRules::default();
+        let mut rule = |policy: Arc<SitePolicy>, names: Vec<String>, group: Option<&str>, pattern: Option<String>| {
             let exits = tables.entry(names).or_insert_with_key(|names: &Vec<String>| {
                 Arc::new(ExitTable::new(names.iter().filter_map(|name| all_exits.named(name)).cloned().collect(), now))
             });
             let pace = pace::Rules { policy: policy.pace.clone(), pool: exits.pool.clone() };
-            Arc::new(Rule { generation, policy, pace, exits: exits.clone(), group: group.map(Into::into) })
+            let server_rule = |of_server: Arc<pace::Policy>| {
+                let pace = pace::Rules { policy: of_server.clone(), pool: exits.pool.clone() };
+                let policy = Arc::new(SitePolicy { pace: of_server, ..SitePolicy::default() });
+                Arc::new(Rule { generation, policy, pace, exits: exits.clone(), group: None, server_class: None })
+            };
+            let may_share = group.is_none() && policy.probe_url.is_none();
+            let server_class = if may_share { servers.class_of(&pace, pattern, server_rule) } else { None };
+            Arc::new(Rule {
+                generation,
+                policy,
+                pace,
+                exits: exits.clone(),
+                group: group.map(Into::into),
+                server_class,
+            })
         };
-        let defaults = rule(settings.defaults, Vec::new(), None);
+        let defaults = rule(settings.defaults, Vec::new(), None, None);
         let (mut rules, mut group_rules, mut by_pattern, mut by_group) =
             (Vec::new(), Vec::new(), Matcher::default(), HashMap::default());
         for entry in settings.origins {
-            let rule = rule(entry.policy, entry.exits, entry.group.as_deref());
+            let first_pattern = entry.patterns.first().map(ToString::to_string);
+            let rule = rule(entry.policy, entry.exits, entry.group.as_deref(), first_pattern);
             for pattern in entry.patterns {
                 group_rules.push(GroupRule { pattern: pattern.to_string(), group: entry.group.clone() });
                 by_pattern.insert(pattern, rule.clone());
@@ -98,6 +120,7 @@ impl Setup {
             groups: Arc::new(Groups::new(group_rules)),
             by_pattern,
             by_group,
+            servers,
         }
     }
 
@@ -107,11 +130,14 @@ impl Setup {
         (rule.group.as_deref().unwrap_or(target.origin()), rule)
     }
 
-    /// The same for a group, an origin or a URL as someone would type it.
+    /// The same for a group, a server, an origin or a URL as someone would type it.
     pub fn lookup_name(&self, text: &str) -> Option<(Arc<str>, &Arc<Rule>)> {
         let text = text.trim().to_lowercase();
         if let Some((group, rule)) = self.by_group.get_key_value(&*text) {
             return Some((group.clone(), rule));
+        }
+        if let Some(server) = ServerName::parse(&text) {
+            return Some((text.as_str().into(), self.servers.get(server.class)?));
         }
         let after_scheme = text.split_once("://").map_or(&*text, |(_, rest)| rest);
         let endpoint: Endpoint = after_scheme.split(['/', '?', '#']).next()?.rsplit('@').next()?.parse().ok()?;

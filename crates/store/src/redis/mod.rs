@@ -71,6 +71,8 @@ pub enum RedisError {
 const NAMESPACE: u32 = 1;
 const SUBSCRIBE_WITHIN: Duration = Duration::from_millis(2500);
 const CLAIM_KEPT_FOR: Duration = Duration::from_secs(3600);
+/// After their last change. Instances that still have them then store them again.
+const SERVERS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 const FETCH_WITHIN: Duration = Duration::from_secs(10);
 const MAX_LISTED: usize = 10_000;
 
@@ -145,6 +147,9 @@ impl Redis {
                 .take(),
             Step::Load { origin } => script("load", &[origin_key(origin)]),
             Step::Recent { count } => script("recent", &[key("recent")]).arg(count).take(),
+            Step::Servers { known, changes } => script("servers", &["servers", "servers-version"].map(key))
+                .arg((known, millis(&SERVERS_KEPT_FOR), changes))
+                .take(),
             Step::Spend { account, amount, known, keep_for } => {
                 script("spend", &[key(&format!("budget:{account}"))]).arg((amount, known, millis(keep_for))).take()
             }

@@ -33,6 +33,12 @@ pub enum Step {
     Recent {
         count: usize,
     },
+    /// Stores these records of servers by name, and drops those that are empty. Gives the version of all the records,
+    /// and then each one's name and text unless that version is `known`.
+    Servers {
+        known: String,
+        changes: Vec<(String, String)>,
+    },
     /// To one instance, or to all.
     Send {
         to: Option<InstanceId>,
@@ -110,7 +116,7 @@ impl Step {
                 Err(_) => StepReply::Forgotten,
             },
             (Self::Load { .. }, _) => StepReply::Stored(stored()),
-            (Self::Recent { .. }, _) => StepReply::Names((0..texts.len()).map(text).collect()),
+            (Self::Recent { .. } | Self::Servers { .. }, _) => StepReply::Names((0..texts.len()).map(text).collect()),
             (Self::Spend { .. }, Ok(total)) => StepReply::Total(total),
             _ => texts.into_iter().next().map_or(StepReply::Done(number > 0), StepReply::File),
         }

@@ -115,6 +115,26 @@ function steps.recent(count)
   return 0, redis.call("ZRANGE", key(1, "zset"), 0, count - 1, "REV")
 end
 
+-- After `keep_for` come pairs of a name and a record. An empty record drops the name.
+function steps.servers(known_version, keep_for, ...)
+  local servers, version, changes = key(1, "hash"), key(2, "string"), { ... }
+  for position = 1, #changes, 2 do
+    if changes[position + 1] == "" then
+      redis.call("HDEL", servers, changes[position])
+    else
+      redis.call("HSET", servers, changes[position], changes[position + 1])
+    end
+  end
+  if #changes > 0 then
+    redis.call("SET", version, me .. "@" .. clock[1] .. "." .. clock[2], "PX", keep_for)
+    redis.call("PEXPIRE", servers, keep_for)
+  end
+  local current = redis.call("GET", version) or "none"
+  local texts = current == known_version and {} or redis.call("HGETALL", servers)
+  table.insert(texts, 1, current)
+  return 0, texts
+end
+
 -- `known` is what the caller knows to be spent already, which restores a count that Redis has lost.
 function steps.spend(amount, known, keep_for)
   local account = key(1, "string")

@@ -66,6 +66,8 @@ export class OriginDetail {
     show(find("sections", HTMLElement), told ? sections(told) : []);
     if (!told) return;
     show(this.#pause, [told.paused ? "Resume" : "Pause"]);
+    // A server is paused through its hosts.
+    this.#pause.hidden = told.server_scope?.name === told.origin;
     const last = this.#samples.at(-1);
     if (last?.rate !== told.rate || last.knee !== told.knee) {
       const sample = { at: new Date(daemonTime()).toISOString(), rate: told.rate, knee: told.knee };

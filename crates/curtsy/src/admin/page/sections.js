@@ -21,6 +21,7 @@ export function sections(told) {
     staircase(told, now),
     section("Limits", grid({ Source: "word", Rate: "number", Why: "prose", "": "word good" },
       told.limits.map((limit) => [limit.source, rate(limit.rate), limit.detail, limit.binding ? "in force" : ""]))),
+    server(told),
     exits(told),
     section("Pushback seen", grid({ Signal: "word", Times: "number", Last: "number", Evidence: "prose" },
       told.signals.map((seen) => [seen.signal, number(seen.count), ago(seen.last_at, now), seen.evidence ?? ""]))),
@@ -52,6 +53,12 @@ function staircase({ staircase: stairs }, now) {
   });
   const title = stairs.running ? "Staircase under way" : `Last staircase, begun ${ago(stairs.started_at, now)}`;
   return section(title, grid(columns, rows));
+}
+
+/** @param {Explanation} told */
+function server({ server_scope: scope }) {
+  const columns = { Server: "word", Hosts: "prose", Evidence: "prose" };
+  return section("Hosts on one server", scope && grid(columns, [[scope.name, scope.hosts.join(", "), scope.evidence]]));
 }
 
 /** @param {Explanation} told */

@@ -70,4 +70,5 @@ interface Explanation extends OriginRow {
   last_block_page: { at: string; path: string; evidence: string | null; excerpt: string | null } | null;
   events: OriginEvent[];
   advice: string[];
+  server_scope: { name: string; hosts: string[]; evidence: string } | null;
 }

@@ -50,7 +50,7 @@ impl OriginHandle {
             if rule.generation > details.rule.generation {
                 details.rule = rule.clone();
                 details.wake_prober();
-                replica.set_rules(rule.pace.clone(), cx);
+                replica.set_rules(details.pace_rules(), cx);
             }
         });
     }

@@ -1,6 +1,7 @@
 //! One origin or group: its state under one lock, and the one step by which that changes.
 
 mod commands;
+mod membership;
 mod traffic;
 
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub struct OriginHandle {
 struct State {
     replica: FleetReplica,
     details: Details,
+    /// The controller of the server that the host is a member of. It is locked after this one, never before.
+    server: Option<Arc<OriginHandle>>,
     /// When the queue's task will look next. `None` if there is no such task.
     alarm: Option<Moment>,
 }
@@ -54,6 +57,8 @@ pub struct OriginView<'a> {
     pub pages: &'a Memory,
     pub last_used: Moment,
     pub last_target: Option<&'a Arc<Target>>,
+    /// The controller of the server that it is a member of.
+    pub server: Option<&'a Arc<OriginHandle>>,
 }
 
 impl OriginHandle {
@@ -76,7 +81,7 @@ impl OriginHandle {
         Self {
             name,
             services,
-            state: Mutex::new(State { replica, details, alarm: None }),
+            state: Mutex::new(State { replica, details, server: None, alarm: None }),
             alarm_changed: Notify::new(),
             changed: Notify::new(),
             is_due_for_saving: false.into(),
@@ -95,6 +100,7 @@ impl OriginHandle {
             pages: &details.pages,
             last_used: details.last_used,
             last_target: details.last_target.as_ref(),
+            server: state.server.as_ref(),
         })
     }
 
@@ -196,12 +202,21 @@ impl Persistent for OriginHandle {
 }
 
 impl OriginView<'_> {
+    /// A member of a server shows the server's knee, the lower rate and the longer hold.
     pub fn summary(&self) -> Summary {
-        self.replica.pacing().summary(self.now, self.replica.rules())
+        let own = self.replica.pacing().summary(self.now, self.replica.rules());
+        match self.server {
+            Some(server) => own.on_server(&server.view(|view| view.summary())),
+            None => own,
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        self.replica.pacing().snapshot(self.now, self.replica.rules())
+        let own = self.replica.pacing().snapshot(self.now, self.replica.rules());
+        match self.server {
+            Some(server) => own.on_server(server.view(|view| view.snapshot())),
+            None => own,
+        }
     }
 
     pub fn is_probing(&self) -> bool {
