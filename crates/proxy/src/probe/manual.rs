@@ -142,6 +142,10 @@ impl Probes {
         if summary.paused {
             return Err(ControlError::Conflict(format!("{name} is paused; run `curtsy resume {name}` first")));
         }
+        if let Some(server) = self.forwarder.servers.view(name) {
+            let sentence = format!("{name} is measured with the other hosts of {}", server.controller.name);
+            return Err(ControlError::Conflict(format!("{sentence}; run `curtsy forget {name}` to probe it alone")));
+        }
         let Ok(robots) = tokio::time::timeout(ROBOTS_WITHIN, driver.read_robots(&self.forwarder, &self.robots)).await
         else {
             return Err(ControlError::Conflict(match summary.held_for.saturating_sub(ROBOTS_WITHIN) {

@@ -85,6 +85,7 @@ async fn connect(
             Some(connection) => connection,
             None => Box::pin(open(context, &attempt.exit, key)).await?,
         };
+        attempt.permit.note_address(connection.address);
         (connection, wait::depart(context, attempt).await.map_err(Failure::Local)?)
     };
     if !may_write {
