@@ -28,5 +28,6 @@ mod reports;
 mod robots;
 mod run;
 mod samples;
+mod servers;
 mod signals;
 mod tunnels;

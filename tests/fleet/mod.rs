@@ -5,6 +5,7 @@ mod faults;
 mod layouts;
 mod redis;
 mod samples;
+mod servers;
 mod sharing;
 mod upgrade;
 
