@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::harness::{Curtsy, Message, Site, assert_has, reply, until};
+use crate::harness::{Curtsy, Message, Site, assert_has, pause, reply, until};
 
 pub const SERVER: &str = "server:shop.test";
 pub const HOSTS: [&str; 3] = ["a.shop.test", "b.shop.test", "c.shop.test"];
@@ -116,6 +116,8 @@ pub fn is_proved(curtsy: &Curtsy, origin: &str) -> bool {
 }
 
 pub fn server_scope(curtsy: &Curtsy, origin: &str) -> Value {
+    // Asking more often would take the time that the crawl needs to reach the limit.
+    pause(100);
     curtsy.admin_get(&format!("/v1/origins/{origin}")).json()["server_scope"].clone()
 }
 
