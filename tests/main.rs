@@ -26,6 +26,7 @@ mod probing;
 mod quotas;
 mod reports;
 mod robots;
+mod routes;
 mod run;
 mod samples;
 mod servers;

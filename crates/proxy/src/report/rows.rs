@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use configuration::Protocol;
-use pace::{BucketView, Moment, Phase, Rate, Snapshot};
+use pace::{BucketView, Limit, LimitDetail, Moment, Phase, Rate, Snapshot};
 
 use super::shapes::{BucketRow, BudgetRow, ExitRow, OriginRow};
 use crate::base::clock::Clock;
@@ -34,7 +34,7 @@ pub fn origin_row(origin: &OriginView<'_>, snapshot: &Snapshot, clock: Clock) ->
         lower_bound: lead.is_some_and(|view| view.lower_bound),
         held_for: summary.held_for.as_secs_f64(),
         queued: origin.replica.waiting(),
-        reason: lead.map(|view| reason(origin, view)).unwrap_or_default(),
+        reason: lead.map(|view| reason(origin, snapshot, view)).unwrap_or_default(),
         set_by: lead.map_or("configuration", |view| view.set_by.name()).to_owned(),
         paused: snapshot.paused,
         unseen: origin.history.unseen,
@@ -62,7 +62,7 @@ pub fn bucket_row(
         lower_bound: view.lower_bound,
         held_for: view.held_for.as_secs_f64(),
         queued: if is_first { origin.replica.waiting() } else { 0 },
-        reason: reason(origin, view),
+        reason: reason(origin, snapshot, view),
         set_by: view.set_by.name().to_owned(),
         measured_at: view.measured_at.map(|at| clock.date(at)),
         paused: snapshot.paused,
@@ -94,10 +94,14 @@ pub fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = Bud
     })
 }
 
-fn reason(origin: &OriginView<'_>, view: &BucketView) -> String {
+fn reason(origin: &OriginView<'_>, snapshot: &Snapshot, view: &BucketView) -> String {
     let unseen = if origin.history.unseen { "; unseen: its answers pass in a tunnel" } else { "" };
     let turns = origin.server.map(|server| format!("takes turns on {}; ", server.name)).unwrap_or_default();
-    format!("{turns}{}{unseen}", wording::reason(&view.reason))
+    let route =
+        |limit: &Limit| if let LimitDetail::Route(own) = limit.detail { Some(own.route.to_string()) } else { None };
+    let routes: Vec<String> = snapshot.limits.iter().filter_map(route).collect();
+    let apart = if routes.is_empty() { String::new() } else { format!("; paced apart: {}", routes.join(", ")) };
+    format!("{turns}{}{apart}{unseen}", wording::reason(&view.reason))
 }
 
 pub fn exit_row(exit: &Exit, now: Moment) -> ExitRow {

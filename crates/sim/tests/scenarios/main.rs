@@ -9,8 +9,8 @@ mod quotas;
 mod refusals;
 mod routes;
 mod safeguards;
-mod shapes;
 mod servers;
+mod shapes;
 mod signals;
 mod steady;
 
