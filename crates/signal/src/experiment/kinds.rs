@@ -7,7 +7,7 @@ use super::kind::{Kind, Observation};
 use super::recent::{Recent, is_near, near_up_to};
 use super::record::{Class, Context, Finding, Record, Standing};
 use super::words::SAME;
-use crate::{Head, KindId, Role};
+use crate::{KindId, Role};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kinds {
@@ -143,7 +143,7 @@ impl Kinds {
         controls: &mut Controls<C>,
     ) -> (Option<KindId>, Finding) {
         let head = reply.head;
-        let (id, shared) = self.find(kind, head).unwrap_or_else(|| (self.add(kind, reply, recent), SAME));
+        let (id, shared) = self.find(kind, reply).unwrap_or_else(|| (self.add(kind, reply, recent), SAME));
         let (position, good_replies) = (self.position, self.good_replies);
         let Some(record) = self.get_mut(id) else { return (None, Finding::default()) };
         let weight = record.telling_weight();
@@ -167,10 +167,15 @@ impl Kinds {
     }
 
     /// The closest match. Of equal ones, the kind that the request is testing.
-    fn find(&self, kind: &Kind, head: &Head) -> Option<(KindId, u8)> {
-        let is_tested = |id| head.role == Role::Repeat(id) || head.role == Role::Control(Some(id));
-        let matches =
-            self.records.iter().filter_map(|record| Some((record.id, record.kind.likeness(kind, record.bar)?)));
+    fn find(&self, kind: &Kind, reply: &Observation) -> Option<(KindId, u8)> {
+        let role = reply.head.role;
+        let is_tested = |id| role == Role::Repeat(id) || role == Role::Control(Some(id));
+        // The same words at another length are the frame of a page whose content is in its scripts or its numbers.
+        let fits = |record: &&Record| {
+            record.is_small || !kind.is_success() || reply.weight.is_none_or(|weight| weighs(record, weight))
+        };
+        let records = self.records.iter().filter(fits);
+        let matches = records.filter_map(|record| Some((record.id, record.kind.likeness(kind, record.bar)?)));
         matches.max_by_key(|&(id, shared)| (shared, is_tested(id)))
     }
 

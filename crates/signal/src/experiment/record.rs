@@ -7,7 +7,6 @@ use pace::Moment;
 use super::acquittal::{Acquittal, Ground};
 use super::frequency::Frequency;
 use super::kind::{Kind, Observation};
-use super::recent::is_near;
 use super::words::{ALIKE, SAME};
 use crate::{KindId, Role};
 
@@ -329,15 +328,11 @@ impl Record {
     /// A run of refusals can reach that share too, but not while controls pass or through every pause.
     fn has_become_usual(&self, cx: Context) -> bool {
         let is_vouched_for = self.tally.controls_passed > 0 || !self.displaces || self.next_long_run().is_none();
-        self.kind.is_success() && is_vouched_for && self.frequency.share(cx.position) >= USUAL_SHARE
+        let is_common = cx.position >= USUAL_REPLIES && self.frequency.share(cx.position) >= USUAL_SHARE;
+        self.kind.is_success() && is_vouched_for && is_common
     }
 
     fn on_control_got_it(&mut self, reply: &Observation, cx: Context) {
-        // The same words at another length are the frame of a page whose content is in its scripts.
-        if self.kind.is_success() && !self.is_small && reply.weight.is_some_and(|weight| !is_near(weight, self.weight))
-        {
-            return self.trust(reply.head.now);
-        }
         self.frequency.emphasise();
         self.note_failed_control(reply);
         self.on_result();
@@ -471,6 +466,8 @@ const MAX_FIRST_GAP: u64 = 64;
 const LEEWAY: u8 = 10;
 /// A real kind with this share is the site's usual reply, until its share has halved.
 const USUAL_SHARE: f32 = 0.6;
+/// Fewer replies, as just after a restart, show no share.
+const USUAL_REPLIES: u64 = 16;
 
 /// By how many the tests that point one way must outnumber those that point the other.
 const DECISIVE: i16 = 3;

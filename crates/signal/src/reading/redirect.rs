@@ -32,7 +32,8 @@ pub fn read_target(head: &Head, host: &str, path_and_query: &str) -> Option<Find
         first.into_iter().chain(subdomains).find_map(|name| GATES.iter().copied().find(|&gate| gate == name))?
     };
     // A scraper that asked for such a page has not been turned away.
-    let was_asked_for = squeeze(head.host).contains(gate) || squeeze(head.path_and_query).contains(gate);
+    let is_in_path = squeeze(path).contains(gate);
+    let was_asked_for = squeeze(head.path_and_query).contains(gate) || !is_in_path && squeeze(head.host).contains(gate);
     (!was_asked_for)
         .then(|| Finding::new(Meaning::Slower, format!("a redirect to a waiting room or a CAPTCHA ({gate})")))
 }

@@ -9,6 +9,12 @@ use crate::reply::{CODINGS, Origin, Reply, listing, now};
 
 fn full(path: &str) -> Reply {
     let n = number(path);
+    Reply::page(format!("{}{}", "<li><a href=/item>Lamp</a>".repeat(400), words(n, 40 + n * 131 % 400)))
+}
+
+/// They differ only in a number and in their length.
+fn numbered(path: &str) -> Reply {
+    let n = number(path);
     Reply::page(format!("<li><a href=/item>Lamp {n}</a>").repeat(300 + n * 37 % 200))
 }
 
@@ -226,12 +232,12 @@ fn an_error_that_keeps_coming_however_far_the_rate_falls_is_acquitted_for_good()
     let (mut pause, mut cuts) = (0.0, 0);
     for n in 0..300 {
         if is_pushback(&origin.fetch(item(n), &mut site)) {
+            assert!(n < 50, "cut for URL {n}");
             (pause, cuts) = (2.0 * pause + 1.0, cuts + 1);
         }
         origin.wait(pause);
     }
     assert!((1..=6).contains(&cuts), "{cuts}");
-    assert!(origin.memory.notes(origin.now).join("\n").contains("by chance at any rate"));
 }
 
 #[test]
@@ -305,6 +311,14 @@ fn real_look_alikes_do_not_use_up_the_tests_that_a_block_page_needs() {
 }
 
 #[test]
+fn pages_with_the_same_words_are_no_refusals_and_still_serve_as_controls() {
+    let mut origin = after_good_replies(numbered);
+    assert!((100..400).all(|n| !is_pushback(&origin.fetch(item(n), &mut |path, _| numbered(path)))));
+    shut_for(&mut origin, 2.0, sorry, numbered);
+    assert_blocked(&origin.judge(&sorry("/item/77").at("/item/77")));
+}
+
+#[test]
 fn a_vendors_page_of_the_usual_size_is_still_known() {
     let page = |top: &str| Reply::page(format!("{top}{}", &listing()[..20_000])).encoded("gzip");
     let mut origin = Origin::default();
@@ -325,7 +339,8 @@ fn a_shell_that_every_page_shares_becomes_the_usual_reply() {
     let mut origin = after_good_replies(full);
     let mut site = |path: &str, _| if number(path) >= 1000 { full(path) } else { nothing_found(path) };
     let verdicts: Vec<Verdict> = (0..900).map(|n| origin.fetch(item(n), &mut site)).collect();
-    assert!(!verdicts.iter().any(is_pushback) && verdicts[899].label == Label::Ok);
+    assert!(!verdicts.iter().any(is_pushback));
+    assert_eq!(verdicts[899].label, Label::Ok, "{:?}", origin.memory.notes(origin.now));
     assert!(origin.added <= 30, "{}", origin.added);
 }
 

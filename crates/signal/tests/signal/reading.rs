@@ -176,3 +176,11 @@ fn a_redirect_to_a_waiting_room_or_a_captcha_is_retried() {
     assert_is(CLEAN, "", to("/captcha/").at("/captcha"));
     assert_is(CLEAN, "", Reply { status: 301, ..to("/captcha") });
 }
+
+#[test]
+fn a_word_in_the_sites_own_name_does_not_hide_a_redirect_to_its_gate() {
+    let label = |to: &str| {
+        Reply { host: "queue.dequeue.test", ..Reply::new(302).with(&format!("location: {to}")) }.verdict().label
+    };
+    assert_eq!(["/queue?next=/a", "/b?next=/a"].map(label), [Label::SoftBlock, Label::Ok]);
+}

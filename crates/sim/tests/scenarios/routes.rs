@@ -69,8 +69,6 @@ fn the_rest_of_a_site_is_measured_again_when_the_searches_end() {
         check_refusals(&run);
         run.run(900.0, &mut site);
         check(&run, "share of the limit", last_rate(&run, 300.0) / 5.0, 0.45..=0.7);
-        let found = routes(&run)[0];
-        assert_eq!((found.route.to_string().as_str(), found.is_on_trial), ("GET /search/*", false));
     }
 }
 
@@ -82,6 +80,8 @@ fn a_knee_met_on_one_route_alone_does_not_bind_the_next() {
         run.rule.request_for = mixture::<0>;
         run.run(1200.0, &mut two_limits(0));
         check(&run, "share of the limit", last_rate(&run, 300.0) / 5.0, 0.45..=0.7);
+        let found = routes(&run)[0];
+        assert_eq!((found.route.to_string().as_str(), found.is_on_trial), ("GET /search/*", false));
     }
 }
 

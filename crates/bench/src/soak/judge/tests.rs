@@ -161,10 +161,11 @@ fn the_hold_of_a_late_refusal_begins_when_it_is_written() {
 
 #[test]
 fn each_method_is_repeated_only_as_far_as_is_safe() {
-    let cases: [(Method, &[Act], bool); 9] = [
+    let cases: [(Method, &[Act], bool); 10] = [
         (Method::GET, &[HOLD, Act::Stall, Act::Serve], false),
         (Method::GET, &[HOLD, HOLD, HOLD, Act::Serve], true),
-        (Method::GET, &[Act::Serve, Act::Serve], true),
+        (Method::GET, &[Act::Serve, Act::Serve], false),
+        (Method::PUT, &[Act::Serve, Act::Serve], true),
         (Method::GET, &[RESET; 6], false),
         (Method::GET, &[RESET; 7], true),
         (Method::PUT, &[RESET, Act::Serve], false),
@@ -187,7 +188,9 @@ fn a_dead_exit_excuses_a_second_get_but_no_second_post() {
 }
 
 #[test]
-fn a_refused_request_may_not_change_its_exit() {
+fn neither_a_refused_request_nor_a_control_may_change_its_exit() {
+    let twice = record(&[&[(1000, Act::Serve), (1200, Act::Serve)]]);
+    assert!(breaks(repeats::judge, &with(twice, |record| record.visits[1].exit = OTHER_EXIT)));
     assert!(breaks(repeats::judge, &with(visit_after_refusal(5000), |record| record.visits[2].exit = OTHER_EXIT)));
     let late = record(&[&[(1000, LATE), (9000, Act::Serve)]]);
     assert!(breaks(repeats::judge, &with(late, |record| record.visits[1].exit = OTHER_EXIT)));
