@@ -36,6 +36,13 @@ fn a_probe_without_a_knee_fails_but_still_reports() {
 }
 
 #[test]
+fn a_probe_of_a_cached_url_stops_and_says_so() {
+    let site = Site::http(|_, _| reply(200, &["Age: 300", "X-Cache: HIT"], "text"));
+    Home::new("").run(&["probe", &site.url("/list"), "--stages", "8/s,10/s"]).fails(1, "A cache answers that URL");
+    assert!(site.seen().len() < 20);
+}
+
+#[test]
 fn ctrl_c_keeps_the_stages_done() {
     let (home, site) = (Home::new(""), Site::healthy());
     let mut command = home.command(&["probe", &site.url("/"), "--stages", "4/s,5/s", "--requests", "8", "--json"]);

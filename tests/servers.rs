@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::harness::{Curtsy, Message, Site, assert_has, pause, reply, until};
+use crate::harness::{Curtsy, Message, Site, assert_has, keep_asking, pause, reply, until};
 
 pub const SERVER: &str = "server:shop.test";
 pub const HOSTS: [&str; 3] = ["a.shop.test", "b.shop.test", "c.shop.test"];
@@ -123,26 +122,8 @@ pub fn server_scope(curtsy: &Curtsy, origin: &str) -> Value {
 
 /// Keeps two clients on each instance asking each host for pages while `meanwhile` runs.
 pub fn crawl(instances: &[&Curtsy], site: &Site, hosts: &[&str], meanwhile: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let (is_over, pages) = (&AtomicBool::new(false), &AtomicUsize::new(0));
-    std::thread::scope(|scope| {
-        for curtsy in instances {
-            for host in hosts.iter().flat_map(|host| [host; 2]) {
-                scope.spawn(move || {
-                    while !is_over.load(Relaxed) {
-                        curtsy.get(&site.url_as(host, &format!("/{}", pages.fetch_add(1, Relaxed))));
-                    }
-                });
-            }
-        }
-        let _stop = Stop(is_over);
-        meanwhile();
-    });
+    let clients = instances.iter().flat_map(|&curtsy| hosts.iter().flat_map(move |&host| [(curtsy, host); 2]));
+    keep_asking(clients, |(curtsy, host), n| drop(curtsy.get(&site.url_as(host, &format!("/{n}")))), meanwhile);
 }
 
 pub const LIMIT: f64 = 30.0;

@@ -9,10 +9,10 @@ mod servers;
 mod sharing;
 mod upgrade;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Curtsy, Home, Site, until};
+use crate::harness::{Curtsy, Home, Site, keep_asking, until};
 use redis::Redis;
 
 fn home(url: &str, config: &str) -> Home {
@@ -35,25 +35,11 @@ fn until_shared(fleet: &[Curtsy]) {
 
 /// Keeps three clients on each instance asking for pages while `meanwhile` runs. A page's path names its instance.
 fn crawl<T>(fleet: &[Curtsy], site: &Site, meanwhile: impl FnOnce() -> T) -> T {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let (is_over, pages) = (&AtomicBool::new(false), &AtomicUsize::new(0));
-    std::thread::scope(|scope| {
-        for (n, one) in fleet.iter().enumerate().flat_map(|pair| [pair; 3]) {
-            scope.spawn(move || {
-                while !is_over.load(Relaxed) {
-                    let url = site.url(&format!("/{n}/{}", pages.fetch_add(1, Relaxed)));
-                    assert_ne!(one.get(&url).field("curtsy-attempts"), Some("0"), "a request was not sent");
-                }
-            });
-        }
-        let _stop = Stop(is_over);
-        meanwhile()
-    })
+    let ask = |&(n, one): &(usize, &Curtsy), page| {
+        let reply = one.get(&site.url(&format!("/{n}/{page}")));
+        assert_ne!(reply.field("curtsy-attempts"), Some("0"), "a request was not sent");
+    };
+    keep_asking(fleet.iter().enumerate().flat_map(|pair| [pair; 3]), ask, meanwhile)
 }
 
 #[track_caller]

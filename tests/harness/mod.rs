@@ -10,6 +10,7 @@ mod site;
 pub mod tls;
 mod wire;
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -66,4 +67,30 @@ pub fn basic(credentials: &str) -> String {
 pub fn next_new_year() -> i64 {
     let year = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).year();
     format!("{}-01-01T00:00:00Z", year + 1).parse::<jiff::Timestamp>().unwrap().as_second()
+}
+
+/// Calls `ask` over and over on a thread for each of the `clients`, with a new number each time, while `meanwhile` runs.
+pub fn keep_asking<C: Send, T>(
+    clients: impl Iterator<Item = C>,
+    ask: impl Fn(&C, usize) + Sync,
+    meanwhile: impl FnOnce() -> T,
+) -> T {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let (is_over, count, ask) = (&AtomicBool::new(false), &AtomicUsize::new(0), &ask);
+    std::thread::scope(|scope| {
+        for client in clients {
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    ask(&client, count.fetch_add(1, Relaxed));
+                }
+            });
+        }
+        let _stop = Stop(is_over);
+        meanwhile()
+    })
 }

@@ -177,6 +177,14 @@ pub enum Note {
     },
 }
 
+impl Snapshot {
+    pub fn routes(&self) -> impl Iterator<Item = RouteLimit> {
+        self.limits
+            .iter()
+            .filter_map(|limit| if let LimitDetail::Route(route) = limit.detail { Some(route) } else { None })
+    }
+}
+
 impl BucketView {
     /// An exit's row, where one bucket measures and holds for all.
     pub(crate) fn under(self, shared: &Self) -> Self {

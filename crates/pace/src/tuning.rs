@@ -65,6 +65,32 @@ tuning! {
     quota_answer_timeout: Duration = Duration::from_secs(2),
     /// A quota with a shorter window is not saved as it is spent, since it resets before a restart is over.
     quota_min_saved_window: Duration = Duration::from_secs(30),
+    /// Once this many further keys have run with a count, a new key is charged to it before it has shown its own.
+    quota_sharers_for_any_key: usize = 4,
+    /// A bound on the evidence that exits share a count, so that two signs part them.
+    quota_max_votes_together: i8 = 3,
+    /// The signs that join exits which ran apart.
+    quota_max_votes_apart: i8 = 8,
+    /// A stated reset may be this late: the site rounds it up to a second, and its clock is read to a second.
+    quota_reset_rounding: Duration = Duration::from_secs(2),
+    /// The share of its limit that a moving window may get back at once, beyond its mean rate.
+    quota_refill_noise: f64 = 0.1,
+    /// Replies in a row that were not counted, after which a route is not charged.
+    quota_free_after: u8 = 3,
+    /// A search may climb to the rate that spends the free half of a quota in this time.
+    quota_opening_span: Duration = Duration::from_secs(60),
+    /// The shortest window that is assumed, since sites count in seconds.
+    unstated_min_length: Duration = Duration::from_secs(1),
+    /// The longest window that the remainder is made to outlast.
+    unstated_longest: Duration = Duration::from_secs(86_400),
+    /// The most that one gap may multiply the length of a run by.
+    unstated_max_growth: f64 = 2.0,
+    /// The same for the gap before the last request.
+    unstated_last_growth: f64 = 4.0,
+    /// A reset is expected after this many learned lengths, since a run is seen to begin late.
+    unstated_margin: f64 = 1.1,
+    /// The share of the learned length that is tried next, when no request saw the second half of a run.
+    unstated_trial_share: f64 = 0.8,
 
     // Recovery.
 
@@ -325,6 +351,48 @@ tuning! {
     distinct_knee_ratio: f64 = 1.5,
     /// A pool of up to this many exits is used in the order written. A larger one is a list from a provider.
     small_pool: usize = 16,
+
+    // Hosts on one server.
+
+    /// The server's limit on requests in flight, in hosts' limits. Each host's own still applies.
+    server_concurrency_factor: u32 = 8,
+    /// A review copies the controller's state, so it is not done for every answer.
+    server_reviews_per_window: u32 = 8,
+    /// Members that meet no refusal for this many stages of their search are not near any limit.
+    server_max_clean_stages: u32 = 30,
+    /// Windows without a test after one that proved nothing: time for the hosts to finish their own searches.
+    server_quiet_windows: u32 = 30,
+    /// Each further such test makes that this many times as long,
+    server_quiet_factor: u32 = 4,
+    /// up to this many times over: three weeks by default.
+    server_max_quiet_steps: u32 = 5,
+    /// Refusals within a window divided by this are together, whatever the hosts' rates: a full window refuses all at once.
+    server_coincident_divisor: u32 = 60,
+    /// A token bucket refuses one request at a time, so refusals this many windows apart can be together too,
+    server_together_windows: u32 = 3,
+    /// if their rates are within this ratio. Equal turns would slow the faster host too much otherwise.
+    server_alike_ratio: f64 = 2.5,
+    /// The controller hears this many of a host's bad answers that each followed another member's good one. Turns go round,
+    /// so a shared limit can refuse the same host each time until the rate is cut.
+    server_heard_lone_failures: u8 = 1,
+    /// This many show a limit of the host's own.
+    server_max_lone_refusals: u8 = 3,
+    /// The most times that newcomers restart the members' search, so that it ends although they keep coming.
+    server_max_restarts: u32 = 3,
+    /// The host runs at this many times its share of the knee, which empties a limit of its own within the trial.
+    server_trial_gain: f64 = 2.0,
+    /// A smaller gain could be the error of the knee.
+    server_trial_min_gain: f64 = 1.45,
+    /// The most of the knee that the host takes. With the others' share it leaves room for the error of the knee.
+    server_trial_max_knee_share: f64 = 0.8,
+    /// The least of the knee that is left to the others, so that none of their requests waits out the whole trial.
+    server_trial_min_others_share: f64 = 0.04,
+    /// The share of the server's cruising rate that a trial fills. A full queue would cost the host its slots.
+    server_trial_max_queue_load: f64 = 0.92,
+    /// An answer counts if its request left at this share of the trial's rate, or more.
+    server_trial_min_rate_share: f64 = 0.95,
+    /// A trial that takes this many times its span lacks the demand to finish.
+    server_trial_max_spans: u32 = 3,
 
     // Routes.
 

@@ -50,8 +50,9 @@ impl Routes {
         journal: &mut Journal,
     ) -> bool {
         if ticket.route.is_none() {
-            // The refusal of a request that no route could have is the whole origin's.
-            let route = if is_subject(&ticket.request, policy) { ticket.request.template } else { Route::default() };
+            // A probe's URL was chosen to stand for the whole origin.
+            let is_own = is_subject(&ticket.request, policy) && answer.kind != RequestKind::Probe;
+            let route = if is_own { ticket.request.template } else { Route::default() };
             self.watch.on_answer(route, answer, policy);
         }
         if has_search_ended {

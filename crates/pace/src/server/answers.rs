@@ -92,8 +92,8 @@ impl Server {
             host.lone_failures = host.lone_failures.saturating_add(1);
         }
         // One host that is down or has banned us must not stop those that are being served.
-        if host.lone_failures > HEARD_LONE_FAILURES {
-            if host.lone_failures >= MAX_LONE_REFUSALS && matches!(report.outcome, Outcome::Pushback(_)) {
+        if host.lone_failures > TUNING.server_heard_lone_failures {
+            if host.lone_failures >= TUNING.server_max_lone_refusals && matches!(report.outcome, Outcome::Pushback(_)) {
                 self.single_out(now, answer.host, policy);
             }
             return Report { outcome: Outcome::Unknown, ..Report::default() };
@@ -180,8 +180,9 @@ impl Server {
         let in_use = self.roster.in_use(now, policy.window);
         let seems_shared = self.detector.on_refusal(now, host, in_use, policy.window);
         let is_alike = |host: &Host| {
-            let is_near =
-                |own: Refusal| own.rate <= refusal.rate.times(ALIKE_RATIO) || own.coincides(refusal.at, policy);
+            let is_near = |own: Refusal| {
+                own.rate <= refusal.rate.times(TUNING.server_alike_ratio) || own.coincides(refusal.at, policy)
+            };
             host.was_refused_with(refusal, policy) && host.refusal.is_some_and(is_near)
         };
         let hosts = self.roster.iter().filter(|(_, host)| is_alike(host)).count();
@@ -210,7 +211,7 @@ impl Server {
             has_grown = true;
         }
         self.is_dirty |= has_grown;
-        if !has_grown || self.proof.is_some() || self.restarts >= MAX_RESTARTS {
+        if !has_grown || self.proof.is_some() || self.restarts >= TUNING.server_max_restarts {
             return;
         }
         // The newcomer has been using the limit unseen, so the search has been misled.
@@ -227,8 +228,9 @@ impl Host {
     /// A host that has never answered, or that was refused at a far lower rate, has a cause of its own.
     fn was_refused_with(&self, other: Refusal, policy: &Policy) -> bool {
         let Some(own) = self.refusal else { return false };
-        let is_near = own.gap(other.at) <= policy.window.saturating_mul(TOGETHER_WINDOWS);
-        let is_together = own.coincides(other.at, policy) || is_near && own.rate.times(ALIKE_RATIO) >= other.rate;
+        let is_near = own.gap(other.at) <= policy.window.saturating_mul(TUNING.server_together_windows);
+        let is_together =
+            own.coincides(other.at, policy) || is_near && own.rate.times(TUNING.server_alike_ratio) >= other.rate;
         self.standing == Standing::Bystander && self.has_answered && is_together
     }
 
@@ -244,20 +246,6 @@ impl Refusal {
     }
 
     fn coincides(self, other: Moment, policy: &Policy) -> bool {
-        self.gap(other) <= policy.window / COINCIDENT_DIVISOR
+        self.gap(other) <= policy.window / TUNING.server_coincident_divisor
     }
 }
-
-/// Refusals within a window divided by this are together, whatever the hosts' rates: a full window refuses all at once.
-const COINCIDENT_DIVISOR: u32 = 60;
-/// A token bucket refuses one request at a time, so refusals this many windows apart can be together too,
-const TOGETHER_WINDOWS: u32 = 3;
-/// if their rates are within this ratio. Equal turns would slow the faster host too much otherwise.
-const ALIKE_RATIO: f64 = 2.5;
-/// The controller hears this many of a host's bad answers that each followed another member's good one. Turns go round,
-/// so a shared limit can refuse the same host each time until the rate is cut.
-const HEARD_LONE_FAILURES: u8 = 1;
-/// This many show a limit of the host's own.
-const MAX_LONE_REFUSALS: u8 = 3;
-/// The most times that newcomers restart the members' search, so that it ends although they keep coming.
-const MAX_RESTARTS: u32 = 3;

@@ -117,7 +117,7 @@ impl Server {
     /// their scope.
     pub fn policy(hosts: &Policy) -> Option<Policy> {
         let max_rate = hosts.total_rate()?;
-        let concurrency = hosts.concurrency.saturating_mul(CONCURRENCY_FACTOR);
+        let concurrency = hosts.concurrency.saturating_mul(TUNING.server_concurrency_factor);
         let is_left_to_us = hosts.measures() && hosts.scope == Scope::Auto;
         is_left_to_us.then(|| Policy { max_rate, concurrency, path_rates: Vec::new(), ..hosts.clone() })
     }
@@ -210,7 +210,7 @@ impl Server {
             self.busy_since = now;
             self.trial = self.trial().map(|trial| Trial::new(Experiment { started_at: now, ..trial.clone() }));
         }
-        self.next_review = now + policy.window / REVIEWS_PER_WINDOW;
+        self.next_review = now + policy.window / TUNING.server_reviews_per_window;
         self.make_room(now, policy);
         if let Some(trial) = &self.trial {
             if trial.is_overdue(now) {
@@ -222,7 +222,7 @@ impl Server {
         let refused_at = self.suspect.as_ref().map_or(self.settles_at, |suspect| suspect.at.max(self.settles_at));
         let (Phase::Cruise, Some(knee)) = (bucket.phase, bucket.knee) else {
             let stage = bucket.rate.map_or(Duration::ZERO, |rate| rate.interval().saturating_mul(TUNING.stage_answers));
-            let patience = stage.max(controller.window).saturating_mul(MAX_CLEAN_STAGES);
+            let patience = stage.max(controller.window).saturating_mul(TUNING.server_max_clean_stages);
             if self.proof.is_none() && now.since(refused_at.max(self.busy_since)) > patience {
                 self.dissolve(now, policy);
             }
@@ -339,7 +339,10 @@ impl Server {
     }
 
     fn quiet_span(&self, policy: &Policy) -> Duration {
-        policy.window.saturating_mul(QUIET_WINDOWS * QUIET_FACTOR.pow(self.failures.min(MAX_QUIET_STEPS)))
+        policy.window.saturating_mul(
+            TUNING.server_quiet_windows
+                * TUNING.server_quiet_factor.pow(self.failures.min(TUNING.server_max_quiet_steps)),
+        )
     }
 
     /// Drops idle hosts from a full roster. One that comes back counts as new.
@@ -358,19 +361,6 @@ impl Server {
         self.is_dirty = true;
     }
 }
-
-/// The server's limit on requests in flight, in hosts' limits. Each host's own still applies.
-const CONCURRENCY_FACTOR: u32 = 8;
-/// A review copies the controller's state, so it is not done for every answer.
-const REVIEWS_PER_WINDOW: u32 = 8;
-/// Members that meet no refusal for this many stages of their search are not near any limit.
-const MAX_CLEAN_STAGES: u32 = 30;
-/// Windows without a test after one that proved nothing: time for the hosts to finish their own searches.
-const QUIET_WINDOWS: u32 = 30;
-/// Each further such test makes that this many times as long,
-const QUIET_FACTOR: u32 = 4;
-/// up to this many times over: three weeks by default.
-const MAX_QUIET_STEPS: u32 = 5;
 
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use schema::records;
 
 use crate::detect::SoloTrial;
+use crate::tuning::TUNING;
 use crate::{ClockOffset, Moment, Policy, Rate, Ticket};
 
 /// What a solo trial of one host tries, or has shown.
@@ -45,15 +46,16 @@ impl Experiment {
         policy: &Policy,
     ) -> Option<Self> {
         let refused_at_rate = knee.times(share);
-        let wanted = refused_at_rate.times(GAIN).min(policy.max_exit_rate());
-        let cruising_share = policy.margin * MAX_QUEUE_LOAD;
-        let in_turn = wanted.min(knee.times(cruising_share - MIN_OTHERS_SHARE));
-        let takes_turns = in_turn >= refused_at_rate.times(MIN_GAIN);
-        let rate = if takes_turns { in_turn } else { wanted.min(knee.times(MAX_KNEE_SHARE)) };
-        if rate < refused_at_rate.times(MIN_GAIN) {
+        let wanted = refused_at_rate.times(TUNING.server_trial_gain).min(policy.max_exit_rate());
+        let cruising_share = policy.margin * TUNING.server_trial_max_queue_load;
+        let in_turn = wanted.min(knee.times(cruising_share - TUNING.server_trial_min_others_share));
+        let takes_turns = in_turn >= refused_at_rate.times(TUNING.server_trial_min_gain);
+        let rate = if takes_turns { in_turn } else { wanted.min(knee.times(TUNING.server_trial_max_knee_share)) };
+        if rate < refused_at_rate.times(TUNING.server_trial_min_gain) {
             return None;
         }
-        let others_rate = knee.times((cruising_share - rate.get() / knee.get()).max(MIN_OTHERS_SHARE));
+        let others_rate =
+            knee.times((cruising_share - rate.get() / knee.get()).max(TUNING.server_trial_min_others_share));
         Some(Self { host, refused_at_rate, rate, others_rate, takes_turns, memory, started_at: now })
     }
 
@@ -99,7 +101,7 @@ impl Trial {
     pub fn on_clean(&mut self, now: Moment, ticket: &Ticket, instances: u32) -> bool {
         let Experiment { rate, memory, started_at, .. } = self.experiment;
         // An earlier cut may still keep the host under the trial's rate.
-        if ticket.rate.is_none_or(|sent_at| sent_at < rate.times(MIN_RATE_SHARE)) {
+        if ticket.rate.is_none_or(|sent_at| sent_at < rate.times(TUNING.server_trial_min_rate_share)) {
             return false;
         }
         let has_enough = self.solo.on_clean(ticket.unused_slots, rate.times(1.0 / f64::from(instances.max(1))), memory);
@@ -107,7 +109,7 @@ impl Trial {
     }
 
     pub fn is_overdue(&self, now: Moment) -> bool {
-        now.since(self.experiment.started_at) > self.experiment.span().saturating_mul(MAX_SPANS)
+        now.since(self.experiment.started_at) > self.experiment.span().saturating_mul(TUNING.server_trial_max_spans)
     }
 
     /// Reserves a turn for one of the other members, unless the next is after `latest`.
@@ -120,21 +122,6 @@ impl Trial {
         Ok(turn)
     }
 }
-
-/// The host runs at this many times its share of the knee, which empties a limit of its own within the trial.
-const GAIN: f64 = 2.0;
-/// A smaller gain could be the error of the knee.
-const MIN_GAIN: f64 = 1.45;
-/// The most of the knee that the host takes. With the others' share it leaves room for the error of the knee.
-const MAX_KNEE_SHARE: f64 = 0.8;
-/// The least of the knee that is left to the others, so that none of their requests waits out the whole trial.
-const MIN_OTHERS_SHARE: f64 = 0.04;
-/// The share of the server's cruising rate that a trial fills. A full queue would cost the host its slots.
-const MAX_QUEUE_LOAD: f64 = 0.92;
-/// An answer counts if its request left at this share of the trial's rate, or more.
-const MIN_RATE_SHARE: f64 = 0.95;
-/// A trial that takes this many times its span lacks the demand to finish.
-const MAX_SPANS: u32 = 3;
 
 #[cfg(test)]
 mod tests {

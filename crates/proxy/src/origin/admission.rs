@@ -35,6 +35,7 @@ struct Waiter<'a> {
     admission: oneshot::Receiver<Admission>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once, and a box would cost every request")]
 enum Entry<'a> {
     Admitted(Admission),
     Waiting(Waiter<'a>),

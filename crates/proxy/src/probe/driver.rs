@@ -24,6 +24,8 @@ pub struct ProbeDriver {
     pub soft_block: Option<Arc<SoftBlockRule>>,
     pub max_requests: u32,
     pub sent: AtomicU32,
+    /// A cache gave the latest answer.
+    pub is_cached: AtomicBool,
     begun: AtomicU32,
     has_succeeded: AtomicBool,
     failures_in_a_row: AtomicU32,
@@ -42,8 +44,19 @@ const MAX_PAGE: usize = 4 << 20;
 
 impl ProbeDriver {
     pub fn new(origin: Arc<OriginHandle>, url: Uri, target: Arc<Target>, max_requests: u32) -> Self {
-        let (sent, begun, has_succeeded, failures_in_a_row) = Default::default();
-        Self { origin, url, target, soft_block: None, max_requests, sent, begun, has_succeeded, failures_in_a_row }
+        let (sent, is_cached, begun, has_succeeded, failures_in_a_row) = Default::default();
+        Self {
+            origin,
+            url,
+            target,
+            soft_block: None,
+            max_requests,
+            sent,
+            is_cached,
+            begun,
+            has_succeeded,
+            failures_in_a_row,
+        }
     }
 
     /// Returns when the staircase is over or the requests are used up. Ending the staircase is up to the caller.
@@ -103,6 +116,7 @@ impl ProbeDriver {
         request.soft_block = self.soft_block.clone();
         request.describe_to(context);
         let answer = forward(context, request).await?;
+        self.is_cached.store(answer.is_cached, Relaxed);
         answer.body.collect_up_to(MAX_PAGE).await;
         if !answer.outcome.is_pushback() && answer.head.status != 403 {
             return Ok(());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use configuration::SoftBlockRule;
 use fleet::Order;
 use http::Uri;
-use pace::{Limit, Plan, Rate, Source};
+use pace::{Limit, Plan, Rate, Route, Source};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use signal::{Checks, SoftBlock};
@@ -146,6 +146,12 @@ impl Probes {
             let sentence = format!("{name} is measured with the other hosts of {}", server.controller.name);
             return Err(ControlError::Conflict(format!("{sentence}; run `curtsy forget {name}` to probe it alone")));
         }
+        if let Some(route) = driver.origin.view(|view| route_of(view, &driver.url)) {
+            let sentence = format!("{route} has a limit of its own, which is measured on the scraper's requests");
+            return Err(ControlError::Conflict(format!(
+                "{sentence}; probe another URL, or run `curtsy forget {name}`"
+            )));
+        }
         let Ok(robots) = tokio::time::timeout(ROBOTS_WITHIN, driver.read_robots(&self.forwarder, &self.robots)).await
         else {
             return Err(ControlError::Conflict(match summary.held_for.saturating_sub(ROBOTS_WITHIN) {
@@ -176,10 +182,21 @@ impl Job {
         if self.driver.is_probing() {
             let _ = origin.order(if error.is_some() { Order::AbandonProbe } else { Order::StopProbe }).await;
         }
-        let error = error.or_else(|| origin.view(announced_limit));
+        let error = error.or_else(|| origin.view(announced_limit)).or_else(|| self.cache_warning());
         let report = ProbeReport { running: false, error, ..self.report() };
         forwarder.services.store.flush().await;
         let _ = self.result.set(report);
+    }
+
+    fn cache_warning(&self) -> Option<String> {
+        let report = self.report();
+        let has_met_limit = report.knee.is_some() && !report.lower_bound;
+        (self.driver.is_cached.load(Relaxed) && !has_met_limit).then(|| {
+            format!(
+                "A cache answers that URL, so it shows nothing of the limit at {}. Probe one that is not cached.",
+                report.origin
+            )
+        })
     }
 
     fn report(&self) -> ProbeReport {
@@ -223,6 +240,12 @@ fn announced_limit(view: &OriginView<'_>) -> Option<String> {
         return None;
     }
     Some(format!("{} announces a limit of {}, which curtsy keeps to and never probes past.", view.name, limit.rate))
+}
+
+/// The learned route that a URL is on. Its pace would keep a probe from reaching the origin's limit.
+fn route_of(view: &OriginView<'_>, url: &Uri) -> Option<Route> {
+    let probed = Route::of(false, url.path());
+    view.snapshot().routes().map(|limit| limit.route).find(|route| route.covers(&probed))
 }
 
 fn invalid(why: &dyn ToString) -> ControlError {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use configuration::Protocol;
-use pace::{BucketView, Limit, LimitDetail, Moment, Phase, Rate, Snapshot};
+use pace::{BucketView, Moment, Phase, Rate, Snapshot};
 
 use super::shapes::{BucketRow, BudgetRow, ExitRow, OriginRow};
 use crate::base::clock::Clock;
@@ -97,9 +97,7 @@ pub fn budget_rows(accounts: &Accounts, now: Moment) -> impl Iterator<Item = Bud
 fn reason(origin: &OriginView<'_>, snapshot: &Snapshot, view: &BucketView) -> String {
     let unseen = if origin.history.unseen { "; unseen: its answers pass in a tunnel" } else { "" };
     let turns = origin.server.map(|server| format!("takes turns on {}; ", server.name)).unwrap_or_default();
-    let route =
-        |limit: &Limit| if let LimitDetail::Route(own) = limit.detail { Some(own.route.to_string()) } else { None };
-    let routes: Vec<String> = snapshot.limits.iter().filter_map(route).collect();
+    let routes: Vec<String> = snapshot.routes().map(|limit| limit.route.to_string()).collect();
     let apart = if routes.is_empty() { String::new() } else { format!("; paced apart: {}", routes.join(", ")) };
     format!("{turns}{}{apart}{unseen}", wording::reason(&view.reason))
 }

@@ -29,6 +29,7 @@ pub struct SiteReply {
     pub outcome: RequestOutcome,
     /// Set if its kind has to be tested before the client gets it.
     pub doubt: Option<Doubt>,
+    pub is_cached: bool,
     /// A block page must not pass for a good one.
     needs_error_status: bool,
 }
@@ -83,7 +84,10 @@ pub async fn classify(
         Box::pin(context.secure_hold()).await;
     }
     let needs_error_status = outcome.is_pushback() && looks_fine && may_rewrite;
-    (SiteReply { head, body, outcome, doubt: verdict.doubt, needs_error_status }, advice)
+    (
+        SiteReply { head, body, outcome, doubt: verdict.doubt, is_cached: verdict.report.cached, needs_error_status },
+        advice,
+    )
 }
 
 async fn inspect(

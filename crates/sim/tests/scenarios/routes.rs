@@ -3,7 +3,7 @@
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::site::{RefusalStyle, limited};
 use fastrand::Rng;
-use pace::{ClockOffset, Forget, LimitDetail, Origin, RequestInfo, Route, RouteLimit};
+use pace::{ClockOffset, Forget, Origin, RequestInfo, Route, RouteLimit};
 
 use super::*;
 
@@ -35,8 +35,7 @@ fn two_limits(percent: u64) -> impl FnMut(Request) -> Reply {
 }
 
 fn routes(run: &Run) -> Vec<RouteLimit> {
-    let limits = run.rule.snapshot(run.now()).limits.into_iter();
-    limits.filter_map(|limit| if let LimitDetail::Route(route) = limit.detail { Some(route) } else { None }).collect()
+    run.rule.snapshot(run.now()).routes().collect()
 }
 
 fn last_rate(run: &Run, seconds: f64) -> f64 {

@@ -55,7 +55,7 @@ impl Account {
 
     /// Whether so many keys run together that the site seems not to count by key.
     pub fn takes_new_keys(&self) -> bool {
-        self.sharers.len() >= SHARERS_FOR_ANY_KEY && !self.excludes_new_keys
+        self.sharers.len() >= TUNING.quota_sharers_for_any_key && !self.excludes_new_keys
     }
 
     pub fn keys(&self) -> usize {
@@ -109,7 +109,7 @@ impl Account {
             _ => 0,
         };
         let votes = self.exits_apart.unwrap_or(0).saturating_add(vote);
-        self.exits_apart = Some(votes.clamp(-MAX_VOTES_TOGETHER, MAX_VOTES_APART));
+        self.exits_apart = Some(votes.clamp(-TUNING.quota_max_votes_together, TUNING.quota_max_votes_apart));
     }
 
     pub fn join_exits(&mut self) {
@@ -325,8 +325,3 @@ fn is_same_sender(a: &Reading, b: &Reading) -> bool {
 
 const MAX_WINDOWS: usize = 8;
 const MAX_SHARERS: usize = 16;
-/// Once this many further keys have run with a count, a new key is charged to it before it has shown its own.
-const SHARERS_FOR_ANY_KEY: usize = 4;
-/// Bounds on the evidence about exits. Two signs part exits that ran together, and eight join those that ran apart.
-const MAX_VOTES_TOGETHER: i8 = 3;
-const MAX_VOTES_APART: i8 = 8;

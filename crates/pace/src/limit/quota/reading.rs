@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::routes::Endpoint;
+use crate::tuning::TUNING;
 use crate::{ExitId, Moment, Outcome, Rate, Report, Ticket};
 
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +108,7 @@ impl Reading {
         }
         let mut explained = if self.overlaps(earlier) { between as f64 } else { 0.0 };
         if may_have_refilled || refill == Refill::Gradual {
-            explained += 1.0 + 2.0 * earned + limit as f64 * REFILL_NOISE;
+            explained += 1.0 + 2.0 * earned + limit as f64 * TUNING.quota_refill_noise;
         }
         if (after - before) as f64 > explained { Trend::Apart } else { Trend::Unclear }
     }
@@ -121,18 +122,13 @@ impl Reading {
     fn has_reset_of(&self, earlier: &Self) -> bool {
         let gap = self.resets_at.since(earlier.resets_at).max(earlier.resets_at.since(self.resets_at));
         let latency = self.heard.since(self.sent).max(earlier.heard.since(earlier.sent));
-        self.reset.is_none() || earlier.reset.is_none() || gap <= RESET_ROUNDING.saturating_add(latency)
+        self.reset.is_none() || earlier.reset.is_none() || gap <= TUNING.quota_reset_rounding.saturating_add(latency)
     }
 
     fn may_reset_by(&self, moment: Moment) -> bool {
-        self.reset.is_some_and(|reset| self.sent + reset <= moment + RESET_ROUNDING)
+        self.reset.is_some_and(|reset| self.sent + reset <= moment + TUNING.quota_reset_rounding)
     }
 }
-
-/// A stated reset may be this late: the site rounds it up to a second, and its clock is read to a second.
-const RESET_ROUNDING: Duration = Duration::from_secs(2);
-/// The share of its limit that a moving window may get back at once, beyond its mean rate.
-const REFILL_NOISE: f64 = 0.1;
 
 #[cfg(test)]
 mod tests {

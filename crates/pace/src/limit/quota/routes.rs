@@ -4,6 +4,7 @@
 
 use schema::commitments;
 
+use crate::tuning::TUNING;
 use crate::{RequestForm, RequestInfo, Route};
 
 #[derive(Clone, Debug, Default)]
@@ -87,7 +88,7 @@ impl Routes {
         let Some(position) = self.position(endpoint) else { return };
         let uncounted = &mut self.entries[position].uncounted;
         *uncounted = match cost {
-            Cost::Free => uncounted.saturating_add(1).min(FREE_AFTER + 1),
+            Cost::Free => uncounted.saturating_add(1).min(TUNING.quota_free_after + 1),
             Cost::Counted => uncounted.saturating_sub(2),
             Cost::Refused => 0,
         };
@@ -184,8 +185,9 @@ impl Routes {
 
     /// A site whose count never moves is more likely to refill it quickly than to count nothing.
     fn is_free(&self, entry: &Entry) -> bool {
-        let is_counted = |other: &Entry| other.resource.is_some() && other.uncounted < FREE_AFTER;
-        entry.uncounted >= FREE_AFTER && (entry.endpoint.form.is_often_free() || self.entries.iter().any(is_counted))
+        let is_counted = |other: &Entry| other.resource.is_some() && other.uncounted < TUNING.quota_free_after;
+        entry.uncounted >= TUNING.quota_free_after
+            && (entry.endpoint.form.is_often_free() || self.entries.iter().any(is_counted))
     }
 
     /// The quota of a route that has not been seen.
@@ -273,5 +275,3 @@ pub(super) fn is_unnamed(resource: u64) -> bool {
 }
 
 const MAX_ROUTES: usize = 128;
-/// Replies in a row that were not counted, after which a route is not charged.
-const FREE_AFTER: u8 = 3;

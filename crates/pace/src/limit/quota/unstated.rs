@@ -9,6 +9,7 @@ use schema::commitments;
 
 use super::window::Evidence;
 use crate::moment::scale;
+use crate::tuning::TUNING;
 use crate::{ClockOffset, Moment, Policy};
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,7 @@ impl UnstatedWindow {
         if !is_full {
             // A bucket that refills gradually needs this long to get all of it back.
             let seen = scale(run, limit as f64 / gain as f64);
-            self.length = Some(self.length.map_or(seen, |known| known / 2 + seen / 2).max(MIN_LENGTH));
+            self.length = Some(self.length.map_or(seen, |known| known / 2 + seen / 2).max(TUNING.unstated_min_length));
         } else if let Some(earliest_start) = self.earliest_start {
             let span = evidence.sent.since(earliest_start);
             let still_holds = self.at_most.filter(|&at_most| at_most > lasted);
@@ -49,14 +50,14 @@ impl UnstatedWindow {
             let length = match self.length {
                 Some(known) if run < known => known / 2 + run / 2,
                 // A small quota has no requests to spare for finding that the reset comes sooner.
-                Some(known) if lasted < known / 2 => scale(known, TRIAL_SHARE),
+                Some(known) if lasted < known / 2 => scale(known, TUNING.unstated_trial_share),
                 // The reset came as expected, and only our next request came later.
                 Some(known) if lasted < known => known,
-                Some(_) => run.min(scale(lasted, MAX_GROWTH)),
+                Some(_) => run.min(scale(lasted, TUNING.unstated_max_growth)),
                 None => at_most,
             };
             self.at_most = Some(at_most);
-            self.length = Some(length.min(at_most).max(MIN_LENGTH));
+            self.length = Some(length.min(at_most).max(TUNING.unstated_min_length));
         }
         self.run_began = evidence.sent;
         self.earliest_start = Some(shown_at);
@@ -65,7 +66,7 @@ impl UnstatedWindow {
     /// The least that the window is known to last.
     pub fn at_least(&self) -> Duration {
         let lasted = self.shown.map_or(Duration::ZERO, |(_, shown_at)| shown_at.since(self.run_began));
-        self.length.unwrap_or(MIN_LENGTH).max(lasted)
+        self.length.unwrap_or(TUNING.unstated_min_length).max(lasted)
     }
 
     /// When to expect a remainder again, if it is spent at `now`.
@@ -86,10 +87,10 @@ impl UnstatedWindow {
         if let Some(expected) = self.expected_reset().filter(|&expected| expected > last_sent) {
             return last_sent + scale(expected.since(last_sent), share);
         }
-        let age = last_sent.since(self.run_began).max(MIN_LENGTH / 2);
-        let growth = LONGEST.div_duration_f64(age).max(MAX_GROWTH).powf(share);
-        let most = if remaining == 1 { LAST_GROWTH } else { MAX_GROWTH };
-        last_sent + scale(age, growth.min(most) - 1.0).min(LONGEST)
+        let age = last_sent.since(self.run_began).max(TUNING.unstated_min_length / 2);
+        let growth = TUNING.unstated_longest.div_duration_f64(age).max(TUNING.unstated_max_growth).powf(share);
+        let most = if remaining == 1 { TUNING.unstated_last_growth } else { TUNING.unstated_max_growth };
+        last_sent + scale(age, growth.min(most) - 1.0).min(TUNING.unstated_longest)
     }
 
     pub fn save(&self, clock: ClockOffset) -> commitments::UnstatedWindow {
@@ -105,17 +106,6 @@ impl UnstatedWindow {
     }
 
     fn expected_reset(&self) -> Option<Moment> {
-        Some(self.run_began + scale(self.length?, MARGIN))
+        Some(self.run_began + scale(self.length?, TUNING.unstated_margin))
     }
 }
-
-const MIN_LENGTH: Duration = Duration::from_secs(1);
-/// The longest window that the remainder is made to outlast.
-const LONGEST: Duration = Duration::from_secs(86_400);
-/// The most that one gap may multiply the length of a run by, and the same for the gap before the last request.
-const MAX_GROWTH: f64 = 2.0;
-const LAST_GROWTH: f64 = 4.0;
-/// A reset is expected after this many learned lengths, since a run is seen to begin late.
-const MARGIN: f64 = 1.1;
-/// The share of the learned length that is tried next, when no request saw the second half of a run.
-const TRIAL_SHARE: f64 = 0.8;

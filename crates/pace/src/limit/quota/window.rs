@@ -86,7 +86,7 @@ impl QuotaWindow {
     /// A rate that spends its free half quickly. `None` if that half is gone, or the site gives no count.
     pub fn opening_rate(&self) -> Option<Rate> {
         let reserve = self.limit / TUNING.quota_reserve_divisor;
-        let rate = Rate::of((self.limit - reserve) as f64, OPENING_SPAN).max(self.fastest_refill());
+        let rate = Rate::of((self.limit - reserve) as f64, TUNING.quota_opening_span).max(self.fastest_refill());
         (self.remaining > Some(reserve)).then_some(rate)
     }
 
@@ -135,8 +135,6 @@ impl QuotaWindow {
 
 /// The count of a limit that came with neither a count nor a window, and so says nothing about the rate.
 const UNLIMITED: u64 = u64::MAX;
-/// A search may climb to the rate that spends the free half of a quota in this time.
-const OPENING_SPAN: Duration = Duration::from_secs(60);
 
 #[cfg(test)]
 mod tests {
