@@ -58,7 +58,7 @@ impl Comparison {
         if matches!(verdict.report.outcome, Outcome::Denial(_)) && self.can_tell_denials_apart(reply, controls) {
             verdict.report.outcome = Outcome::Doubtful;
         }
-        if reply.is_small && !self.sizes.is_tentative() && finding.class != Class::Real {
+        if verdict.label == Label::Ok && reply.is_small && !self.sizes.is_tentative() && finding.class != Class::Real {
             let weight = kib(reply.weight.unwrap_or(0));
             verdict.label = Label::Suspect;
             verdict.evidence = Some(format!("a page of {weight} where {} is usual", self.sizes.usual()));
@@ -102,7 +102,7 @@ fn apply(finding: Finding, head: &Head, verdict: &mut Verdict) {
             if verdict.report.outcome == Outcome::Clean {
                 verdict.report.outcome = Outcome::Doubtful;
             }
-            if is_marked && status < 400 {
+            if is_marked && status < 400 && !is_named {
                 verdict.label = Label::Suspect;
                 verdict.evidence.get_or_insert_with(|| "several URLs have had this same reply".to_owned());
             }

@@ -327,6 +327,13 @@ fn a_vendors_page_of_the_usual_size_is_still_known() {
 }
 
 #[test]
+fn a_firewalls_small_page_keeps_its_name_through_its_test() {
+    let denied = |_: &str| Reply::page("<title>Blocked</title><h1>Your IP address has been blocked</h1>");
+    let verdicts = shut_for(&mut after_good_replies(full), 1e6, denied, full);
+    assert_eq!(verdicts.iter().map(|verdict| verdict.label).collect::<Vec<_>>(), [Label::Denied; 12]);
+}
+
+#[test]
 fn a_site_that_blocks_after_its_first_page_is_caught() {
     let mut origin = Origin::default();
     origin.fetch(item(1000), &mut |path, _| full(path));
