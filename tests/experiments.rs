@@ -64,8 +64,9 @@ fn a_private_section_is_passed_on_and_slows_nothing() {
 
 #[test]
 fn no_control_is_sent_with_a_credential_or_against_the_users_wish() {
-    let cases: [(&str, &[&str]); 3] = [
+    let cases: [(&str, &[&str]); 4] = [
         ("", &["Authorization: Bearer k"]),
+        ("", &["Client-Id: k"]),
         ("defaults.soft_block.controls = false", &[]),
         ("defaults.retries = 0", &[]),
     ];

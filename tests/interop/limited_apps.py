@@ -19,7 +19,13 @@ def flask_limiter(rate: int) -> WSGIApplication:
     from flask_limiter import Limiter
 
     app = Flask(__name__)
-    Limiter(lambda: "all", app=app, default_limits=[f"{2 * rate} per 2 seconds"], headers_enabled=True, storage_uri="memory://")
+    Limiter(
+        lambda: "all",
+        app=app,
+        default_limits=[f"{2 * rate} per 2 seconds"],
+        headers_enabled=True,
+        storage_uri="memory://",
+    )
     app.get("/page/<int:number>")(page)
     return app
 

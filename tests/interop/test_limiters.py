@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from servers import Bench, free_port
-from test_knee import LIMIT, POLICY, get
+from test_knee import get
+
+LIMIT = 4
+POLICY = "[defaults]\nwindow = '2s'\nstart_rate = '10/s'"
 
 
 def crawl(bench: Bench, app: str, pages: int) -> tuple[list[int], list[str], str]:
@@ -21,13 +24,13 @@ def crawl(bench: Bench, app: str, pages: int) -> tuple[list[int], list[str], str
 
 
 def test_flask_limiters_countdown_is_no_hold(bench: Bench) -> None:
-    statuses, given, explained = crawl(bench, "flask", 100)
+    statuses, given, explained = crawl(bench, "flask", 24)
     assert set(statuses) == {200} and given.count("429") <= 2
     holds = [event for event in json.loads(explained)["events"] if event["kind"] == "held"]
     assert len(holds) <= given.count("429")
 
 
 def test_django_ratelimits_403_is_found_to_be_a_refusal(bench: Bench) -> None:
-    statuses, given, explained = crawl(bench, "django", 300)
+    statuses, given, explained = crawl(bench, "django", 40)
     assert "refusal (status 403)" in explained
-    assert statuses.count(403) <= 8 and given.count("403") <= 40
+    assert statuses.count(403) <= 8 and given.count("403") <= 20

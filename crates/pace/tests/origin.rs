@@ -68,6 +68,16 @@ fn reloaded(origin: &Origin, now: Moment, rules: &Rules) -> Origin {
 }
 
 #[test]
+fn a_request_that_was_admitted_before_its_quota_proved_spent_is_not_written() {
+    let rules = fixed(100.0);
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let [mut first, mut second] = [0.0, 0.5].map(|now| origin.admit(at(now), &rules, &RequestInfo::default()).unwrap());
+    let spent = Quota { limit: Some(10), remaining: Some(0), reset: Some(Duration::from_secs(60)), window: None };
+    origin.report(at(1.0), &rules, &mut first, &Report { quotas: vec![spent], ..refusal(Some(60)) });
+    assert_eq!(origin.depart(at(2.0), &rules, &mut second), Departure::Requeue);
+}
+
+#[test]
 fn waiters_leave_in_order_with_retries_first_and_probes_last() {
     let (rules, mut queue, mut order) = (fixed(1.0), Queue::default(), String::new());
     let mut origin = Origin::new(at(0.0), &rules, 0);

@@ -22,6 +22,8 @@ pub(crate) struct OriginLimits {
 struct Optional {
     robots: Option<Rate>,
     quotas: Option<Quotas>,
+    /// The last refusal for a spent quota. It is not stored, since no ticket outlasts a restart.
+    quota_refused_at: Moment,
     /// By the position of their rules.
     paths: Vec<Pacer>,
 }
@@ -45,6 +47,15 @@ impl OriginLimits {
 
     pub fn quotas_or_new(&mut self) -> &mut Quotas {
         self.optional.get_or_insert_default().quotas.get_or_insert_default()
+    }
+
+    pub fn on_quota_refusal(&mut self, now: Moment) {
+        self.optional.get_or_insert_default().quota_refused_at = now;
+    }
+
+    /// Whether a quota has proved spent since a request was admitted, so that it has to ask again.
+    pub fn was_quota_refused_after(&self, admitted: Moment) -> bool {
+        self.optional.as_ref().is_some_and(|optional| admitted < optional.quota_refused_at)
     }
 
     pub fn forget_quotas(&mut self) {
@@ -164,6 +175,7 @@ impl OriginLimits {
         let optional = Optional {
             robots: commitments.robots.map(Rate::from),
             quotas: commitments.quotas.as_ref().map(|quotas| Quotas::restore(quotas, clock)),
+            quota_refused_at: Moment::EPOCH,
             paths: commitments.path_slots.iter().map(|slot| Pacer::restore(slot, clock)).collect(),
         };
         let is_needed = optional.robots.is_some() || optional.quotas.is_some() || !optional.paths.is_empty();

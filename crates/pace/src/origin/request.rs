@@ -34,7 +34,7 @@ impl Origin {
         }
         let cx = Context { now, rules, limits: &self.limits };
         let policy = self.scopes.exit_policy(&cx);
-        if self.scopes.is_held(position, ticket, &policy) {
+        if self.scopes.is_held(position, ticket, &policy) || self.limits.was_quota_refused_after(ticket.sent) {
             return Departure::Requeue;
         }
         let total_pace =
@@ -153,6 +153,7 @@ impl Origin {
         if let (Outcome::Pushback(signal), Some(reset)) = (report.outcome, spent_until)
             && reset >= now + TUNING.quota_min_wait
         {
+            self.limits.on_quota_refusal(now);
             let owner = (rules.policy.scope == Scope::Exit).then_some(ticket.exit);
             self.journal.record(now, Some(ticket.exit), EventKind::Pushback { signal });
             self.journal.record(now, owner, EventKind::QuotaSpent { resets_in: reset.since(now) });

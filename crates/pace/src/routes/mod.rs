@@ -16,7 +16,7 @@ use crate::bucket::{Bucket, Inherit};
 use crate::effective_policy::EffectivePolicy;
 use crate::ticket::RouteSlot;
 use crate::wait::{Blocked, Obstacle};
-use crate::{ClockOffset, Limit, RequestInfo, RequestKind, Ticket};
+use crate::{Cause, ClockOffset, Limit, Moment, RequestInfo, RequestKind, Ticket};
 use scope::RouteScope;
 use watch::Watch;
 
@@ -44,7 +44,15 @@ impl Routes {
 
     pub fn check(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Result<(), Blocked> {
         let Some((bucket, obstacle)) = self.bucket_for(request, policy) else { return Ok(()) };
-        bucket.check(&policy.for_route()).map_err(|blocked| blocked.at(obstacle))
+        let own = bucket.check(&policy.for_route());
+        let held = Blocked::until(self.held_until(request, policy), Cause::Hold, policy.now);
+        Blocked::longer(own, held).map_err(|blocked| blocked.at(obstacle))
+    }
+
+    /// A wider route's hold covers the narrower ones too.
+    pub fn held_until(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Moment {
+        let covers = |scope: &&RouteScope| scope.route.covers(&request.template) && is_subject(request, policy);
+        self.scopes.iter().filter(covers).map(|scope| scope.bucket.hold().until()).max().unwrap_or_default()
     }
 
     pub fn take(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) {
@@ -149,3 +157,24 @@ fn is_subject(request: &RequestInfo, policy: &EffectivePolicy) -> bool {
 }
 
 const MAX_ROUTES: usize = 8;
+
+#[cfg(test)]
+mod tests {
+    use super::suspect::Suspect;
+    use super::*;
+    use crate::Route;
+    use crate::fixtures::{at, policy_at, secs};
+    use crate::limit::HoldSource;
+
+    #[test]
+    fn a_wider_routes_hold_stops_a_narrower_route() {
+        let scope = |path| RouteScope::new(&Suspect::new(Route::of(false, path), at(0.0)), &Bucket::default());
+        let mut routes = Routes { scopes: vec![scope("/api"), scope("/api/export")], ..Routes::default() };
+        routes.scopes[0].bucket.hold_mut().extend(at(0.0), secs(30.0), HoldSource::RetryAfter);
+        let until = |path| {
+            let request = RequestInfo { template: Route::of(false, path), ..RequestInfo::default() };
+            routes.check(&request, &policy_at(1.0)).err().and_then(|blocked| blocked.wait.until)
+        };
+        assert_eq!(["/api/export/7", "/blog"].map(until), [Some(at(30.0)), None]);
+    }
+}

@@ -50,10 +50,9 @@ impl Scopes {
 
     /// Whether a hold has begun since the request on the exit at `position` was admitted.
     pub fn is_held(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy) -> bool {
-        let on_route = self.routes.as_ref().and_then(|routes| routes.bucket_for(&ticket.request, policy));
         self.exits.table.states()[position].bucket.hold().began_after(ticket.sent)
             || self.shared_bucket().is_some_and(|bucket| bucket.hold().began_after(ticket.sent))
-            || on_route.is_some_and(|(bucket, _)| bucket.hold().began_after(ticket.sent))
+            || self.routes.as_ref().is_some_and(|routes| ticket.sent < routes.held_until(&ticket.request, policy))
     }
 
     pub fn writable_at(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) -> Moment {

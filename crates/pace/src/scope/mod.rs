@@ -292,8 +292,8 @@ impl Scopes {
             shared.bucket.forget(what);
         }
         self.stop_sharing(cx, journal);
-        self.drop_routes(what, cx, journal);
         self.exits.forget(what);
+        self.drop_routes(what, cx, journal);
     }
 
     /// Sends no sooner than `other` would.

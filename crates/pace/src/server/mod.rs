@@ -122,9 +122,10 @@ impl Server {
         is_left_to_us.then(|| Policy { max_rate, concurrency, path_rates: Vec::new(), ..hosts.clone() })
     }
 
-    /// What a member's request asks of the server's controller.
+    /// What a member's request asks of the server's controller. It names no route: a host has one request in line at
+    /// a time, and one that waited for a route would keep all its others waiting.
     pub fn request(of_host: &RequestInfo) -> RequestInfo {
-        RequestInfo { path: None, ..*of_host }
+        RequestInfo { path: None, template: crate::Route::default(), ..*of_host }
     }
 
     pub fn role(&self, host: &str) -> Option<Role> {
@@ -350,6 +351,7 @@ impl Server {
         if self.roster.is_full() {
             let idle_after = policy.window.saturating_mul(TUNING.shared_memories);
             self.roster.retain(|_, host| now.since(host.last_seen) < idle_after);
+            self.is_dirty |= !self.roster.is_full();
             if self.is_joint && self.trial.is_none() && !self.roster.is_full() {
                 self.advance();
             }

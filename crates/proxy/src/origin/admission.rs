@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{Admission, WaiterId};
-use pace::{Cause, ExitId, Moment, Queue, RequestInfo, Server, Wait};
+use pace::{Cause, ExitId, Moment, Queue, RequestInfo, Route, Server, Wait};
 use tokio::sync::oneshot;
 
 use super::handle::{FleetReplica, OriginHandle, OriginView};
@@ -95,27 +95,27 @@ pub fn check_outlook(origin: &OriginHandle, request: &RequestInfo, deadline: Dea
 
 /// Waits out a hold or a pause, for traffic that has no requests to queue.
 pub async fn until_unheld(origin: &OriginHandle, exit: ExitId) {
-    while let Some(until) = held_until(origin, exit) {
+    while let Some(until) = held_until(origin, exit, Route::default()) {
         // A resume or a `forget --hold` can end either early.
         let look_again = origin.services.clock.now() + Duration::from_secs(1);
         origin.services.clock.sleep_until(until.min(look_again)).await;
     }
 }
 
-/// Whether a hold or a pause stops the origin's traffic through this exit.
-pub fn is_held(origin: &OriginHandle, exit: ExitId) -> bool {
-    held_until(origin, exit).is_some()
+/// Whether a hold or a pause stops the origin's traffic on this route through this exit.
+pub fn is_held(origin: &OriginHandle, exit: ExitId, template: Route) -> bool {
+    held_until(origin, exit, template).is_some()
 }
 
-fn held_until(origin: &OriginHandle, exit: ExitId) -> Option<Moment> {
-    let request = RequestInfo { exit: Some(exit), ..RequestInfo::default() };
+fn held_until(origin: &OriginHandle, exit: ExitId, template: Route) -> Option<Moment> {
+    let request = RequestInfo { exit: Some(exit), template, ..RequestInfo::default() };
     let (wait, now, server) = origin.view(|view| (outlook(view, &request), view.now, view.server.cloned()));
     let own = match wait.cause {
         Cause::Hold => wait.until.filter(|&until| until > now),
         Cause::Paused => Some(Moment::NEVER),
         _ => None,
     };
-    own.or_else(|| held_until(&*server?, exit))
+    own.or_else(|| held_until(&*server?, exit, template))
 }
 
 fn enter<'a>(

@@ -100,7 +100,11 @@ impl OriginTable {
         self.try_load(name, rule).ok()?
     }
 
-    fn try_load(self: &Arc<Self>, name: &str, rule: &Arc<Rule>) -> Result<Option<Arc<OriginHandle>>, OpenError> {
+    pub(super) fn try_load(
+        self: &Arc<Self>,
+        name: &str,
+        rule: &Arc<Rule>,
+    ) -> Result<Option<Arc<OriginHandle>>, OpenError> {
         if let Some(origin) = self.resident(name) {
             return Ok(Some(origin));
         }

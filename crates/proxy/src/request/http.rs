@@ -78,7 +78,7 @@ async fn connect(
     let (connection, may_write) = if attempt.has_departed {
         // A redial. The permit has had its turn, but a hold may have begun since.
         let connection = Box::pin(open(context, &attempt.exit, key)).await?;
-        (connection, !origin::is_held(&context.origin, attempt.exit.id))
+        (connection, !origin::is_held(&context.origin, attempt.exit.id, context.info.template))
     } else {
         request.was_written = false;
         let connection = match context.forwarder.connections.take(&key, context.now()) {

@@ -162,6 +162,7 @@ impl UpstreamRequest {
             && self.upload.length() == Some(0)
             && !self.is_upgrade
             && self.owner == 0
+            && context.info.credential == 0
             && !signal::has_secret(&self.head.headers, self.path.query());
         let (target, offers_http2) = (context.target.clone(), self.offers_http2);
         (is_harmless && self.may_use_controls(&context.rule.policy))

@@ -42,7 +42,7 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
     let mut may_leave = (is_paid || !has_budget || context.is_observing()) && attempt.permit.depart().await;
     if may_leave && attempt.permit.has_turn() {
         // The server had the last word, and may have made it wait.
-        may_leave = !origin::is_held(&context.origin, attempt.exit.id);
+        may_leave = !origin::is_held(&context.origin, attempt.exit.id, context.info.template);
     }
     if is_paid && !may_leave {
         forwarder.ledger.refund_request(payers);

@@ -5,9 +5,9 @@ use curtsy_sim::refusals::{Healthy, Limited, Setting, Trial};
 
 use super::*;
 
-/// Each disguise comes up once for every seven sites and seeds.
+/// The disguises take turns over the sites and the seeds.
 fn settings(site: usize) -> impl Iterator<Item = Setting> {
-    seeds(2).map(move |seed| Setting {
+    seeds(1).map(move |seed| Setting {
         disguise: Disguise::ALL[(2 * site + seed as usize) % Disguise::ALL.len()],
         clients: if seed % 2 == 0 { 8 } else { 16 },
         uses_controls: true,

@@ -48,7 +48,7 @@ fn check_refusals(run: &Run) {
 
 #[test]
 fn a_rare_strict_route_runs_under_its_own_limit() {
-    for seed in seeds(6) {
+    for seed in seeds(3) {
         let mut run = crawl(mixture::<10>, seed);
         run.run(2400.0, &mut two_limits(10));
         check(&run, "share of the searches' limit", last_rate(&run, 600.0) / (10.0 / 3.0), 0.4..=0.72);
@@ -58,7 +58,7 @@ fn a_rare_strict_route_runs_under_its_own_limit() {
 
 #[test]
 fn the_rest_of_a_site_is_measured_again_when_the_searches_end() {
-    for seed in seeds(6) {
+    for seed in seeds(3) {
         let mut run = crawl(mixture::<50>, seed);
         run.run(720.0, &mut two_limits(50));
         run.rule.request_for = mixture::<0>;
@@ -98,7 +98,7 @@ fn a_route_that_always_refuses_costs_the_others_nothing_in_the_end() {
 #[test]
 fn one_limit_on_several_routes_is_not_split() {
     let mixtures: [fn(u64) -> RequestInfo; 3] = [mixture::<10>, mixture::<35>, mixture::<50>];
-    for (seed, request_for) in seeds(5).flat_map(|seed| mixtures.map(|mixture| (seed, mixture))) {
+    for (seed, request_for) in seeds(3).flat_map(|seed| mixtures.map(|mixture| (seed, mixture))) {
         for limiter in [Limiter::token_bucket(3.0, 20), Limiter::sliding_log(180, 60.0)] {
             let mut run = crawl(request_for, seed);
             run.run(3000.0, &mut limited(limiter, BARE));

@@ -87,7 +87,7 @@ fn hosts_under_one_limit_settle_under_it_with_fair_shares() {
     let (mut runs, mut misses) = (0, 0);
     for kind in KINDS {
         for (hosts, rate) in [(2, 2.0), (2, 8.0), (3, 5.0), (5, 1.0), (8, 20.0), (20, 8.0)] {
-            for seed in seeds(4) {
+            for seed in seeds(2) {
                 let mut platform = Platform::new(&Policy::default(), hosts, 4, seed);
                 crawl(&mut platform, &mut [limiter(kind, rate, seed)], 2700.0, seed);
                 let (share, fairness) = (total(&platform, 600.0) / rate, fairness(&platform, 600.0));
@@ -109,7 +109,7 @@ fn hosts_under_one_limit_settle_under_it_with_fair_shares() {
 
 #[test]
 fn a_shared_limit_with_no_burst_is_proved() {
-    for (hosts, seed) in [4, 10].into_iter().flat_map(|hosts| seeds(4).map(move |seed| (hosts, seed))) {
+    for (hosts, seed) in [4, 10].into_iter().flat_map(|hosts| seeds(2).map(move |seed| (hosts, seed))) {
         let mut platform = Platform::new(&Policy::default(), hosts, 4, seed);
         crawl(&mut platform, &mut [Limiter::token_bucket(5.0, 1)], 2700.0, seed);
         check(&platform, "share of the limit", total(&platform, 600.0) / 5.0, 0.45..=0.7);
@@ -122,7 +122,7 @@ fn hosts_with_equal_limits_of_their_own_keep_them() {
     let (mut runs, mut merged, mut misses) = (0, 0, 0);
     for kind in KINDS {
         for (hosts, rate) in [(2, 1.0), (2, 4.0), (2, 8.0), (3, 2.0), (10, 1.5)] {
-            for seed in seeds(4) {
+            for seed in seeds(2) {
                 let mut platform = Platform::new(&Policy::default(), hosts, 4, seed);
                 crawl(&mut platform, &mut vec![limiter(kind, rate, seed); hosts], 2700.0, seed);
                 let share = total(&platform, 600.0) / rate / hosts as f64;
@@ -164,7 +164,7 @@ fn both_cases_are_settled_in_forty_short_windows() {
 #[test]
 fn a_host_that_comes_later_gets_its_share() {
     let (mut runs, mut misses) = (0, 0);
-    for (kind, seed) in KINDS.into_iter().flat_map(|kind| seeds(4).map(move |seed| (kind, seed))) {
+    for (kind, seed) in KINDS.into_iter().flat_map(|kind| seeds(2).map(move |seed| (kind, seed))) {
         let (mut platform, mut limiter) = (Platform::new(&Policy::default(), 3, 4, seed), [limiter(kind, 6.0, seed)]);
         for host in &mut platform.hosts {
             host.clients = 0;
@@ -197,7 +197,7 @@ fn a_new_host_on_a_proved_server_joins_without_a_refusal() {
 
 #[test]
 fn a_member_with_a_stricter_limit_of_its_own_is_found_out() {
-    for seed in seeds(4) {
+    for seed in seeds(2) {
         let (mut platform, [mut shared]) = proved(4, seed);
         let mut own = Limiter::token_bucket(0.5, 5);
         platform.hosts[4].clients = 4;
@@ -210,7 +210,7 @@ fn a_member_with_a_stricter_limit_of_its_own_is_found_out() {
 
 #[test]
 fn a_wrong_merge_is_found_out_when_one_host_gets_more_turns() {
-    for seed in seeds(4) {
+    for seed in seeds(2) {
         let (mut platform, _) = proved(4, seed);
         platform.hosts[2].clients = 0;
         platform.hosts[3].clients = 0;

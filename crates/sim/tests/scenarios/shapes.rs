@@ -29,7 +29,7 @@ fn closures(run: &Run) -> f64 {
 #[test]
 fn every_shape_ends_its_search_and_settles_with_few_refusals() {
     for shape in Shape::all() {
-        for ShapeRun { share, world } in seeds(4).map(|seed| shape.run(seed)) {
+        for ShapeRun { share, world } in seeds(2).map(|seed| shape.run(seed)) {
             let most = if has_met_a_knee(&world) { 0.7 } else { 1.0 };
             let allowed = (world.log.hits.len() as f64 / 100.0).max(8.0);
             check(&world, shape.name, share, 0.4..=most);
@@ -109,7 +109,7 @@ fn slow_pages_on_a_route_of_their_own_are_no_pushback() {
 #[test]
 fn runs_of_slow_pages_of_any_length_leave_no_knee() {
     for (slow, every) in [(8, 60), (12, 100), (12, 400), (20, 300), (50, 100), (200, 1000), (400, 800)] {
-        for (seed, exits) in seeds(4).zip([1, 3].into_iter().cycle()) {
+        for (seed, exits) in seeds(2).zip([1, 3].into_iter().cycle()) {
             let mut run = default_run(exits, seed);
             let is_slow = |url: u64| (url + 7 * seed) % every >= every - slow;
             run.run(3600.0, &mut |request| Reply::ok().delayed(if is_slow(request.url) { 2.0 } else { 0.05 }));

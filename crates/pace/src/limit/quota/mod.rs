@@ -237,7 +237,8 @@ impl Quotas {
             let is_per_exit = self.accounts[position].is_per_exit() && policy.configured.scope != Scope::Origin;
             (!draw.is_free && !is_per_exit).then_some(position)
         };
-        let nested = draw.nested.filter(|&nested| Some(nested) != draw.resource && self.routes.uses(nested));
+        let is_current = |nested| self.routes.uses(nested) || is_spent(&self.accounts, nested);
+        let nested = draw.nested.filter(|&nested| Some(nested) != draw.resource && is_current(nested));
         [find(draw.resource), find(nested).filter(|&position| !self.accounts[position].is_over(policy.now))]
     }
 

@@ -173,7 +173,9 @@ impl ServerTable {
             let Some((name, rule)) = setup.lookup_name(host) else { continue };
             let mut origin = self.origins.resident(&name);
             if origin.is_none() && is_held {
-                origin = Some(self.origins.load(&name, rule).unwrap_or_else(|| self.origins.insert(&name, rule, None)));
+                // A blank origin would be saved over one that could not be read.
+                let Ok(stored) = self.origins.try_load(&name, rule) else { continue };
+                origin = Some(stored.unwrap_or_else(|| self.origins.insert(&name, rule, None)));
             }
             if let Some(origin) = origin {
                 origin.leave_server(controller);
