@@ -10,7 +10,7 @@ urlpatterns: list[object] = []
 
 
 def page(number: int) -> str:
-    return "<!doctype html><title>Lamps</title>" + f"<li><a href=/>Lamp {number}</a>" * (200 + number % 97)
+    return "<!doctype html><title>Lamps</title>" + "".join(f"<li><a href=/>Lamp {number}-{n}</a>" for n in range(200))
 
 
 def flask_limiter(rate: int) -> WSGIApplication:
