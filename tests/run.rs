@@ -86,7 +86,6 @@ fn a_run_outlives_the_one_that_started_the_proxy_however_that_ends() {
     let (site, home) = (Site::healthy(), Home::unpaced("log.access = true"));
     for (ending, status) in [("by itself", Some(0)), ("Ctrl-C", Some(130)), ("TERM", Some(143)), ("KILL", None)] {
         let (mut first, second) = (Job::start(&home, &[]), Job::start(&home, &[]));
-        assert_eq!(first.proxy, second.proxy);
         match ending {
             "Ctrl-C" => kill_process_group(first.pid(), Signal::INT).unwrap(),
             "TERM" => kill_process(first.pid(), Signal::TERM).unwrap(),
@@ -103,6 +102,46 @@ fn a_run_outlives_the_one_that_started_the_proxy_however_that_ends() {
         assert_has(&stderr, "1 request in");
         assert_eq!(owner(&home), None, "{ending}");
     }
+}
+
+#[test]
+fn each_run_has_a_port_that_outlasts_it_and_is_warned_by_its_own_requests() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let (busy, silent) = (Job::start(&curtsy.home, &[]), Job::start(&curtsy.home, &[]));
+    assert_ne!(busy.proxy, silent.proxy);
+    busy.get(&site).is_ok();
+    let address = busy.proxy.clone();
+    assert!(!busy.end().1.contains("no request"));
+    Wire::to(address.parse().unwrap()).ask(request("GET", &site.url("/"), &site.origin(), &[], "")).is_ok();
+    let next = Job::start(&curtsy.home, &[]);
+    assert_eq!(next.proxy, address);
+    for job in [silent, next] {
+        assert_has(&job.end().1, "no request came through the proxy, so nothing was paced");
+    }
+}
+
+#[test]
+fn a_run_gets_its_port_back_from_a_daemon_that_was_restarted() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let admin = owner(&curtsy.home).unwrap()["admin"].as_str().unwrap().to_owned();
+    let job = Job::start(&curtsy.home, &[]);
+    let _curtsy = curtsy.stop().with("CURTSY_ADMIN__LISTEN", admin).serve();
+    until("the port is open again", || std::net::TcpStream::connect(&job.proxy).is_ok());
+    job.get(&site).is_ok();
+    job.end();
+}
+
+#[test]
+fn a_rejected_certificate_is_told_from_a_bypass() {
+    let (site, home) = (Site::https(|_, _| reply(200, &[], "")), Home::unpaced(""));
+    let job = Job::start(&home, &[]);
+    let mut wire = Wire::to(job.proxy.parse().unwrap());
+    wire.send(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.origin()));
+    wire.head().unwrap();
+    assert!(!tls::connect(wire, "site.test", tls::client(&home.path("sites.pem"), &[])).send("GET"));
+    let stderr = job.end().1;
+    assert_has(&stderr, "left after seeing curtsy's certificate");
+    assert!(!stderr.contains("may ignore http_proxy"), "{stderr}");
 }
 
 #[test]
@@ -198,6 +237,7 @@ fn settings_that_another_runs_proxy_lacks_are_refused_from_any_source() {
     let first = Job::start(&home, &["--rate", "2/s"]);
     let stderr = refused(&home, PAID, &[], "does not have `exits` (own.toml:1)");
     assert_has(&stderr, "wait for the other to end");
+    refused(&home, "", &["--margin", "0.8"], "`defaults.margin` (--margin)");
     home.write("list.txt", "127.0.0.1:9");
     refused(&home, "exits_file = 'list.txt'", &[], "`exits` (own.toml:1)");
     refused(&home, "", &["--rate", "3/s"], "`defaults.rate` (--rate)");
@@ -237,7 +277,9 @@ fn a_run_without_settings_gets_neither_the_exits_nor_the_login_of_another() {
 fn a_run_inside_a_run_uses_its_proxy() {
     let home = bare(PAID);
     let inner = [env!("CARGO_BIN_EXE_curtsy"), "run", "--config", "", "--", "echo", "inside"];
-    assert_eq!(home.run(&[&["run", "--"], &inner[..]].concat()).succeeds().stdout, "inside\n");
+    let run = home.run(&[&["run", "--"], &inner[..]].concat()).succeeds();
+    assert_eq!(run.stdout, "inside\n");
+    assert!(!run.stderr.contains("replacing") && !run.stderr.contains("unknown variable"), "{}", run.stderr);
 }
 
 #[test]

@@ -147,11 +147,17 @@ Examples:
     #[command(after_help = "Example:\n  curtsy check --config curtsy.toml")]
     Check(Json),
     /// Print the certificate that clients must trust for HTTPS
-    #[command(after_help = "Example:\n  curtsy ca --bundle --out roots.pem")]
+    #[command(after_help = "\
+Examples:
+  curtsy ca --bundle --out roots.pem
+  chromium --user-data-dir=profile --ignore-certificate-errors-spki-list=\"$(curtsy ca --spki)\"")]
     Ca {
         /// Add the system's roots, for clients whose setting replaces them
         #[arg(long)]
         bundle: bool,
+        /// Print the hash of its key, for Chromium's ignore-certificate-errors-spki-list switch
+        #[arg(long, conflicts_with = "bundle")]
+        spki: bool,
         /// Write to this file instead
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -222,6 +228,9 @@ pub struct Pace {
     /// The most that measuring may try [default: 10/s]
     #[arg(long, value_name = "RATE")]
     pub max_rate: Option<String>,
+    /// The share of the measured knee to run at, from 0.1 to 0.95 [default: 0.6]
+    #[arg(long, value_name = "SHARE")]
+    pub margin: Option<String>,
 }
 
 #[derive(Args)]
@@ -259,6 +268,7 @@ impl Cli {
         {
             flag("--rate", "defaults.rate", &pace.rate);
             flag("--max-rate", "defaults.max_rate", &pace.max_rate);
+            flag("--margin", "defaults.margin", &pace.margin);
         }
         let env = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         Sources { file: self.config.clone().filter(|file| !file.is_empty()).map(Into::into), env: env.collect(), flags }

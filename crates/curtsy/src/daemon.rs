@@ -10,7 +10,7 @@ use proxy::{Ca, Process, Proxy, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::Admin;
@@ -32,7 +32,6 @@ pub enum Ports {
     AnyFree,
 }
 
-const BACKLOG: u32 = 4096;
 /// Linux's usual ceiling, and the lower one that macOS enforces whatever the hard limit says.
 const OPEN_FILES_TO_TRY: [u64; 2] = [1 << 20, 10_240];
 
@@ -94,13 +93,7 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    listen().map_err(|error| match error.kind() {
+    proxy::listen(address).map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => anyhow!("{address} is in use; stop what listens there, or set another `{key}`"),
         _ => anyhow!("cannot listen on {address}: {error}; set another `{key}`"),
     })

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use configuration::{Config, Fingerprint};
+use store::Owner;
 
 use crate::client::escaped;
 use crate::daemon;
@@ -21,6 +22,8 @@ pub struct Environment {
 const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
 const BUNDLE_VARIABLES: [&str; 6] =
     ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE"];
+
+const ADMIN_VARIABLE: &str = "CURTSY_API_URL";
 
 impl Environment {
     /// Writes the files that the variables name. All of a proxy's clients use one bundle, so it also gets the
@@ -50,28 +53,35 @@ impl Environment {
         Ok(Self { login, bundle, wgetrc })
     }
 
-    pub fn variables(&self, proxy: SocketAddr) -> Vec<(&'static str, String)> {
+    pub fn variables(&self, proxy: SocketAddr, admin: SocketAddr) -> Vec<(&'static str, String)> {
         let url = format!("http://{}{proxy}", self.login);
         let proxies = PROXY_VARIABLES.map(|name| (name, url.clone()));
         let bundles = BUNDLE_VARIABLES.map(|name| (name, self.bundle.display().to_string()));
-        let others = [("WGETRC", self.wgetrc.display().to_string()), ("NODE_USE_ENV_PROXY", "1".to_owned())];
+        let others = [
+            ("WGETRC", self.wgetrc.display().to_string()),
+            ("NODE_USE_ENV_PROXY", "1".to_owned()),
+            (ADMIN_VARIABLE, format!("http://{admin}")),
+        ];
         [&proxies[..], &bundles, &others].concat()
     }
 }
 
 /// The variable that names some other proxy, which ours is about to replace.
-pub fn displaced_proxy(ours: SocketAddr) -> Option<&'static str> {
-    let is_other = |url: String| !url.is_empty() && !has_address(&url, ours);
+pub fn displaced_proxy(ours: Owner) -> Option<&'static str> {
+    let is_other = |url: String| !url.is_empty() && !leads_to(&url, ours);
     PROXY_VARIABLES.into_iter().find(|name| std::env::var(name).is_ok_and(is_other))
 }
 
 /// Whether this process is already set up to use `proxy`, as it is inside another `curtsy run`.
-pub fn already_uses(proxy: SocketAddr) -> bool {
-    std::env::var("http_proxy").is_ok_and(|url| has_address(&url, proxy))
+pub fn already_uses(proxy: Owner) -> bool {
+    std::env::var("http_proxy").is_ok_and(|url| leads_to(&url, proxy))
 }
 
-fn has_address(url: &str, address: SocketAddr) -> bool {
-    url.trim_end_matches('/').ends_with(&address.to_string())
+/// An enclosing run has a port of its own, so its proxy is known by the admin address that it set.
+fn leads_to(url: &str, owner: Owner) -> bool {
+    let address = url.trim_end_matches('/').rsplit(['/', '@']).next().and_then(|text| text.parse::<SocketAddr>().ok());
+    let has_admin = std::env::var(ADMIN_VARIABLE).is_ok_and(|url| url == format!("http://{}", owner.admin));
+    address.is_some_and(|address| address == owner.proxy || has_admin && address.ip() == owner.proxy.ip())
 }
 
 fn write_if_changed(path: &Path, text: &str, mode: u32) -> Result<()> {

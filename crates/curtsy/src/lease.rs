@@ -112,7 +112,7 @@ impl Lease {
 
     async fn check(&mut self, settings: &TrafficSettings) -> Result<(), Usage> {
         // A command inside another run asked for that run's proxy, as the clients of `serve` ask for the daemon.
-        if self.owner.is_shared && !environment::already_uses(self.owner.proxy) {
+        if self.owner.is_shared && !environment::already_uses(self.owner) {
             return check_shared(settings, self.owner, self.fingerprint.as_ref());
         }
         let start = Instant::now();

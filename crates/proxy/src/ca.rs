@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use quick_cache::sync::Cache;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -14,13 +17,15 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{ServerConfig, crypto::aws_lc_rs::sign};
 use time::{Duration, OffsetDateTime};
+use x509_parser::certificate::X509Certificate;
 
 use crate::base::tls;
 use configuration::Host;
 
 pub struct Ca {
     pem: String,
-    /// Sent after each leaf, in case the user's CA is an intermediate one.
+    pin: String,
+    /// Sent after each leaf, since Chromium looks for the pin only there, and the user's CA may be an intermediate one.
     chain: Vec<CertificateDer<'static>>,
     issuer: Issuer<'static, KeyPair>,
     /// One key serves every leaf, so that a new host costs a signature and no key generation.
@@ -86,7 +91,10 @@ impl Ca {
             })?;
         let chain: Vec<_> = CertificateDer::pem_slice_iter(without_bom(&read(certificate)?)).flatten().collect();
         let first = chain.first().ok_or_else(|| unusable(certificate, "holds no PEM certificate"))?;
-        check_fit(first, &pair).map_err(|why| unusable(certificate, why))?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(first)
+            .map_err(|_| unusable(certificate, "is not an X.509 certificate"))?;
+        check_fit(&parsed, &pair).map_err(|why| unusable(certificate, why))?;
+        let pin = STANDARD.encode(digest(&SHA256, parsed.public_key().raw));
 
         let leaf_key = new_key()?;
         let leaf_signer = sign::any_ecdsa_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
@@ -99,6 +107,7 @@ impl Ca {
         Ok(Self {
             // Written anew, so that a key kept in the same file is never served.
             pem: chain.iter().map(to_pem).collect(),
+            pin,
             issuer: Issuer::from_ca_cert_der(first, pair)?,
             chain,
             leaf_key,
@@ -112,11 +121,21 @@ impl Ca {
         &self.pem
     }
 
-    /// This CA and then the system's roots, for clients whose setting replaces what they trust.
+    /// The SHA-256 of the CA's SubjectPublicKeyInfo, in base64 (RFC 7469).
+    pub fn pin(&self) -> &str {
+        &self.pin
+    }
+
+    /// [`Self::roots`] as PEM.
     pub fn bundle(&self, extra_roots: &[CertificateDer<'static>]) -> String {
+        self.roots(extra_roots).iter().map(to_pem).collect()
+    }
+
+    /// This CA and then the system's roots, for clients whose setting replaces what they trust.
+    pub fn roots(&self, extra_roots: &[CertificateDer<'static>]) -> Vec<CertificateDer<'static>> {
         let roots = tls::system_roots();
         let others = roots.iter().chain(extra_roots).filter(|root| !self.chain.contains(root));
-        self.chain.iter().chain(others).map(to_pem).collect()
+        self.chain.iter().chain(others).cloned().collect()
     }
 
     pub(crate) fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, CaError> {
@@ -171,8 +190,7 @@ fn params(common_name: &str, now: OffsetDateTime, life: Duration) -> Result<Cert
 }
 
 /// Each of these would otherwise show only as clients that refuse every site.
-fn check_fit(certificate: &CertificateDer<'_>, key: &KeyPair) -> Result<(), &'static str> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).map_err(|_| "is not an X.509 certificate")?;
+fn check_fit(parsed: &X509Certificate<'_>, key: &KeyPair) -> Result<(), &'static str> {
     if !parsed.is_ca() {
         Err("is not a CA's certificate (it lacks basicConstraints CA:TRUE)")
     } else if *parsed.public_key().subject_public_key.data != *key.der_bytes() {
@@ -216,6 +234,17 @@ mod tests {
             x509_parser::parse_x509_certificate(der).unwrap().1.public_key().parsed().unwrap().key_size()
         };
         assert_eq!(leaf.cert.iter().map(bits).collect::<Vec<_>>(), [256, 256]);
+    }
+
+    #[test]
+    fn the_pin_is_that_of_the_cas_key_which_follows_each_leaf() {
+        let folder = tempfile::tempdir().unwrap();
+        let ca = Ca::in_folder(folder.path()).unwrap();
+        let key = KeyPair::from_pem(&fs::read_to_string(folder.path().join("ca.key")).unwrap()).unwrap();
+        let spki = key.subject_public_key_info();
+        assert_eq!(STANDARD.decode(ca.pin()).unwrap(), digest(&SHA256, &spki).as_ref());
+        let leaf = ca.leaf(&"a.test".parse().unwrap(), OffsetDateTime::now_utc()).unwrap();
+        assert_eq!(x509_parser::parse_x509_certificate(&leaf.cert[1]).unwrap().1.public_key().raw, spki);
     }
 
     #[test]

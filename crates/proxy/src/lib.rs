@@ -45,6 +45,6 @@ pub use egress::Condition;
 pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
-pub use server::{ACCESS, TunnelProtocol, detect_protocol, escape_target, same_secret};
+pub use server::{ACCESS, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, same_secret};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

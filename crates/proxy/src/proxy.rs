@@ -10,7 +10,7 @@ use configuration::{FleetSettings, Settings};
 use fleet::Membership;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::budget::Ledger;
 use crate::ca::Ca;
@@ -25,7 +25,7 @@ use crate::probe::{Probes, Scheduler};
 use crate::report::Reports;
 use crate::request::Forwarder;
 use crate::robots::RobotsFiles;
-use crate::server::{self, Server};
+use crate::server::{self, RunReport, Server};
 use crate::services::Services;
 use crate::setup::Setup;
 
@@ -102,8 +102,17 @@ impl Proxy {
         let robots = Arc::new(RobotsFiles::new(forwarder.clone()));
         let probes = Arc::new(Probes::new(forwarder.clone(), robots.clone()));
         let scheduler = Arc::new(Scheduler::new(forwarder.clone(), robots.clone(), probes.clone()));
-        let (replay_memory, working) = Default::default();
-        let server = Arc::new(Server { forwarder: forwarder.clone(), robots, replay_memory, working, max_clients });
+        let (replay_memory, working, run_ports) = Default::default();
+        let room = Arc::new(Semaphore::new(max_clients));
+        let server = Arc::new(Server {
+            forwarder: forwarder.clone(),
+            robots,
+            replay_memory,
+            working,
+            max_clients,
+            room,
+            run_ports,
+        });
         let fleet = process.fleet.map(|settings| FleetTask {
             settings,
             membership,
@@ -138,6 +147,15 @@ impl Proxy {
     /// Serves until [`Self::shut_down`].
     pub async fn serve(self: Arc<Self>, listener: TcpListener, ca: Arc<Ca>) {
         server::serve(self.server.clone(), listener, ca).await;
+    }
+
+    /// Gives a `curtsy run` a port of its own at `address`, or lets it keep the one that it has.
+    pub fn serve_run(&self, id: u64, address: SocketAddr, ca: Arc<Ca>) -> std::io::Result<RunReport> {
+        server::serve_run(&self.server, id, address, ca)
+    }
+
+    pub fn end_run(&self, id: u64) {
+        self.server.run_ports.release(id);
     }
 
     /// Keeps queues, holds and knees. Calls must not overlap.

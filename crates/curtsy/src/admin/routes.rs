@@ -1,5 +1,7 @@
 //! The admin API's routes.
 
+use std::net::SocketAddr;
+
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::{IntoResponse, Response};
@@ -7,12 +9,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use proxy::RunReport;
 use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Admin, Rejection, page};
+use crate::daemon::reachable;
 
 type JsonResult<T> = Result<Json<T>, Rejection>;
 
@@ -40,6 +44,8 @@ impl Admin {
             .route("/v1/probes", post(start_probe))
             .route("/v1/probes/{id}", get(probe))
             .route("/v1/probes/{id}/stop", post(stop_probe))
+            .route("/v1/runs/{id}", post(claim_run_port))
+            .route("/v1/runs/{id}/end", post(end_run))
             .route("/v1/feedback", post(feedback))
             .route("/v1/reload", post(reload))
             .fallback(async || no_such_route())
@@ -136,6 +142,25 @@ async fn probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<Pr
 async fn stop_probe(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<ProbeReport> {
     admin.proxy.probes.stop(id)?;
     Ok(Json(admin.proxy.probes.report(id)?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RunPort {
+    #[serde(default)]
+    port: u16,
+}
+
+async fn claim_run_port(State(admin): State<Admin>, Path(id): Path<u64>, body: Bytes) -> JsonResult<RunReport> {
+    let ((_, ca), listen) = admin.live.zip(admin.proxy.reports.status().listen).ok_or_else(no_such_route)?;
+    let address = SocketAddr::new(reachable(listen).ip(), parse::<RunPort>(&body)?.port);
+    let refuse = |error| Rejection(StatusCode::CONFLICT, format!("cannot open a port for the run: {error}"));
+    Ok(Json(admin.proxy.serve_run(id, address, ca).map_err(refuse)?))
+}
+
+async fn end_run(State(admin): State<Admin>, Path(id): Path<u64>) -> Json<Value> {
+    admin.proxy.end_run(id);
+    Json(json!({}))
 }
 
 async fn feedback(State(admin): State<Admin>, body: Bytes) -> JsonResult<Value> {

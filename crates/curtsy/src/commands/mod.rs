@@ -7,6 +7,7 @@ mod explain;
 mod interrupt;
 mod probe;
 mod run;
+mod run_port;
 mod serve;
 mod setup;
 mod stages;
@@ -37,7 +38,7 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Resume(target) => control::resume(config()?, &target.origin).await?,
         Command::Forget { origin, hold } => control::forget(config()?, &origin.origin, hold).await?,
         Command::Check(output) => setup::check(&config()?, output.json)?,
-        Command::Ca { bundle, out } => setup::ca(&config()?, bundle, out.as_deref())?,
+        Command::Ca { bundle, spki, out } => setup::ca(&config()?, bundle, spki, out.as_deref())?,
         Command::Health(output) => setup::health(&config()?, output.json).await?,
         Command::Completions { shell } => setup::completions(shell)?,
         Command::Man => setup::man()?,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use configuration::{Config, Sources};
 use proxy::report::Status;
-use proxy::{Notice, spoken};
+use proxy::{Notice, RunReport, spoken};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -18,6 +18,7 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
+use super::run_port::RunPort;
 use crate::cli::Usage;
 use crate::client::Api;
 use crate::daemon;
@@ -37,6 +38,7 @@ struct Events {
 }
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const WARN_OF_SILENCE_AFTER: Duration = Duration::from_secs(10);
 /// A broad crawl has more events than a terminal can show.
 const MAX_LINES_AT_ONCE: usize = 8;
 
@@ -51,8 +53,12 @@ pub async fn run(config: Config, sources: &Sources, command: &[OsString]) -> Res
             return Err(error);
         }
     };
+    let port = RunPort::claim(&lease.api).await;
     let mut signals = signals_to_forward()?;
-    let status = supervise(&lease, &environment, command, &mut signals).await;
+    let status = supervise(&lease, port.as_ref(), &environment, command, &mut signals).await;
+    if let Some(port) = port {
+        let _ = tokio::time::timeout(POLL_INTERVAL, port.release()).await;
+    }
     // The signal that ended the program may still be queued. Only a further one skips the wait for the proxy.
     while signals.try_recv().is_ok() {}
     tokio::select! {
@@ -64,11 +70,12 @@ pub async fn run(config: Config, sources: &Sources, command: &[OsString]) -> Res
 
 async fn supervise(
     lease: &Lease,
+    port: Option<&RunPort<'_>>,
     environment: &Environment,
     command: &[OsString],
     signals: &mut mpsc::UnboundedReceiver<Option<Signal>>,
 ) -> Result<ExitCode> {
-    if let Some(name) = environment::displaced_proxy(lease.owner.proxy) {
+    if let Some(name) = environment::displaced_proxy(lease.owner) {
         remark(format_args!("replacing the proxy in ${name}; to keep using it, list it under [[exits]]"));
     }
     if lease.owner.is_shared {
@@ -86,7 +93,8 @@ async fn supervise(
         events.fetch_new().await;
     }
     let start = Instant::now();
-    let mut child = match Command::new(program).args(arguments).envs(environment.variables(lease.owner.proxy)).spawn() {
+    let variables = environment.variables(port.map_or(lease.owner.proxy, |port| port.address), lease.owner.admin);
+    let mut child = match Command::new(program).args(arguments).envs(variables).spawn() {
         Ok(child) => child,
         Err(error) => {
             remark(format_args!("cannot run {}: {error}", program.display()));
@@ -107,12 +115,23 @@ async fn supervise(
         status = child.wait() => status?,
         never = forward => never,
         never = events.keep_printing() => never,
+        never = keep_port(port) => never,
     };
     events.print_new().await;
     if let Ok(before) = before {
         match lease.api.get::<Status>("/v1/status").await {
             Ok(after) => {
-                remark(summary(&before, &after, start.elapsed(), lease.started_proxy()));
+                let run = match port {
+                    Some(port) if after.started_at == before.started_at => port.renew().await,
+                    _ => None,
+                };
+                let summary = summary(&before, &after, start.elapsed(), lease.started_proxy());
+                if run.map_or(summary.is_none(), |run| run.requests == 0) {
+                    remark(format_args!("warning: no request came through the proxy{}", why_silent(run)));
+                }
+                if let Some(summary) = summary {
+                    remark(summary);
+                }
                 // The command that started the proxy has its log, which says why.
                 if !after.saving && !lease.started_proxy() {
                     remark("warning: the proxy cannot save to its state folder, so a restart would forget");
@@ -122,6 +141,34 @@ async fn supervise(
         }
     }
     Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+}
+
+/// Also warns, once, if the program sends nothing to it.
+async fn keep_port<T>(port: Option<&RunPort<'_>>) -> T {
+    let Some(port) = port else { return std::future::pending().await };
+    let mut warn_at = Some(Instant::now() + WARN_OF_SILENCE_AFTER);
+    loop {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let Some(run) = port.renew().await else { continue };
+        if run.requests > 0 {
+            warn_at = None;
+        } else if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let span = spoken(WARN_OF_SILENCE_AFTER);
+            remark(format_args!("warning: no request has come through the proxy in {span}{}", why_silent(Some(run))));
+        }
+    }
+}
+
+/// The rest of a sentence that says that no request came.
+fn why_silent(run: Option<RunReport>) -> &'static str {
+    // Some clients check a certificate only after the handshake, so one that succeeded proves no trust.
+    if run.is_some_and(|run| run.handshakes > 0) {
+        ". The program connected and left after seeing curtsy's certificate, so it probably has its own list of CAs. \
+         Have it trust the file in $SSL_CERT_FILE; docs/clients.md has a recipe for each client"
+    } else {
+        ", so nothing was paced. The program may ignore http_proxy and https_proxy, name a proxy of its own, or skip \
+         the proxy for this host (no_proxy, localhost); docs/clients.md has a recipe for each client"
+    }
 }
 
 /// `None` for a signal from the terminal. The program gets those itself, and many take a second one as "stop now".
@@ -171,7 +218,8 @@ impl EventPrinter<'_> {
     }
 }
 
-fn summary(before: &Status, after: &Status, took: Duration, started_proxy: bool) -> String {
+/// `None` if there was no request.
+fn summary(before: &Status, after: &Status, took: Duration, started_proxy: bool) -> Option<String> {
     let new = |(outcome, total): (&String, &u64)| {
         (total.saturating_sub(before.requests.get(outcome).copied().unwrap_or(0)), outcome.clone())
     };
@@ -179,13 +227,11 @@ fn summary(before: &Status, after: &Status, took: Duration, started_proxy: bool)
     outcomes.sort_by(|a, b| b.cmp(a));
     let total: u64 = outcomes.iter().map(|(requests, _)| requests).sum();
     if total == 0 {
-        return "warning: no request came through the proxy, so nothing was paced. The program may ignore http_proxy and \
-                https_proxy, or skip the proxy for this host (no_proxy, localhost); docs/clients.md has a recipe for each client"
-            .to_owned();
+        return None;
     }
     let outcomes =
         outcomes.iter().map(|(requests, outcome)| format!("{requests} {outcome}")).collect::<Vec<_>>().join(", ");
     let pushbacks = count(after.pushbacks.saturating_sub(before.pushbacks), "pushback");
     let whose = if started_proxy { "" } else { ", counting all of the daemon's clients" };
-    format!("{} in {} ({outcomes}), {pushbacks}{whose}", count(total, "request"), spoken(took))
+    Some(format!("{} in {} ({outcomes}), {pushbacks}{whose}", count(total, "request"), spoken(took)))
 }

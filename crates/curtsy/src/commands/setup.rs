@@ -20,8 +20,11 @@ use crate::output::{count, print, print_json, printable, remark};
 pub fn env(config: &Config, as_json: bool) -> Result<()> {
     let owner = Folder::owner(&config.state_dir);
     let running = owner.and_then(|owner| fingerprint::read(&config.state_dir, owner));
-    let variables = Environment::prepare(config, running.as_ref())?
-        .variables(owner.map_or(reachable(config.listen), |owner| owner.proxy));
+    let (proxy, admin) = match owner {
+        Some(owner) => (owner.proxy, owner.admin),
+        None => (reachable(config.listen), reachable(config.admin_listen)),
+    };
+    let variables = Environment::prepare(config, running.as_ref())?.variables(proxy, admin);
     if owner.is_none() {
         remark("no daemon is running yet; start it with `curtsy serve`");
     }
@@ -50,12 +53,18 @@ pub fn check(config: &Config, as_json: bool) -> Result<()> {
     Ok(print(format_args!("{subject} is valid: {}, {}.", count(exits, "exit"), count(origins, "origin rule")))?)
 }
 
-pub fn ca(config: &Config, bundle: bool, out: Option<&Path>) -> Result<()> {
+pub fn ca(config: &Config, bundle: bool, spki: bool, out: Option<&Path>) -> Result<()> {
     let ca = daemon::authority(config)?;
-    let pem = if bundle { ca.bundle(&config.proxy.extra_roots) } else { ca.pem().to_owned() };
+    let text = if spki {
+        format!("{}\n", ca.pin())
+    } else if bundle {
+        ca.bundle(&config.proxy.extra_roots)
+    } else {
+        ca.pem().to_owned()
+    };
     match out {
-        Some(path) => std::fs::write(path, pem).with_context(|| format!("cannot write {}", path.display())),
-        None => Ok(print(pem.trim_end())?),
+        Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display())),
+        None => Ok(print(text.trim_end())?),
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Directives {
     pub max_wait: Option<Duration>,
     pub exit: Option<Box<str>>,
     pub session: Option<Box<str>>,
+    /// A hash of who asks: a `curtsy run`, or else a proxy user, address and User-Agent. 0 for curtsy's own requests.
+    pub client: u64,
 }
 
 impl Directives {
@@ -158,8 +160,8 @@ mod tests {
         assert_eq!(added, [OUTCOME, EXIT, ATTEMPTS, WAIT].map(|name| name.to_string()));
 
         let sent = fields(&read.iter().map(|name| format!("{name}: 1")).collect::<Vec<_>>().join("|"));
-        let all =
-            Directives { max_wait: Some(Duration::from_secs(1)), exit: Some("1".into()), session: Some("1".into()) };
+        let (max_wait, one) = (Some(Duration::from_secs(1)), Some("1".into()));
+        let all = Directives { max_wait, exit: one.clone(), session: one, ..Directives::default() };
         assert_eq!((Directives::default().overlaid(&sent).unwrap(), read.len()), (all, 3));
     }
 

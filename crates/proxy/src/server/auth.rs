@@ -8,9 +8,18 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::{HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 
+use crate::base::hash;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use configuration::{Access, Credentials};
+
+/// Who a request was let in as.
+pub struct User {
+    /// A hash of the name, without its session.
+    pub name: u64,
+    /// What the name ends in, if anything.
+    pub session: Option<Box<str>>,
+}
 
 const SESSION_MARK: &str = "-session-";
 
@@ -23,8 +32,7 @@ pub fn check_client(access: &Access, address: IpAddr) -> Result<(), LocalReply> 
     Err(LocalReply::new(RequestOutcome::Unauthorized, sentence).status(StatusCode::FORBIDDEN))
 }
 
-/// Returns the session that the user name ends in, if any.
-pub fn check_user(access: &Access, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, LocalReply> {
+pub fn check_user(access: &Access, login: Option<&HeaderValue>) -> Result<User, LocalReply> {
     let given = login.and_then(basic);
     let (user, password) = given.as_ref().map_or(("", ""), |given| (&given.user, &given.password));
     let (plain_user, session) =
@@ -34,7 +42,7 @@ pub fn check_user(access: &Access, login: Option<&HeaderValue>) -> Result<Option
         access.users.iter().fold(false, |any, known| any | matches(known))
     };
     if access.users.is_empty() || given.is_some() && is_known(plain_user) | is_known(user) {
-        return Ok(session.map(Into::into));
+        return Ok(User { name: hash::quick(plain_user), session: session.map(Into::into) });
     }
     Err(LocalReply::new(
         RequestOutcome::Unauthorized,
@@ -65,7 +73,7 @@ mod tests {
 
     fn admit(access: &Access, given: &[u8]) -> Result<Option<Box<str>>, RequestOutcome> {
         let value = format!("basic {}", STANDARD.encode(given)).parse().unwrap();
-        check_user(access, Some(&value)).map_err(|reply| reply.outcome)
+        check_user(access, Some(&value)).map(|user| user.session).map_err(|reply| reply.outcome)
     }
 
     #[test]
@@ -85,6 +93,16 @@ mod tests {
     #[test]
     fn a_session_needs_no_listed_user() {
         assert_eq!(admit(&Access::default(), b"any-session-7:"), Ok(Some("7".into())));
+    }
+
+    #[test]
+    fn sessions_of_one_user_have_one_name() {
+        let name = |given: &str| {
+            let value = format!("Basic {}", STANDARD.encode(given)).parse().unwrap();
+            check_user(&Access::default(), Some(&value)).unwrap().name
+        };
+        assert_eq!(name("ann-session-1:"), name("ann:"));
+        assert_ne!(name("bob:"), name("ann:"));
     }
 
     #[test]

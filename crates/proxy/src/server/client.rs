@@ -1,14 +1,16 @@
 //! What the requests on one connection share.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Uri, uri};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use super::runs::{Run, RunPorts};
 use crate::base::activity::Activity;
 use crate::base::hash;
 use crate::base::headers::Directives;
@@ -29,11 +31,16 @@ pub struct Server {
     /// Each connection holds a token while it has work in hand, so that a shutdown can wait for it.
     pub working: TaskTracker,
     pub max_clients: usize,
+    /// A permit for each client that may still connect, on whichever port.
+    pub room: Arc<Semaphore>,
+    pub run_ports: RunPorts,
 }
 
 pub struct Client {
     pub server: Arc<Server>,
     pub peer: SocketAddr,
+    /// The `curtsy run` whose port it connected to.
+    pub run: Option<Arc<Run>>,
     /// The CONNECT that these requests are inside.
     pub tunnel: Option<Tunnel>,
     /// What to do with the connection once the current reply has been written.
@@ -55,6 +62,8 @@ pub struct Tunnel {
     /// What the CONNECT was let in with, and the generation of the settings that it was checked against.
     pub login: Option<HeaderValue>,
     pub generation: u64,
+    /// A hash of the login's user name.
+    pub user: u64,
 }
 
 pub enum Handover {
@@ -78,9 +87,20 @@ impl Server {
 }
 
 impl Client {
-    pub fn new(server: Arc<Server>, peer: SocketAddr, tunnel: Option<Tunnel>) -> Arc<Self> {
+    pub fn new(server: Arc<Server>, peer: SocketAddr, run: Option<Arc<Run>>, tunnel: Option<Tunnel>) -> Arc<Self> {
         let (handover, activity, last_target) = Default::default();
-        Arc::new(Self { server, peer, tunnel, handover, activity, owner: 0.into(), last_target })
+        Arc::new(Self { server, peer, run, tunnel, handover, activity, owner: 0.into(), last_target })
+    }
+
+    /// The value of [`Directives::client`] for a request with these fields.
+    pub fn identify(&self, user: u64, fields: &HeaderMap) -> u64 {
+        client_id(self.run.as_ref().map(|run| run.id), user, self.peer.ip(), fields)
+    }
+
+    pub fn count_for_run(&self) {
+        if let Some(run) = &self.run {
+            run.count_request();
+        }
     }
 
     pub fn target_of(&self, url: &Uri) -> Result<Arc<Target>, LocalReply> {
@@ -103,5 +123,40 @@ impl Client {
             let _ = self.owner.compare_exchange(0, hash::random() | 1, Relaxed, Relaxed);
         }
         self.owner.load(Relaxed)
+    }
+}
+
+fn client_id(run: Option<u64>, user: u64, address: IpAddr, fields: &HeaderMap) -> u64 {
+    let id = match run {
+        Some(run) => hash::quick(run),
+        None => hash::quick((user, address.to_canonical(), fields.get(USER_AGENT).map(HeaderValue::as_bytes))),
+    };
+    id.max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn id(run: Option<u64>, user: u64, address: &str, agent: &'static str) -> u64 {
+        let fields = HeaderMap::from_iter([(USER_AGENT, HeaderValue::from_static(agent))]);
+        client_id(run, user, address.parse().unwrap(), &fields)
+    }
+
+    #[test]
+    fn a_client_is_a_run_or_else_a_user_an_address_and_a_user_agent() {
+        assert_eq!(id(Some(1), 1, "10.0.0.1", "a"), id(Some(1), 2, "10.0.0.2", "b"));
+        assert_eq!(id(None, 1, "10.0.0.1", "a"), id(None, 1, "::ffff:10.0.0.1", "a"));
+        let different = [
+            id(Some(1), 1, "10.0.0.1", "a"),
+            id(Some(2), 1, "10.0.0.1", "a"),
+            id(None, 1, "10.0.0.1", "a"),
+            id(None, 2, "10.0.0.1", "a"),
+            id(None, 1, "10.0.0.2", "a"),
+            id(None, 1, "10.0.0.1", "b"),
+        ];
+        assert_eq!(BTreeSet::from(different).len(), different.len());
     }
 }

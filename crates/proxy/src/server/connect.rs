@@ -37,7 +37,7 @@ pub async fn open(client: &Client, mut stream: Stream, mut tunnel: Tunnel, ca: &
         tunnel.target = Arc::new(Target { tls: true, ..Target::clone(&tunnel.target) });
     }
     let intercepts = client.server.setup().lookup(&tunnel.target).1.policy.intercept;
-    let inside = |tunnel| Client::new(client.server.clone(), client.peer, Some(tunnel));
+    let inside = |tunnel| Client::new(client.server.clone(), client.peer, client.run.clone(), Some(tunnel));
     match protocol {
         TunnelProtocol::Http => Some((inside(tunnel), stream)),
         TunnelProtocol::Https if intercepts => {
@@ -73,6 +73,9 @@ async fn intercept(client: &Client, stream: Stream, tunnel: &mut Tunnel, ca: &Ca
     Arc::make_mut(&mut tunnel.target).server_name = asked_for.filter(|name| *name != tunnel.target.host);
     let (origin, notices) = (tunnel.target.origin(), &client.server.services().notices);
     let config = ca.server_for(tunnel.target.certified_host()).inspect_err(|error| tracing::warn!(origin, "{error}"));
+    if let Some(run) = &client.run {
+        run.count_handshake();
+    }
     let stream = start.into_stream(config.ok()?).await.inspect_err(|error| {
         notices.hint(Hint::CertificateRejected, Some(origin), || {
             format!(

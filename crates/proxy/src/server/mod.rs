@@ -10,13 +10,17 @@ mod http2;
 mod hyper_io;
 mod record;
 mod relay;
+mod runs;
 mod tunnel;
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 pub use auth::same_secret;
 pub use client::Server;
@@ -24,6 +28,8 @@ use client::{Client, Handover};
 pub use detect::{TunnelProtocol, detect_protocol};
 pub use escape::escape_target;
 pub use record::ACCESS;
+use runs::RunPort;
+pub use runs::RunReport;
 
 use crate::base::local_reply::LocalReply;
 use crate::base::notices::Hint;
@@ -31,10 +37,34 @@ use crate::base::outcome::RequestOutcome;
 use crate::base::stream::Stream;
 use crate::ca::Ca;
 
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
 /// Serves until the proxy shuts down.
 pub async fn serve(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>) {
+    accept(server, listener, ca, None).await;
+}
+
+/// Serves a `curtsy run` on a port of its own at `address`, which is any port if that has 0.
+pub fn serve_run(server: &Arc<Server>, id: u64, address: SocketAddr, ca: Arc<Ca>) -> io::Result<RunReport> {
+    let wanted = Some(address.port()).filter(|&port| port != 0);
+    server.run_ports.claim(id, wanted, Instant::now(), || {
+        // The listener takes a descriptor, as a client does.
+        let place = server.room.clone().try_acquire_owned().map_err(io::Error::other)?;
+        let listener = listen(address)?;
+        let port = RunPort::new(listener.local_addr()?);
+        let accepting = accept(server.clone(), listener, ca, Some(port.clone()));
+        tokio::spawn(async move { (accepting.await, place) });
+        Ok(port)
+    })
+}
+
+async fn accept(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>, run_port: Option<Arc<RunPort>>) {
     let services = server.services();
-    let room = Arc::new(Semaphore::new(server.max_clients));
     let being_rejected = Arc::new(Semaphore::new(MAX_BEING_REJECTED));
     while let Some(accepted) = services.shutdown.run_until_cancelled(listener.accept()).await {
         let (socket, peer) = match accepted {
@@ -47,9 +77,10 @@ pub async fn serve(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>) {
             }
         };
         let allowed = auth::check_client(&server.setup().access, peer.ip());
-        match allowed.and_then(|()| room.clone().try_acquire_owned().map_err(|_| too_many_clients(&server))) {
+        match allowed.and_then(|()| server.room.clone().try_acquire_owned().map_err(|_| too_many_clients(&server))) {
             Ok(place) => {
-                drop(tokio::spawn(serve_client(Client::new(server.clone(), peer, None), socket, ca.clone(), place)))
+                let run = run_port.as_ref().and_then(|port| port.run());
+                tokio::spawn(serve_client(Client::new(server.clone(), peer, run, None), socket, ca.clone(), place));
             }
             Err(reply) => {
                 services.metrics.other.count_request(reply.outcome, Duration::ZERO);
@@ -89,6 +120,7 @@ async fn serve_client(client: Arc<Client>, socket: TcpStream, ca: Arc<Ca>, _plac
     }
 }
 
+const BACKLOG: u32 = 4096;
 /// Past this many, connections that are not let in are closed without a reply.
 const MAX_BEING_REJECTED: usize = 16;
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);

@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use pace::RequestKind;
 
-use super::auth;
+use super::auth::{self, User};
 use super::client::{Client, Handover, Tunnel};
 use super::record::Record;
 use crate::base::activity::ActiveRequest;
@@ -30,7 +30,7 @@ pub async fn respond(
     let is_http2 = head.version == Version::HTTP_2;
     let mut record = Record::new(client, &head.method, &head.uri);
     let result = if head.method == Method::CONNECT {
-        accept_connect(client, &head).map(|()| None)
+        accept_connect(client, &head).map(|()| None).inspect_err(|_| client.count_for_run())
     } else {
         relay(client, &active, head, body, &mut record.context).await.map(Some)
     };
@@ -54,10 +54,15 @@ async fn relay(
     context: &mut Option<RequestContext>,
 ) -> Result<SiteReply, LocalReply> {
     let server = &client.server;
+    client.count_for_run();
     let (target, directives) = match &client.tunnel {
         // Whatever the request names, it is the dialled host that is paced.
-        Some(tunnel) => (tunnel.target.clone(), tunnel.directives.overlaid(&head.headers)?),
-        None => (client.target_of(&head.uri)?, authorize_request(client, &client.server.setup(), &head)?),
+        Some(tunnel) => {
+            let directives = tunnel.directives.overlaid(&head.headers)?;
+            // A CONNECT seldom has the User-Agent of the requests inside.
+            (tunnel.target.clone(), Directives { client: client.identify(tunnel.user, &head.headers), ..directives })
+        }
+        None => (client.target_of(&head.uri)?, authorize_request(client, &client.server.setup(), &head)?.0),
     };
     let context =
         context.insert(RequestContext::begin(&server.forwarder, target, directives, RequestKind::First).await?);
@@ -102,23 +107,25 @@ fn accept_connect(client: &Client, head: &Parts) -> Result<(), LocalReply> {
         ));
     }
     let setup = client.server.setup();
-    let directives = authorize_request(client, &setup, head)?;
+    let (directives, user) = authorize_request(client, &setup, head)?;
     let target = Arc::new(Target::of_connect(&head.uri)?);
     setup.network.guard.check_target(&target)?;
     // Copied, so that it does not keep the connection's whole read buffer alive.
     let login = head.headers.get(PROXY_AUTHORIZATION).and_then(|login| HeaderValue::from_bytes(login.as_bytes()).ok());
-    let tunnel = Tunnel { target, directives, login, generation: setup.defaults.generation };
+    let tunnel = Tunnel { target, directives, login, generation: setup.defaults.generation, user };
     *client.handover.lock() = Some(Handover::Connect(Box::new(tunnel)));
     Ok(())
 }
 
-fn authorize_request(client: &Client, setup: &Setup, head: &Parts) -> Result<Directives, LocalReply> {
-    let session = authorize(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
-    Directives { session, ..Directives::default() }.overlaid(&head.headers)
+/// Also returns the hash of the user's name.
+fn authorize_request(client: &Client, setup: &Setup, head: &Parts) -> Result<(Directives, u64), LocalReply> {
+    let User { name, session } = authorize(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
+    let directives = Directives { session, client: client.identify(name, &head.headers), ..Directives::default() };
+    Ok((directives.overlaid(&head.headers)?, name))
 }
 
-/// Asked again on a connection that is open, since a reload may have shut its client out. Returns the session.
-fn authorize(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<Option<Box<str>>, LocalReply> {
+/// Asked again on a connection that is open, since a reload may have shut its client out.
+fn authorize(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<User, LocalReply> {
     auth::check_client(&setup.access, client.peer.ip())?;
     auth::check_user(&setup.access, login)
 }

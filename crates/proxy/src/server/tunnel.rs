@@ -57,6 +57,7 @@ async fn connect(
     tunnel: &Tunnel,
     context: &mut Option<RequestContext>,
 ) -> Result<SiteTunnel, LocalReply> {
+    client.count_for_run();
     let (server, target) = (&client.server, tunnel.target.clone());
     let context = context
         .insert(RequestContext::begin(&server.forwarder, target, tunnel.directives.clone(), RequestKind::First).await?);
