@@ -26,7 +26,7 @@ fn expect_is_answered_here_and_not_passed_on() {
     for size in [4, 2 * MIB] {
         let mut client =
             curtsy.begin("PUT", &site.url("/"), &["Expect: 100-continue", &format!("Content-Length: {size}")], "");
-        assert_eq!(client.reply().status(), 100);
+        assert_eq!(client.head().unwrap().status(), 100);
         client.ask(vec![b'x'; size]).is_ok();
         let request = site.seen().pop().unwrap();
         assert_eq!((request.field("expect"), request.body.len()), (None, size));

@@ -16,6 +16,7 @@ mod fleet;
 mod formats;
 mod forwarding;
 mod http2;
+mod interim;
 mod layers;
 mod lifecycle;
 mod limits;

@@ -44,9 +44,10 @@ impl Wire {
         if request.as_ref().starts_with(b"HEAD ") { self.head().expect("no reply") } else { self.reply() }
     }
 
+    /// The final one.
     #[track_caller]
     pub fn reply(&mut self) -> Message {
-        self.message().expect("no reply")
+        std::iter::from_fn(|| self.message()).find(|reply| reply.status() != 100).expect("no reply")
     }
 
     /// `None` if the connection ends first.

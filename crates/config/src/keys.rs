@@ -91,6 +91,7 @@ const POLICY: Keys = &[
     ("scope", One),
     ("max_wait", One),
     ("max_hold", One),
+    ("interim_responses", One),
     ("retries", One),
     ("retry_methods", List),
     ("robots", One),

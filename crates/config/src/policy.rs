@@ -39,6 +39,7 @@ pub fn read(own: &Table, inherited: &Table, warnings: &mut Vec<String>) -> Resul
         site.retry_methods = methods;
     }
     table.update("max_wait", &mut site.max_wait, between("0s", "1year"))?;
+    table.update("interim_responses", &mut site.interim_responses, boolean)?;
     table.update("retries", &mut site.retries, whole(0..=100))?;
     table.update("robots", &mut site.robots, boolean)?;
     table.update("obey_disallow", &mut site.obey_disallow, boolean)?;

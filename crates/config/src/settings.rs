@@ -107,6 +107,7 @@ pub struct SitePolicy {
     /// Its `path_rates` line up with `paths`.
     pub pace: Arc<Policy>,
     pub max_wait: Duration,
+    pub interim_responses: bool,
     pub retries: u32,
     pub retry_methods: Vec<Method>,
     pub robots: bool,
@@ -190,6 +191,7 @@ impl Default for SitePolicy {
         Self {
             pace: Arc::default(),
             max_wait: Duration::from_secs(3600),
+            interim_responses: true,
             retries: 2,
             retry_methods: vec![Method::GET, Method::HEAD, Method::OPTIONS],
             robots: true,

@@ -146,6 +146,7 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
         ("scope", format!("{:?}", pace.scope)),
         ("max_wait", format!("{:?}", site.max_wait)),
         ("max_hold", format!("{:?}", pace.max_hold)),
+        ("interim_responses", site.interim_responses.to_string()),
         ("retries", site.retries.to_string()),
         ("retry_methods", set(&site.retry_methods)),
         ("robots", site.robots.to_string()),

@@ -118,6 +118,12 @@ impl Bucket {
             || self.staircase().is_some_and(Staircase::has_met_pushback)
     }
 
+    /// Whether the site has failed again after a hold. A limiter that answers 503 has mostly reopened by then.
+    pub fn is_down(&self) -> bool {
+        let episode = self.recovery.as_ref().and_then(|recovery| recovery.episode);
+        episode.is_some_and(|episode| episode.signal.suggests_outage() && episode.was_refused_again())
+    }
+
     pub fn expects_random_refusals(&self) -> bool {
         self.recovery.as_ref().is_some_and(|recovery| recovery.random_refusals.is_some())
     }

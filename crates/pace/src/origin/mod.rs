@@ -16,7 +16,9 @@ use crate::refusal_history::RefusalHistory;
 use crate::rng::Rng;
 use crate::scope::{Context, Scopes};
 use crate::wait::Unblocked;
-use crate::{Event, EventKind, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary};
+use crate::{
+    Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary,
+};
 
 pub(crate) use forecast::forecast;
 
@@ -191,6 +193,12 @@ impl Origin {
         let exit_quotas = self.scopes.exits.table.states().iter().filter_map(|state| state.quotas.as_deref());
         let resets = exit_quotas.chain(self.limits.quotas()).filter_map(|quotas| quotas.spent_until());
         holds.chain(resets).max().unwrap_or_default()
+    }
+
+    /// Whether the site is down through this exit, or for `None` through every exit.
+    pub fn is_down(&self, exit: Option<ExitId>) -> bool {
+        let mut own = self.scopes.exits.buckets().filter(|bucket| exit.is_none() || bucket.exit() == exit).peekable();
+        self.scopes.shared_bucket().is_some_and(Bucket::is_down) || own.peek().is_some() && own.all(Bucket::is_down)
     }
 
     /// Whether pushback has lowered the rate of any of its buckets.

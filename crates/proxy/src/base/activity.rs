@@ -1,12 +1,18 @@
-//! Whether a client's connection has requests under way.
+//! Whether a client's connection has requests under way, and whether one of them asks for a sign of life.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::task::Waker;
+
+use futures_util::task::AtomicWaker;
 
 #[derive(Default)]
 pub struct Activity {
     begun: AtomicU32,
     unfinished: AtomicU32,
+    wants_beat: AtomicBool,
+    /// Only HTTP/2 needs it. In HTTP/1.1 a request runs in the task of its connection.
+    writer: AtomicWaker,
 }
 
 /// Marks a request as unfinished for as long as any part of it is held.
@@ -25,6 +31,19 @@ impl Activity {
 
     pub fn is_busy(&self) -> bool {
         self.unfinished.load(Relaxed) > 0
+    }
+
+    pub fn ask_for_beat(&self) {
+        self.wants_beat.store(true, Relaxed);
+        self.writer.wake();
+    }
+
+    pub fn wake_for_beat(&self, waker: &Waker) {
+        self.writer.register(waker);
+    }
+
+    pub fn take_beat(&self) -> bool {
+        self.wants_beat.swap(false, Relaxed)
     }
 }
 

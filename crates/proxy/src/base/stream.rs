@@ -46,6 +46,17 @@ impl Stream {
         self.unread = [&self.unread, buffer.filled()].concat().into();
         Poll::Ready(Ok(!buffer.filled().is_empty()))
     }
+
+    /// Writes all of `rest`, which is left with what has not been written yet.
+    pub fn poll_write_rest(&mut self, cx: &mut Context<'_>, rest: &mut &[u8]) -> Poll<io::Result<()>> {
+        while !rest.is_empty() {
+            match ready!(Pin::new(&mut self.io).poll_write(cx, rest))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => rest.advance(count),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
 }
 
 impl AsyncRead for Stream {

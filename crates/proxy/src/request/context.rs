@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::control_holders::ControlHolders;
+use super::heartbeat::Heartbeat;
 use super::retry::Limits;
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
@@ -54,6 +55,8 @@ pub struct RequestContext {
     pub departures: u32,
     /// The exit of the last attempt.
     pub exit: Option<Arc<Exit>>,
+    /// `None` if no client waits for it, or its client is to be sent nothing meanwhile.
+    pub heartbeat: Option<Heartbeat>,
     /// A request that the site refused stays on its exit.
     pub(super) pinned_exit: Option<Arc<Exit>>,
     pub(super) exit_failures: Option<Box<ExitFailures>>,
@@ -104,6 +107,7 @@ impl RequestContext {
             attempts: 0,
             departures: 0,
             exit: None,
+            heartbeat: None,
             pinned_exit: None,
             exit_failures: None,
             waited: Duration::ZERO,

@@ -7,6 +7,7 @@ use signal::{KindId, Role};
 
 use super::context::RequestContext;
 use super::forward::{Outbound, Sent, assign_blame};
+use super::heartbeat;
 use super::upstream::UpstreamRequest;
 use super::wait::next_attempt;
 use crate::base::headers::Directives;
@@ -32,12 +33,14 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
     let begun = RequestContext::begin(&client.forwarder, kept.target.clone(), Directives::default(), kind).await;
     let Ok(mut context) = begun else { return Checked::Unknown };
     context.pinned_exit.clone_from(&client.pinned_exit);
+    context.heartbeat.clone_from(&client.heartbeat);
     context.deadline = Deadline { is_strict: true, ..client.deadline };
     let mut request = UpstreamRequest::from_kept(kept, Role::Control(tested));
     request.describe_to(&mut context);
     let mut has_lost_a_connection = false;
     loop {
         let Ok(mut attempt) = next_attempt(&mut context).await else { return Checked::Unknown };
+        heartbeat::once(&context);
         match request.send(&mut context, &mut attempt).await {
             Sent::Deferred => {}
             Sent::ConnectionLost(_) if !has_lost_a_connection => has_lost_a_connection = true,
@@ -48,6 +51,7 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
             Sent::Answered(mut reply, _) => {
                 // Reading it to the end keeps the connection.
                 reply.read_whole().await;
+                heartbeat::once(&context);
                 return if request.is_shut_out { Checked::Shut } else { Checked::Open };
             }
         }

@@ -1,5 +1,6 @@
 //! A client's request, and the experiment that follows if its reply is in doubt.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use pace::RequestKind;
@@ -8,6 +9,7 @@ use signal::{Doubt, Experiment, Role, Step};
 use super::context::RequestContext;
 use super::control::{Checked, send_control};
 use super::forward::forward_with;
+use super::heartbeat::{self, Awaited};
 use super::reply::SiteReply;
 use super::retry::Used;
 use super::upstream::UpstreamRequest;
@@ -93,9 +95,9 @@ async fn settle(
 /// `false` if the request's deadline or a shutdown came first.
 async fn wait_for(context: &mut RequestContext, event: impl Future) -> bool {
     context.start_waiting();
-    let services = context.services();
+    let (services, event) = (context.services(), pin!(event));
     tokio::select! {
-        _ = event => true,
+        _ = heartbeat::during(context, Awaited::Turn, event) => true,
         () = services.clock.sleep_until(context.deadline.at) => false,
         () = services.shutdown.cancelled() => false,
     }

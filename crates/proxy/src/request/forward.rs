@@ -1,5 +1,6 @@
 //! The loop over a request's attempts: wait, send, judge, and go again if that is safe and worth it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use pace::{Outcome, Report, RequestKind, Signal};
@@ -7,6 +8,7 @@ use signal::RetryAdvice;
 
 use super::context::RequestContext;
 use super::failover;
+use super::heartbeat::{self, Awaited};
 use super::retry::{self, Next, Replay, RetryCause, Used};
 use super::wait::{Attempt, next_attempt};
 use crate::base::local_reply::LocalReply;
@@ -165,7 +167,8 @@ async fn prepare_retry<O: Outbound>(
     context.deadline.is_strict |= kept.is_some();
     if !delay.is_zero() {
         context.start_waiting();
-        let _ = tokio::time::timeout(delay, context.services().shutdown.cancelled()).await;
+        let sleep = pin!(tokio::time::timeout(delay, context.services().shutdown.cancelled()));
+        let _ = heartbeat::during(context, Awaited::Delay { until: context.now() + delay }, sleep).await;
     }
     kept
 }

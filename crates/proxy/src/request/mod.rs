@@ -9,6 +9,7 @@ mod download;
 mod experiment;
 mod failover;
 mod forward;
+pub mod heartbeat;
 mod http;
 mod meter;
 mod reply;

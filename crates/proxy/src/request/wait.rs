@@ -1,5 +1,6 @@
 //! Waiting until a request may be written: for budgets, for an exit, and for its turn at the origin and its server.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use pace::{Moment, RequestKind};
 
 use super::context::{RETRY_WHEN_DISK_FAILS, RequestContext};
 use super::failover::{self, Route};
+use super::heartbeat::{self, Awaited};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::budget::Payers;
@@ -39,7 +41,8 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
     let has_budget = payers.iter().any(|payer| payer.any());
     // The charge waits for the disk, so it comes before the last look at holds.
     let is_paid = has_budget && Box::pin(charge(context, payers)).await?;
-    let mut may_leave = (is_paid || !has_budget || context.is_observing()) && attempt.permit.depart().await;
+    let mut may_leave = (is_paid || !has_budget || context.is_observing())
+        && heartbeat::during(context, Awaited::Turn, pin!(attempt.permit.depart())).await;
     if may_leave && attempt.permit.has_turn() {
         // The server had the last word, and may have made it wait.
         may_leave = !origin::is_held(&context.origin, attempt.exit.id, context.info.template);
@@ -101,12 +104,16 @@ async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
 async fn wait_for_a_permit(context: &mut RequestContext, only: Option<&Exit>) -> Result<Option<Permit>, LocalReply> {
     context.info.exit = only.map(|exit| exit.id);
     let RequestContext { forwarder, origin, target, rule, info, deadline, .. } = &*context;
-    let mut admitted = origin::admit(origin, &forwarder.servers, info, *deadline).await;
+    let mut admitted =
+        heartbeat::during(context, Awaited::Turn, pin!(origin::admit(origin, &forwarder.servers, info, *deadline)))
+            .await;
     if let Ok(permit) = &mut admitted
         && let Some(turn) = forwarder.servers.turn_for(origin, target.origin(), rule)
-        && let Err(why) = Box::pin(origin::take_turn(permit, turn, info, *deadline)).await
     {
-        admitted = Err(why);
+        let mut taking = Box::pin(origin::take_turn(permit, turn, info, *deadline));
+        let taken = heartbeat::during(context, Awaited::Turn, taking.as_mut()).await;
+        drop(taking);
+        admitted = taken.and(admitted);
     }
     let has_moved = context.follow_reloads().await.is_some();
     match admitted {

@@ -3,6 +3,7 @@
 mod fetch;
 mod file;
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::origin::{self, Deadline, OriginHandle};
+use crate::request::heartbeat::{self, Awaited};
 use crate::request::{Forwarder, OWN_USER_AGENT, RequestContext};
 
 pub struct RobotsFiles {
@@ -191,7 +193,8 @@ async fn wait_for(fetch: &Fetch, context: &mut RequestContext, is_needed: bool) 
     context.start_waiting();
     let give_up_at = context.deadline.at.min(if is_needed { Moment::NEVER } else { fetch.began + WORTH_WAITING });
     let left = give_up_at.since(context.now());
-    let is_late = left.is_zero() || tokio::time::timeout(left, fetch.file.wait()).await.is_err();
+    let (file, overdue) = (pin!(tokio::time::timeout(left, fetch.file.wait())), fetch.began + WORTH_WAITING);
+    let is_late = left.is_zero() || heartbeat::during(context, Awaited::Robots { overdue }, file).await.is_err();
     if is_late && is_needed {
         origin::check_outlook(&context.origin, &context.info, Deadline { is_strict: true, ..context.deadline })?;
         let sentence = "The site's robots.txt has not been read yet, and this request may wait no longer; ask again.";

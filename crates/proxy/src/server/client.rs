@@ -62,6 +62,8 @@ pub struct Tunnel {
     /// What the CONNECT was let in with, and the generation of the settings that it was checked against.
     pub login: Option<HeaderValue>,
     pub generation: u64,
+    /// Whether the CONNECT was written as undici writes it. Set once it has been answered.
+    pub is_from_undici: bool,
     /// A hash of the login's user name.
     pub user: u64,
 }

@@ -84,9 +84,12 @@ async fn serve_while_active(client: &Arc<Client>, stream: Stream) -> Inactive {
     .await;
 
     let unparsed = connection.into_parts().read_buf;
-    let (muted_a_reply, mut stream) = (io.muted_a_reply(), io.into_stream());
+    let (muted_a_reply, is_undici, mut stream) = (io.muted_a_reply(), io.is_undici(), io.into_stream());
     stream.put_back(&unparsed);
-    let handover = client.handover.lock().take();
+    let mut handover = client.handover.lock().take();
+    if let Some(Handover::Connect(tunnel)) = &mut handover {
+        tunnel.is_from_undici = is_undici;
+    }
     let reply = match (ended, handover, phase) {
         (Some(Ok(())), Some(handover), _) => return Inactive::Handover(stream, handover),
         (Some(Ok(())), None, _) => {
@@ -120,7 +123,12 @@ fn respond_unless_gone<'a>(
         if watches_hang_up && io.poll_hang_up(cx).is_ready() {
             return Poll::Ready(Err(std::io::ErrorKind::ConnectionAborted.into()));
         }
-        reply.as_mut().poll(cx).map(|Ok(response)| Ok(response))
+        let reply = reply.as_mut().poll(cx);
+        // Taken either way, so that it is not left for the next request.
+        if io.take_beat() && reply.is_pending() {
+            io.write_interim(cx);
+        }
+        reply.map(|Ok(response)| Ok(response))
     })
 }
 

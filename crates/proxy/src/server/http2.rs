@@ -10,6 +10,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::client::Client;
 use super::http1::MAX_HEAD;
+use super::ping::Pinging;
 use super::relay::respond;
 use crate::base::stream::Stream;
 
@@ -30,7 +31,7 @@ pub async fn serve(client: Arc<Client>, stream: Stream) {
             .max_header_list_size(MAX_HEAD as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(Pinging::new(stream, client.activity.clone())), service)
     );
     tokio::select! {
         _ = &mut connection => return,

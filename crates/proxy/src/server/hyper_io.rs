@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
 use super::escape::escape_target;
+use super::interim::{Form, InterimWriter, UndiciDetector};
 use crate::base::stream::Stream;
 
 /// hyper reads and writes through a reference to it. The lock is never contended: one task does both.
@@ -32,6 +33,8 @@ struct State {
     writes: u32,
     is_blocked: bool,
     muted: bool,
+    interim: InterimWriter,
+    detector: UndiciDetector,
 }
 
 /// Each carries a count, so that two phases are equal only if nothing happened in between.
@@ -47,7 +50,16 @@ pub enum Phase {
 impl<'a> HyperIo<'a> {
     pub fn new(client: &'a Client, stream: Stream) -> Self {
         let begun = client.activity.requests_begun();
-        let state = State { stream, answered: begun, arriving: begun, writes: 0, is_blocked: false, muted: false };
+        let state = State {
+            stream,
+            answered: begun,
+            arriving: begun,
+            writes: 0,
+            is_blocked: false,
+            muted: false,
+            interim: InterimWriter::default(),
+            detector: UndiciDetector::default(),
+        };
         Self { client, state: Mutex::new(state) }
     }
 
@@ -79,6 +91,31 @@ impl<'a> HyperIo<'a> {
         Poll::Pending
     }
 
+    pub fn take_beat(&self) -> bool {
+        self.client.activity.take_beat()
+    }
+
+    /// Call only while a request waits for its reply's head. hyper's next flush sends it on.
+    pub fn write_interim(&self, cx: &mut Context<'_>) {
+        let state = &mut *self.state.lock();
+        let form = match (state.detector.is_undici(), &self.client.tunnel) {
+            (false, _) => Form::SlowContinue,
+            // Another library may have been given the same fields, and no form is safe for both.
+            (true, Some(tunnel)) if !tunnel.is_from_undici => return,
+            (true, _) => Form::RepeatedProcessing,
+        };
+        // hyper may still have the end of an earlier reply, for a client that sends its requests ahead.
+        if !state.is_blocked {
+            state.interim.beat(form);
+            // A broken connection shows as a hang-up, and what is left goes before the reply.
+            let _ = state.interim.poll_write(cx, &mut state.stream);
+        }
+    }
+
+    pub fn is_undici(&self) -> bool {
+        self.state.lock().detector.is_undici()
+    }
+
     /// Whether hyper's own bare reply to a malformed request was held back, to make way for one that explains.
     pub fn muted_a_reply(&self) -> bool {
         self.state.lock().muted
@@ -93,6 +130,7 @@ impl AsyncRead for &HyperIo<'_> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (mut state, before) = (self.state.lock(), buffer.filled().len());
         ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
+        state.detector.read(&buffer.filled()[before..]);
         if buffer.filled().len() == before || self.client.activity.is_busy() {
             return Poll::Ready(Ok(()));
         }
@@ -122,7 +160,11 @@ impl AsyncWrite for &HyperIo<'_> {
             state.muted = true;
             return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
         }
-        let written = Pin::new(&mut state.stream).poll_write_vectored(cx, slices);
+        let State { interim, stream, .. } = &mut *state;
+        let written = match interim.poll_finish(cx, stream)? {
+            Poll::Ready(()) => Pin::new(stream).poll_write_vectored(cx, slices),
+            Poll::Pending => Poll::Pending,
+        };
         state.is_blocked = written.is_pending();
         state.writes = state.writes.wrapping_add(written.is_ready().into());
         written

@@ -8,6 +8,8 @@ mod escape;
 mod http1;
 mod http2;
 mod hyper_io;
+mod interim;
+mod ping;
 mod record;
 mod relay;
 mod runs;

@@ -11,6 +11,7 @@ use pace::RequestKind;
 
 use super::auth::{self, User};
 use super::client::{Client, Handover, Tunnel};
+use super::interim;
 use super::record::Record;
 use crate::base::activity::ActiveRequest;
 use crate::base::headers::Directives;
@@ -18,6 +19,7 @@ use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::base::upload::Upload;
+use crate::request::heartbeat::Heartbeat;
 use crate::request::{ReplyBody, RequestContext, SiteReply, UpstreamRequest, fetch};
 use crate::setup::Setup;
 
@@ -71,11 +73,17 @@ async fn relay(
     {
         authorize(client, &context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
     }
+    let arrived = context.now();
     let upload = if body.is_end_stream() {
         Upload::default()
     } else {
         Box::pin(Upload::read_ahead(body, &server.replay_memory, active)).await?
     };
+    // A client that names its longest wait has planned for it.
+    if context.rule.policy.interim_responses && context.directives.max_wait.is_none() && interim::suits(&head, &upload)
+    {
+        context.heartbeat = Some(Heartbeat { connection: client.activity.clone(), arrived });
+    }
     let owner = client.connection_owner(&head.headers);
     if owner != 0 {
         // A connection that is logged in is of use only through the exit that it was made through.
@@ -112,7 +120,8 @@ fn accept_connect(client: &Client, head: &Parts) -> Result<(), LocalReply> {
     setup.network.guard.check_target(&target)?;
     // Copied, so that it does not keep the connection's whole read buffer alive.
     let login = head.headers.get(PROXY_AUTHORIZATION).and_then(|login| HeaderValue::from_bytes(login.as_bytes()).ok());
-    let tunnel = Tunnel { target, directives, login, generation: setup.defaults.generation, user };
+    let tunnel =
+        Tunnel { target, directives, login, generation: setup.defaults.generation, is_from_undici: false, user };
     *client.handover.lock() = Some(Handover::Connect(Box::new(tunnel)));
     Ok(())
 }
