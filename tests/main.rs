@@ -22,6 +22,7 @@ mod lifecycle;
 mod limits;
 mod manual;
 mod memory;
+mod odd_sites;
 mod pacing;
 mod probing;
 mod quotas;

@@ -46,18 +46,33 @@ impl FromStr for Host {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
-        match url::Host::parse(text).map_err(|_| HostError::Host)? {
-            url::Host::Ipv4(address) => Ok(Self::Address(address.into())),
-            url::Host::Ipv6(address) => Ok(Self::Address(address.to_canonical())),
-            url::Host::Domain(name) => {
-                let name = name.strip_suffix('.').unwrap_or(&name);
-                let is_label = |label: &str| {
-                    !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-                };
-                let is_name = name.len() <= MAX_NAME_LENGTH && name.split('.').all(is_label);
-                is_name.then(|| Self::Name(name.into())).ok_or(HostError::Host)
-            }
+        match url::Host::parse(text) {
+            Ok(url::Host::Ipv4(address)) => Ok(Self::Address(address.into())),
+            Ok(url::Host::Ipv6(address)) => Ok(Self::Address(address.to_canonical())),
+            Ok(url::Host::Domain(name)) => Self::name(&name),
+            // DNS has names that a browser refuses: with `xn--` that is not Punycode, or with a number at the end.
+            Err(_) if !text.split('.').all(is_number) => Self::name(&text.to_ascii_lowercase()),
+            Err(_) => Err(HostError::Host),
         }
+    }
+}
+
+impl Host {
+    fn name(text: &str) -> Result<Self, HostError> {
+        let name = text.strip_suffix('.').unwrap_or(text);
+        let is_label = |label: &str| {
+            !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_~".contains(&byte))
+        };
+        let is_name = name.len() <= MAX_NAME_LENGTH && name.split('.').all(is_label);
+        is_name.then(|| Self::Name(name.into())).ok_or(HostError::Host)
+    }
+}
+
+/// Some resolvers take any row of these for an address, which would pass the address guard as a name.
+fn is_number(label: &str) -> bool {
+    match label.as_bytes() {
+        [b'0', b'x' | b'X', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
+        digits => digits.iter().all(u8::is_ascii_digit),
     }
 }
 
@@ -155,6 +170,17 @@ mod tests {
             for spelling in spellings {
                 assert_eq!(origin(spelling).as_deref(), Ok(canonical), "{spelling}");
             }
+        }
+    }
+
+    #[test]
+    fn odd_names_that_dns_can_hold_are_hosts() {
+        for name in ["-a-.test", "a_b.test", "a~b.test", "r3---sn.test", "xn--a.test", "xn--.test", "rack.12", "a.0x1"]
+        {
+            assert_eq!(origin(&format!("{}.", name.to_uppercase())).as_deref(), Ok(name));
+        }
+        for malformed_address in ["256.0.0.1", "1.2.3.4.5", "4294967297", "0x7f.0.0.09."] {
+            assert_eq!(origin(malformed_address), Err(HostError::Host));
         }
     }
 

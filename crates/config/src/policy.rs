@@ -46,7 +46,7 @@ pub fn read(own: &Table, inherited: &Table, warnings: &mut Vec<String>) -> Resul
     table.update("intercept", &mut site.intercept, boolean)?;
     table.update("verify_tls", &mut site.verify_tls, boolean)?;
     table.update("timeout.connect", &mut site.timeouts.connect, between("1ms", "1day"))?;
-    table.update("timeout.header", &mut site.timeouts.header, between("1ms", "1day"))?;
+    table.update("timeout.header", &mut site.timeouts.header, or_empty(between("1ms", "1day")))?;
     table.update("timeout.idle", &mut site.timeouts.idle, between("1ms", "30days"))?;
     table.update("probe.url", &mut site.probe_url, or_empty(probe_url))?;
     table.update("probe.max_requests", &mut site.probe_max_requests, whole(1..=1_000_000))?;

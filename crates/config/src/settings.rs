@@ -127,8 +127,8 @@ pub struct SitePolicy {
 pub struct Timeouts {
     /// To resolve, connect, pass the exit and finish the TLS handshake.
     pub connect: Duration,
-    /// From the end of the request to the head of the answer.
-    pub header: Duration,
+    /// From the end of the request to the head of the answer, if it is configured.
+    pub header: Option<Duration>,
     /// Without a byte in a body, a tunnel or a client's connection.
     pub idle: Duration,
 }
@@ -208,9 +208,21 @@ impl Default for SitePolicy {
     }
 }
 
+impl Timeouts {
+    /// How long an answer is waited for even if the site seems to be dropping requests.
+    pub fn patience(&self) -> Duration {
+        self.header.unwrap_or(Duration::from_secs(60))
+    }
+
+    /// How long it is waited for otherwise.
+    pub fn longest(&self) -> Duration {
+        self.header.unwrap_or(Duration::from_secs(600))
+    }
+}
+
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { connect: Duration::from_secs(10), header: Duration::from_secs(60), idle: Duration::from_secs(300) }
+        Self { connect: Duration::from_secs(10), header: None, idle: Duration::from_secs(300) }
     }
 }
 

@@ -25,6 +25,9 @@ pub struct History {
     pub has_answered: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub refused_from_the_start: u8,
+    /// Why the site seems to need `intercept = false`.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

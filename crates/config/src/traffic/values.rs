@@ -155,7 +155,7 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
         ("verify_tls", site.verify_tls.to_string()),
         ("observe", pace.observe.to_string()),
         ("timeout.connect", format!("{:?}", site.timeouts.connect)),
-        ("timeout.header", format!("{:?}", site.timeouts.header)),
+        ("timeout.header", site.timeouts.header.map(|span| format!("{span:?}")).unwrap_or_default()),
         ("timeout.idle", format!("{:?}", site.timeouts.idle)),
         ("probe.every", format!("{:?}", pace.probe_every)),
         ("probe.max_requests", site.probe_max_requests.to_string()),

@@ -14,3 +14,4 @@ pub mod stream;
 pub mod target;
 pub mod tls;
 pub mod upload;
+mod verifier;

@@ -1,12 +1,17 @@
 //! TLS towards sites and exits.
 
+use std::cell::Cell;
+use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
+use super::verifier::Verifier;
 use configuration::Host;
 
 pub const H2: &[u8] = b"h2";
@@ -17,29 +22,76 @@ pub struct Trust {
     /// Differs after each reload, so that what was made from earlier roots is not used again.
     pub generation: u64,
     extra_roots: Vec<CertificateDer<'static>>,
-    verifying: OnceLock<Result<ClientConfig, Error>>,
+    verifier: OnceLock<Arc<Verifier>>,
+}
+
+/// Has no certificate to give, and notes that one was asked for.
+#[derive(Debug)]
+struct NoClientCertificate;
+
+tokio::task_local! {
+    /// rustls resumes a session only under the same resolver, so no handshake can have one of its own.
+    static WAS_ASKED: Cell<bool>;
 }
 
 impl Trust {
     pub fn new(extra_roots: Vec<CertificateDer<'static>>, generation: u64) -> Self {
-        Self { generation, extra_roots, verifying: OnceLock::new() }
+        Self { generation, extra_roots, verifier: OnceLock::new() }
     }
 
     /// Its session store is new, so that no two exits can be linked by a resumed session.
     pub fn client(&self, verify: bool) -> Result<Arc<ClientConfig>, Error> {
-        let mut config = self.verifying.get_or_init(|| self.load()).clone()?;
-        config.resumption = rustls::client::Resumption::in_memory_sessions(64);
-        if !verify {
-            config.dangerous().set_certificate_verifier(Arc::new(AnyCertificate));
-        }
+        let verifier: Arc<dyn ServerCertVerifier> =
+            if verify { self.verifier().clone() } else { Arc::new(AnyCertificate) };
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut config = builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_client_cert_resolver(Arc::new(NoClientCertificate));
+        config.resumption = Resumption::in_memory_sessions(64);
         Ok(Arc::new(config))
     }
 
-    fn load(&self) -> Result<ClientConfig, Error> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(system_roots().into_iter().chain(self.extra_roots.iter().cloned()));
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    /// The name for a handshake with `host`.
+    ///
+    /// rustls cannot send some names that DNS allows, such as `a-.example.com`. For those, `config` is changed to
+    /// send none, and to check the certificate against the real one.
+    pub fn server_name(&self, host: &Host, verify: bool, config: &mut Arc<ClientConfig>) -> ServerName<'static> {
+        let name = match host {
+            Host::Address(address) => return (*address).into(),
+            Host::Name(name) => name,
+        };
+        name.to_string().try_into().unwrap_or_else(|_| {
+            let config = Arc::make_mut(config);
+            config.resumption = Resumption::disabled();
+            if verify {
+                config.dangerous().set_certificate_verifier(Arc::new(self.verifier().for_name(name)));
+            }
+            Ipv4Addr::UNSPECIFIED.into()
+        })
+    }
+
+    fn verifier(&self) -> &Arc<Verifier> {
+        self.verifier.get_or_init(|| {
+            let roots = [system_roots(), self.extra_roots.clone()].concat();
+            Arc::new(Verifier::new(roots, provider().signature_verification_algorithms))
+        })
+    }
+}
+
+/// Runs a handshake, and also says whether the site asked for a client certificate in it.
+pub async fn watch_for_certificate_request<T>(handshake: impl Future<Output = T>) -> (T, bool) {
+    WAS_ASKED.scope(Cell::new(false), async { (handshake.await, WAS_ASKED.with(Cell::get)) }).await
+}
+
+impl ResolvesClientCert for NoClientCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let _ = WAS_ASKED.try_with(|was_asked| was_asked.set(true));
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
     }
 }
 
@@ -62,13 +114,6 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
         roots = rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs;
     }
     roots
-}
-
-pub fn server_name(host: &Host) -> Result<ServerName<'static>, Error> {
-    match host {
-        Host::Address(address) => Ok((*address).into()),
-        Host::Name(name) => name.to_string().try_into().map_err(|_| Error::UnsupportedNameType),
-    }
 }
 
 /// For `verify_tls = false`. A signature by an unverified key proves nothing, and checking it would shut out the

@@ -15,7 +15,6 @@ use tokio::time::Instant;
 
 use crate::base::activity::ActiveRequest;
 use crate::base::local_reply::LocalReply;
-use configuration::Timeouts;
 
 #[derive(Default)]
 pub struct Upload {
@@ -123,13 +122,10 @@ impl Upload {
         self.read.len() as u64 + self.progress().map_or(0, |progress| progress.bytes.load(Relaxed))
     }
 
-    /// When to stop waiting for the head of the answer to a request that began to be written at `start`.
-    pub fn deadline(&self, start: Instant, timeouts: &Timeouts) -> Instant {
-        match self.progress().map(|progress| *progress.last.lock()) {
-            Some((moved, false)) => moved.max(start) + timeouts.idle.max(timeouts.header),
-            Some((ended, true)) => ended + timeouts.header,
-            None => start + timeouts.header,
-        }
+    /// When a request that began to be written at `start` last moved, and whether that was its end.
+    pub fn last_moved(&self, start: Instant) -> (Instant, bool) {
+        let (moved, has_ended) = self.progress().map_or((start, true), |progress| *progress.last.lock());
+        (moved.max(start), has_ended)
     }
 
     pub fn body(&mut self) -> UploadBody {

@@ -13,8 +13,9 @@ use http::{Request, Response};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::time::Instant;
 
+use super::dial::SiteStream;
+use super::lenient::{LenientStream, MAX_HEAD, NextHead};
 use crate::base::alarm::Alarm;
 use crate::base::stream::Stream;
 use crate::base::target::Target;
@@ -30,6 +31,8 @@ pub struct Connection {
     pub is_to_exit: bool,
     /// The site's, unless an exit's proxy dialled it.
     pub address: Option<SocketAddr>,
+    /// In the handshake. It got none, and in TLS 1.3 a site that minds says so only afterwards.
+    pub asked_for_certificate: bool,
     pub alarm: Alarm,
     transport: Transport,
 }
@@ -56,16 +59,14 @@ pub struct SendError {
 
 enum Transport {
     /// The request's own task drives the connection, which saves two task switches a request. `None` once it ended.
-    Http1(http1::SendRequest<UploadBody>, Option<Box<Http1Connection>>),
+    Http1(http1::SendRequest<UploadBody>, Option<Box<Http1Connection>>, NextHead),
     Switched(Stream),
     Http2(http2::SendRequest<UploadBody>),
 }
 
-type Http1Connection = http1::Connection<TokioIo<Stream>, UploadBody>;
+type Http1Connection = http1::Connection<TokioIo<LenientStream>, UploadBody>;
 
 const MAX_FIELDS: usize = 1000;
-/// Also the most that one read takes from a download.
-const MAX_HEAD: usize = 256 << 10;
 /// Enough for 80 Mbit/s over 100 ms, and a bound on what a slow client makes us hold.
 const STREAM_WINDOW: u32 = 1 << 20;
 const PING_AFTER: Duration = Duration::from_secs(30);
@@ -79,9 +80,9 @@ impl Connection {
             .via
             .as_ref()
             .filter(|via| super::via::speaks_http(via) && !key.target.tls && !key.is_upgrade);
-        let (stream, is_http2) = match via {
-            Some(via) => (dialer.exit_itself(via).await?, false),
-            None if !key.target.tls => (dialer.tunnel().await?, false),
+        let SiteStream { stream, is_http2, asked_for_certificate } = match via {
+            Some(via) => SiteStream::plain(dialer.exit_itself(via).await?),
+            None if !key.target.tls => SiteStream::plain(dialer.tunnel().await?),
             None if key.offers_http2 => dialer.tls(verify, &[tls::H2, tls::HTTP1]).await?,
             None => match dialer.tls(verify, &[tls::HTTP1]).await {
                 Err(failure) if failure.wants_another_protocol() => dialer.tls(verify, &[tls::H2]).await?,
@@ -89,13 +90,16 @@ impl Connection {
             },
         };
         let transport = if is_http2 { Transport::http2(stream).await } else { Transport::http1(stream).await };
-        let transport = transport.map_err(Failure::Broken)?;
+        let transport = transport.map_err(|error| {
+            if asked_for_certificate { Failure::NoClientCertificate } else { Failure::Broken(error) }
+        })?;
         let address = if dialer.exit.settings.via.is_none() { dialer.dialled.get().copied() } else { None };
         Ok(Box::new(Self {
             key,
             is_reused: false,
             is_to_exit: via.is_some(),
             address,
+            asked_for_certificate,
             alarm: Alarm::default(),
             transport,
         }))
@@ -114,6 +118,7 @@ impl Connection {
             is_reused: true,
             is_to_exit: false,
             address: self.address,
+            asked_for_certificate: self.asked_for_certificate,
             alarm: Alarm::default(),
             transport,
         }))
@@ -123,21 +128,24 @@ impl Connection {
     pub fn is_ready(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
         match &self.transport {
-            Transport::Http1(sender, connection) => connection.is_some() && sender.is_ready(),
+            Transport::Http1(sender, connection, _) => connection.is_some() && sender.is_ready(),
             Transport::Http2(sender) => !sender.is_closed(),
             Transport::Switched(_) => false,
         }
     }
 
-    /// `deadline` is asked again on each wake-up, since an upload that is still moving pushes it back.
+    /// `poll_give_up` is lent the connection's timer, and is ready when the answer should no longer be waited for.
     pub async fn send(
         &mut self,
         request: Request<UploadBody>,
-        deadline: impl Fn() -> Instant,
+        mut poll_give_up: impl FnMut(&mut Context<'_>, &mut Alarm) -> Poll<()>,
     ) -> Result<Response<Incoming>, Box<SendError>> {
         use futures_util::future::Either;
         let mut response = pin!(match &mut self.transport {
-            Transport::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
+            Transport::Http1(sender, _, next_head) => {
+                next_head.expect();
+                Either::Left(sender.try_send_request(request))
+            }
             Transport::Http2(sender) => Either::Right(Box::pin(sender.try_send_request(request))),
             Transport::Switched(_) =>
                 return Err(Box::new(SendError { failure: Failure::Timeout, unsent: Some(request) })),
@@ -148,7 +156,7 @@ impl Connection {
             })),
             Poll::Pending => {
                 let late = || Err(Box::new(SendError { failure: Failure::Timeout, unsent: None }));
-                self.alarm.poll_until(cx, deadline()).map(|()| late())
+                poll_give_up(cx, &mut self.alarm).map(|()| late())
             }
         })
         .await
@@ -166,7 +174,7 @@ impl Connection {
     pub async fn into_stream(mut self) -> Option<Stream> {
         poll_fn(|cx| {
             self.drive(cx);
-            if matches!(self.transport, Transport::Http1(_, Some(_))) { Poll::Pending } else { Poll::Ready(()) }
+            if matches!(self.transport, Transport::Http1(_, Some(_), _)) { Poll::Pending } else { Poll::Ready(()) }
         })
         .await;
         if let Transport::Switched(stream) = self.transport { Some(stream) } else { None }
@@ -186,14 +194,14 @@ impl Connection {
     }
 
     fn drive(&mut self, cx: &mut Context<'_>) {
-        let Transport::Http1(_, slot) = &mut self.transport else { return };
+        let Transport::Http1(_, slot, _) = &mut self.transport else { return };
         let Some(Poll::Ready(result)) = slot.as_mut().map(|connection| connection.poll_without_shutdown(cx)) else {
             return;
         };
         // Taking the connection apart is what tells an unanswered request or an unfinished body that it has ended.
         if let (Some(connection), Ok(())) = (slot.take(), result) {
             let parts = connection.into_parts();
-            let mut stream = parts.io.into_inner();
+            let mut stream = parts.io.into_inner().into_inner();
             stream.put_back(&parts.read_buf);
             self.transport = Transport::Switched(stream);
         }
@@ -202,6 +210,7 @@ impl Connection {
 
 impl Transport {
     async fn http1(stream: Stream) -> hyper::Result<Self> {
+        let (stream, next_head) = LenientStream::new(stream);
         let (sender, connection) = http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -212,7 +221,7 @@ impl Transport {
             .max_buf_size(MAX_HEAD)
             .handshake(TokioIo::new(stream))
             .await?;
-        Ok(Self::Http1(sender, Some(Box::new(connection))))
+        Ok(Self::Http1(sender, Some(Box::new(connection)), next_head))
     }
 
     async fn http2(stream: Stream) -> hyper::Result<Self> {
@@ -244,4 +253,11 @@ pub fn unprocessed(error: &hyper::Error) -> Option<Unprocessed> {
         h2::Reason::NO_ERROR if error.is_go_away() && error.is_remote() => Some(Unprocessed::MayBeSentAgain),
         _ => None,
     }
+}
+
+/// Whether the connection ended in an alert or another error of TLS, and not in a reset or a close.
+pub fn is_tls_error(error: &hyper::Error) -> bool {
+    let Some(source) = error.source() else { return false };
+    let cause = source.downcast_ref().or_else(|| source.downcast_ref::<h2::Error>()?.get_io());
+    cause.is_some_and(|cause: &std::io::Error| cause.kind() == std::io::ErrorKind::InvalidData)
 }

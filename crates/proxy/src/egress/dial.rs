@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -39,8 +40,24 @@ pub struct Dialer<'a> {
     pub dialled: OnceLock<SocketAddr>,
 }
 
+/// A stream to a site, and what its TLS handshake showed.
+pub struct SiteStream {
+    pub stream: Stream,
+    pub is_http2: bool,
+    pub asked_for_certificate: bool,
+}
+
+/// Tells within a minute of a connection that the other end has forgotten, and keeps a slow query's open across NAT.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(3);
 /// RFC 8305's delay before the next address is tried beside the last.
 const HEAD_START: Duration = Duration::from_millis(250);
+
+impl SiteStream {
+    pub fn plain(stream: Stream) -> Self {
+        Self { stream, is_http2: false, asked_for_certificate: false }
+    }
+}
 
 impl Dialer<'_> {
     /// A stream that carries bytes to the site as they are.
@@ -83,17 +100,24 @@ impl Dialer<'_> {
         self.within(connect).await.map_err(|error| Failure::exit_down("connecting to it", &error))
     }
 
-    /// Also says whether the site chose HTTP/2.
-    pub async fn tls(&self, verify: bool, protocols: &[&[u8]]) -> Result<(Stream, bool), Failure> {
+    pub async fn tls(&self, verify: bool, protocols: &[&[u8]]) -> Result<SiteStream, Failure> {
         let handshake = self.handshake(self.tunnel().await?, self.target.certified_host(), verify, protocols);
-        self.within(handshake).await.map_err(Failure::Tls)
+        match tls::watch_for_certificate_request(self.within(handshake)).await {
+            (Ok((stream, is_http2)), asked_for_certificate) => {
+                Ok(SiteStream { stream, is_http2, asked_for_certificate })
+            }
+            (Err(error), asked) => Err(Failure::of_handshake(error, asked)),
+        }
     }
 
+    /// Also says whether the other end chose HTTP/2.
     async fn handshake(&self, stream: Stream, host: &Host, verify: bool, alpn: &[&[u8]]) -> io::Result<(Stream, bool)> {
-        let connector =
-            TlsConnector::from(self.exit.tls_config(&self.network.trust, verify).map_err(io::Error::other)?);
+        let trust = &self.network.trust;
+        let mut config = self.exit.tls_config(trust, verify).map_err(io::Error::other)?;
+        let name = trust.server_name(host, verify, &mut config);
+        let connector = TlsConnector::from(config);
         let connector = connector.with_alpn(alpn.iter().map(|protocol| protocol.to_vec()).collect());
-        let stream = connector.connect(tls::server_name(host).map_err(io::Error::other)?, stream).await?;
+        let stream = connector.connect(name, stream).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::H2);
         Ok((Stream::new(stream), is_http2))
     }
@@ -146,5 +170,6 @@ async fn connect_from(bind: Option<IpAddr>, address: SocketAddr) -> io::Result<T
         socket.bind((source, 0).into())?;
     }
     socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     socket.connect(address).await
 }

@@ -25,6 +25,8 @@ pub enum Failure {
     Dns(io::Error),
     Connect(io::Error),
     Tls(io::Error),
+    /// The site asked for a client certificate, and broke off when it got none.
+    NoClientCertificate,
     /// The request was written, and no head came in time.
     Timeout,
     /// The connection broke, or what came was not HTTP.
@@ -34,6 +36,17 @@ pub enum Failure {
 impl Failure {
     pub fn exit_down(step: &str, error: &dyn Error) -> Self {
         Self::ExitDown(format!("{step} failed: {}", root_cause(error)))
+    }
+
+    pub fn of_handshake(error: io::Error, asked_for_certificate: bool) -> Self {
+        let failure = Self::Tls(error);
+        let is_alert = matches!(failure.tls_error(), Some(rustls::Error::AlertReceived(_)));
+        if asked_for_certificate && is_alert { Self::NoClientCertificate } else { failure }
+    }
+
+    /// Whether the two ends have no version or cipher in common, or the site turned our handshake down.
+    pub fn is_incompatible_tls(&self) -> bool {
+        matches!(self.tls_error(), Some(rustls::Error::AlertReceived(_) | rustls::Error::PeerIncompatible(_)))
     }
 
     /// What the failure says about the site's limit. Any but `Unknown` is worth a retry.
@@ -100,6 +113,12 @@ impl Failure {
                 "tls_protocol_error",
                 format!(
                     "The TLS handshake with {site} failed ({error}); if it works without curtsy, set `intercept = false` for it."
+                ),
+            ),
+            Self::NoClientCertificate => upstream(
+                "tls_protocol_error",
+                format!(
+                    "{site} wants a client certificate, which curtsy cannot pass on; set `intercept = false` for it."
                 ),
             ),
             Self::Timeout => late(

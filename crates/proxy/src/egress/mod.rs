@@ -5,14 +5,16 @@ mod dial;
 mod exit;
 mod failure;
 mod health;
+mod lenient;
 mod meter;
 mod pool;
 mod records;
+mod reply_head;
 mod supervisor;
 mod table;
 mod via;
 
-pub use connection::{Connection, PoolKey, SendError, Unprocessed, unprocessed};
+pub use connection::{Connection, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
 pub use dial::{Dialer, Network};
 pub use exit::Exit;
 pub use failure::Failure;

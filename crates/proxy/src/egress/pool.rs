@@ -1,12 +1,15 @@
 //! Connections that are kept for the next request.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use dashmap::DashMap;
 use pace::Moment;
+use quick_cache::sync::Cache;
 
 use super::{Connection, PoolKey};
+use crate::base::target::Target;
 
 pub struct ConnectionPool {
     /// The most recently used last.
@@ -14,6 +17,8 @@ pub struct ConnectionPool {
     /// Connections opened since the last trim. Only those can take the pool past its cap.
     opened: AtomicUsize,
     most_idle: usize,
+    /// Sites that agree to HTTP/2 and then demand HTTP/1.1.
+    needs_http1: Cache<Arc<Target>, ()>,
 }
 
 /// A mutex only to make the connections shareable: the map's own lock is what guards them.
@@ -22,10 +27,24 @@ struct Idle(parking_lot::Mutex<Vec<(Moment, Box<Connection>)>>);
 
 /// Under the 60 s after which most load balancers drop a connection without a word.
 const MAX_IDLE: Duration = Duration::from_secs(55);
+const MAX_HTTP1_SITES: usize = 4096;
 
 impl ConnectionPool {
     pub fn new(most_idle: usize) -> Self {
-        Self { idle: DashMap::default(), opened: AtomicUsize::new(0), most_idle }
+        Self {
+            idle: DashMap::default(),
+            opened: AtomicUsize::new(0),
+            most_idle,
+            needs_http1: Cache::new(MAX_HTTP1_SITES),
+        }
+    }
+
+    pub fn needs_http1(&self, target: &Arc<Target>) -> bool {
+        self.needs_http1.get(target).is_some()
+    }
+
+    pub fn note_needs_http1(&self, target: Arc<Target>) {
+        self.needs_http1.insert(target, ());
     }
 
     pub fn take(&self, key: &PoolKey, now: Moment) -> Option<Box<Connection>> {

@@ -7,6 +7,7 @@ use hyper_util::rt::TokioIo;
 use tokio_socks::tcp::Socks5Stream;
 use tokio_socks::{Error as Socks, TargetAddr};
 
+use super::lenient::LenientStream;
 use crate::base::stream::Stream;
 use crate::egress::Failure;
 use configuration::Host;
@@ -38,6 +39,8 @@ async fn connect(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<St
     }
     let request = request.body(String::new()).map_err(|error| Failure::exit_down("naming the site to it", &error))?;
     let mut builder = hyper::client::conn::http1::Builder::new();
+    let (stream, next_head) = LenientStream::new(stream);
+    next_head.expect();
     let (mut sender, mut connection) =
         builder.title_case_headers(true).handshake(TokioIo::new(stream)).await.map_err(broken)?;
     let mut response = std::pin::pin!(sender.send_request(request));
@@ -53,7 +56,7 @@ async fn connect(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<St
         (&mut connection).await.map_err(broken)?;
     }
     let parts = connection.into_parts();
-    let mut stream = parts.io.into_inner();
+    let mut stream = parts.io.into_inner().into_inner();
     stream.put_back(&parts.read_buf);
     Ok(stream)
 }

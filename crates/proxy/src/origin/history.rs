@@ -20,6 +20,16 @@ pub struct History {
     pub has_answered: bool,
     /// Refusals of intercepted connections before any good answer.
     pub refused_from_the_start: u8,
+    /// Why the site seems to need `intercept = false`, in words.
+    pub obstacle: Option<Box<str>>,
+}
+
+/// What keeps a site from answering over curtsy's own TLS connection.
+#[derive(Clone, Copy, Debug)]
+pub enum Obstacle {
+    ClientCertificate,
+    Handshake,
+    Refusals,
 }
 
 /// An event in words, so that stored history does not depend on how the core describes events.
@@ -129,6 +139,7 @@ impl History {
             unseen: self.unseen,
             has_answered: self.has_answered,
             refused_from_the_start: self.refused_from_the_start,
+            obstacle: self.obstacle.as_deref().map(Into::into),
         }
     }
 
@@ -151,6 +162,25 @@ impl History {
             unseen: history.unseen,
             has_answered: history.has_answered,
             refused_from_the_start: history.refused_from_the_start,
+            obstacle: history.obstacle.map(Into::into),
+        }
+    }
+}
+
+impl Obstacle {
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::ClientCertificate => {
+                "The site wants a client certificate, which only the scraper can show: set `intercept = false` for it."
+            }
+            Self::Handshake => {
+                "The site and curtsy cannot agree on a TLS handshake. If it answers without curtsy, set \
+                 `intercept = false` for it."
+            }
+            Self::Refusals => {
+                "The site has refused every intercepted connection. If it answers without curtsy, it may dislike our \
+                 TLS handshake: set `intercept = false` for it."
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use super::servers::Servers;
 pub struct Permit {
     origin: Arc<OriginHandle>,
     exit: ExitId,
-    /// `None` only while it is being dropped.
+    /// `None` once it is released.
     admission: Option<Admission>,
     servers: Arc<Servers>,
     /// The permit of the server's controller, for a host that takes turns.
@@ -103,6 +103,14 @@ impl Permit {
         self.step(|replica, admission, cx| replica.claim_retry(admission, cx))?
     }
 
+    /// Frees its place among the requests in flight. Nothing can be reported or retried under it afterwards.
+    pub fn release(&mut self) {
+        if let Some(admission) = self.admission.take() {
+            self.origin.step(|replica, _, cx| replica.release(admission, cx));
+        }
+        self.turn = None;
+    }
+
     fn step<T>(&mut self, change: impl FnOnce(&mut FleetReplica, &mut Admission, &mut FleetContext) -> T) -> Option<T> {
         let admission = self.admission.as_mut()?;
         Some(self.origin.step(|replica, _, cx| change(replica, admission, cx)))
@@ -111,8 +119,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some(admission) = self.admission.take() {
-            self.origin.step(|replica, _, cx| replica.release(admission, cx));
-        }
+        self.release();
     }
 }

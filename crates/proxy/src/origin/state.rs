@@ -9,6 +9,7 @@ use schema::format1::Story;
 use tokio::sync::{Notify, oneshot};
 
 use super::history::{Entry, History};
+use super::stalls::Stalls;
 use crate::base::kept_request::Memory;
 use crate::base::target::Target;
 use crate::fleet_link::Command;
@@ -23,6 +24,7 @@ pub struct Details {
     pub rule: Arc<Rule>,
     pub pages: Memory,
     pub history: History,
+    pub stalls: Stalls,
     pub last_target: Option<Arc<Target>>,
     pub last_used: Moment,
     /// Clients' requests lately, by which the busiest origins get metric series.
@@ -49,6 +51,7 @@ impl Details {
             rule,
             pages: Memory::default(),
             history: History::default(),
+            stalls: Stalls::default(),
             last_target: None,
             last_used: now,
             recent_requests: 0,

@@ -53,7 +53,11 @@ impl Sentences<'_> {
             }
             note => wording::note(note),
         };
-        let mut advice: Vec<_> = self.snapshot.notes.iter().map(worded).collect();
+        // In a tunnel the scraper makes its own handshake.
+        let obstacle = self.history.obstacle.as_deref().filter(|_| !self.history.unseen);
+        let is_needed = |note: &&Note| obstacle.is_none() || **note != Note::NeverAnswered;
+        let mut advice = Vec::from_iter(obstacle.map(str::to_owned));
+        advice.extend(self.snapshot.notes.iter().filter(is_needed).map(worded));
         let mut say = |applies: bool, text: &str| advice.extend(applies.then(|| text.to_owned()));
         say(self.snapshot.paused, &format!("`curtsy resume {name}` lets requests through again."));
         say(

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use pace::{Outcome, Report, RequestKind, Signal};
+use pace::{Outcome, Report, RequestKind};
 use signal::RetryAdvice;
 
 use super::context::RequestContext;
@@ -13,7 +13,7 @@ use super::retry::{self, Next, Replay, RetryCause, Used};
 use super::wait::{Attempt, next_attempt};
 use crate::base::local_reply::LocalReply;
 use crate::egress::Failure;
-use crate::origin::Permit;
+use crate::origin::{Obstacle, Permit};
 
 /// What is sent to a site: an HTTP request, or the opening of a tunnel.
 pub trait Outbound {
@@ -24,7 +24,7 @@ pub trait Outbound {
 
     fn replay(&self, context: &RequestContext) -> Replay;
 
-    /// Whether a site's failure to answer is worth a retry.
+    /// Whether the site's failure to answer the last attempt is worth a retry.
     fn retries_failures(&self) -> bool;
 
     /// Makes a reply cheap to keep while its retry waits. `None` if it cannot be kept.
@@ -134,7 +134,12 @@ pub(super) fn assign_blame(
     }
     let outcome = failure.outcome();
     let evidence = failure.reply(&context.target, &attempt.exit.name).to_string();
-    note_signal(context, outcome, Some(evidence), matches!(failure, Failure::Tls(_)));
+    note_signal(context, outcome, Some(evidence), matches!(failure, Failure::Tls(_) | Failure::Broken(_)));
+    if matches!(failure, Failure::NoClientCertificate) {
+        context.origin.note_obstacle(Obstacle::ClientCertificate);
+    } else if failure.is_incompatible_tls() {
+        context.origin.note_obstacle(Obstacle::Handshake);
+    }
     attempt.permit.report(&Report { outcome, ..Report::default() });
     RetryCause::Site(if may_retry && outcome != Outcome::Unknown { RetryAdvice::Yes } else { RetryAdvice::No })
 }
@@ -144,8 +149,7 @@ pub fn note_signal(context: &RequestContext, outcome: Outcome, evidence: Option<
     if let Outcome::Pushback(signal) | Outcome::Failure(signal) | Outcome::Denial(signal) | Outcome::Unrelated(signal) =
         outcome
     {
-        let is_tls_challenge = context.target.tls && signal == Signal::Challenge;
-        context.origin.note_signal(signal, evidence, may_be_our_handshake || is_tls_challenge);
+        context.origin.note_signal(signal, evidence, may_be_our_handshake && context.target.tls);
     }
 }
 

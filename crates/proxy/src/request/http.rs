@@ -1,46 +1,75 @@
 //! Writing an HTTP request once, and getting the head of its answer.
 
 use http::StatusCode;
-use tokio::time::Instant;
+use pace::{Outcome, Signal};
 
 use super::context::RequestContext;
 use super::control;
 use super::forward::{Outbound, Sent};
 use super::reply::{self, ReplyHead, SiteReply};
 use super::retry::Replay;
+use super::silence::{Silence, note_connect_timeout};
 use super::upstream::UpstreamRequest;
 use super::wait::{self, Attempt};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
-use crate::egress::{Connection, Exit, Failure, PoolKey, SendError, Unprocessed, failure_by_status, unprocessed};
-use crate::origin::{self, Permit};
+use crate::egress::{
+    Connection, Exit, Failure, PoolKey, SendError, Unprocessed, failure_by_status, is_tls_error, unprocessed,
+};
+use crate::origin::{self, Obstacle, Permit};
+
+/// What the wait for an answer that never came has shown.
+struct Waited {
+    has_stalled: bool,
+    is_dropped: bool,
+}
 
 impl Outbound for UpstreamRequest {
     type Reply = SiteReply;
 
     async fn send(&mut self, context: &mut RequestContext, attempt: &mut Attempt) -> Sent<SiteReply> {
         self.is_shut_out = false;
+        self.may_be_running = false;
         let mut connection = match connect(self, context, attempt).await {
             Ok(Some(connection)) => connection,
             Ok(None) => return Sent::Deferred,
-            Err(failure) => return Sent::Failed(failure),
+            Err(failure) => {
+                if failure.outcome() == Outcome::Failure(Signal::Timeout) {
+                    note_connect_timeout(context, attempt);
+                }
+                return Sent::Failed(failure);
+            }
         };
         let request = match self.request_for(&connection, attempt.exit.settings.via.as_ref()) {
             Ok(request) => request,
             Err(reply) => return Sent::Failed(Failure::Local(reply)),
         };
         self.was_written = true;
-        let (start, upload) = (Instant::now(), &self.upload);
-        let response = match connection.send(request, || upload.deadline(start, &context.rule.policy.timeouts)).await {
+        let mut silence = Silence::begin(context, self);
+        let sent = connection.send(request, |cx, alarm| silence.poll_give_up(cx, alarm, attempt)).await;
+        let (has_stalled, is_dropped) = (silence.has_stalled(), silence.is_dropped());
+        let response = match sent {
             Ok(response) => response,
-            Err(error) => return unanswered(self, *error, &connection),
+            Err(error) => {
+                drop(silence);
+                return unanswered(self, context, *error, &connection, Waited { has_stalled, is_dropped });
+            }
         };
-        let is_timed = upload.length().is_some_and(|length| length <= MAX_TIMED_UPLOAD);
-        let head = ReplyHead { response, connection, latency: is_timed.then(|| start.elapsed()) };
+        let latency = silence.end_with_answer();
+        self.was_slow = has_stalled;
+        if connection.asked_for_certificate && NO_CERTIFICATE.contains(&response.status().as_u16()) {
+            context.origin.note_obstacle(Obstacle::ClientCertificate);
+        }
+        let is_timed = self.upload.length().is_some_and(|length| length <= MAX_TIMED_UPLOAD);
+        let head = ReplyHead { response, connection, latency: is_timed.then_some(latency) };
         if let Err(failure) = check_is_the_sites(&head) {
             return Sent::Failed(failure);
         }
         let (reply, advice) = reply::classify(context, attempt, self, head).await;
+        let is_good = reply.outcome == RequestOutcome::Ok && reply.head.status.is_success();
+        if is_good && context.target.tls && context.is_for_a_client() {
+            context.origin.clear_obstacle();
+        }
         Sent::Answered(reply, advice)
     }
 
@@ -50,7 +79,7 @@ impl Outbound for UpstreamRequest {
     }
 
     fn retries_failures(&self) -> bool {
-        true
+        !self.may_be_running
     }
 
     async fn buffer(reply: SiteReply) -> Option<SiteReply> {
@@ -100,7 +129,9 @@ fn pool_key(request: &UpstreamRequest, context: &RequestContext, exit: &Exit) ->
         target: context.target.clone(),
         exit: exit.serial,
         generation: context.rule.generation,
-        offers_http2: request.offers_http2 && request.owner == 0,
+        offers_http2: request.offers_http2
+            && request.owner == 0
+            && !context.forwarder.connections.needs_http1(&context.target),
         is_upgrade: request.is_upgrade,
         owner: request.owner,
     }
@@ -112,26 +143,46 @@ async fn open(context: &RequestContext, exit: &Exit, key: PoolKey) -> Result<Box
     Ok(connection)
 }
 
-fn unanswered(request: &mut UpstreamRequest, error: SendError, connection: &Connection) -> Sent<SiteReply> {
+fn unanswered(
+    request: &mut UpstreamRequest,
+    context: &RequestContext,
+    error: SendError,
+    connection: &Connection,
+    waited: Waited,
+) -> Sent<SiteReply> {
     let cause = match error.failure {
         Failure::Broken(cause) => cause,
         Failure::Timeout if request.upload.is_starved() => {
             let reply = LocalReply::bad_request("The request's body stopped coming; send it again.");
             return Sent::Failed(Failure::Local(reply.status(StatusCode::REQUEST_TIMEOUT)));
         }
-        failure => return Sent::Failed(failure),
+        failure => {
+            request.may_be_running = !waited.is_dropped;
+            // A configured timeout says that the client would rather hear of a failure than wait for a ban to end.
+            request.is_shut_out = waited.is_dropped && context.rule.policy.timeouts.header.is_none();
+            return Sent::Failed(failure);
+        }
     };
     let promise = unprocessed(&cause);
     if promise == Some(Unprocessed::NeedsHttp1) {
         request.offers_http2 = false;
+        context.forwarder.connections.note_needs_http1(context.target.clone());
+    } else if connection.asked_for_certificate && !waited.has_stalled && !cause.is_parse() && !cause.is_user() {
+        // A site to which the certificate is optional can lose a connection like any other.
+        if is_tls_error(&cause) || !context.origin.view(|view| view.history.has_answered) {
+            return Sent::Failed(Failure::NoClientCertificate);
+        }
     }
     request.was_written = error.unsent.is_none() && promise.is_none();
     if let Some(unsent) = error.unsent {
         request.upload.take_back(unsent.into_body());
     }
     // A kept connection can close just as we write. That is nobody's fault.
-    let went_stale =
-        connection.is_reused && !cause.is_parse() && request.method().is_idempotent() && !request.is_signed_once();
+    let went_stale = connection.is_reused
+        && !waited.has_stalled
+        && !cause.is_parse()
+        && request.method().is_idempotent()
+        && !request.is_signed_once();
     let failure = if connection.is_to_exit && !cause.is_user() {
         // A proxy that loses the site says so in a reply, so this is the exit's own failure.
         Failure::ExitRefused { why: format!("it sent no whole answer: {cause}"), site_may_be_down: true }
@@ -158,5 +209,7 @@ fn check_is_the_sites(head: &ReplyHead) -> Result<(), Failure> {
     Ok(())
 }
 
+/// How servers that finish the handshake without a client certificate then refuse the request.
+const NO_CERTIFICATE: [u16; 3] = [400, 403, 496];
 /// A larger body takes long enough to write that the time to the first byte says little about the site.
 const MAX_TIMED_UPLOAD: u64 = 16 << 10;

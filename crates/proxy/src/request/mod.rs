@@ -14,6 +14,7 @@ mod http;
 mod meter;
 mod reply;
 mod retry;
+mod silence;
 mod tunnel;
 mod upstream;
 mod wait;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{Response, StatusCode, Version};
 use hyper::body::Incoming;
@@ -59,7 +59,8 @@ pub async fn classify(
         inspect(context, request, request.sender(context, &attempt.exit), &head, &mut body, reply.latency).await;
     verdict.report.latency = reply.latency;
     let (mut outcome, mut advice) = (RequestOutcome::from(verdict.label), verdict.retry);
-    note_signal(context, verdict.report.outcome, verdict.evidence.clone(), context.target.tls && head.status == 403);
+    let is_bare_refusal = !verdict.report.asks_to_wait() && !matches!(verdict.report.outcome, Outcome::Failure(_));
+    note_signal(context, verdict.report.outcome, verdict.evidence.clone(), is_bare_refusal);
     if matches!(outcome, RequestOutcome::SoftBlock | RequestOutcome::Challenge | RequestOutcome::Denied) {
         let (at, path) = (context.now(), request.path.path().chars().take(200).collect());
         context.origin.note_block_page(BlockPage { at, path, evidence: verdict.evidence, excerpt: verdict.excerpt });
@@ -162,11 +163,6 @@ impl SiteReply {
     pub fn into_response(self) -> Response<ReplyBody> {
         let Self { mut head, body, outcome, needs_error_status, .. } = self;
         head.headers = headers::end_to_end(head.headers, head.status == StatusCode::SWITCHING_PROTOCOLS);
-        // `identity` is not a coding that clients know, and it leaves the length open.
-        if head.headers.get(TRANSFER_ENCODING).is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"identity"))
-        {
-            head.headers.insert(TRANSFER_ENCODING, http::HeaderValue::from_static("chunked"));
-        }
         head.headers.insert(headers::OUTCOME, http::HeaderValue::from_static(outcome.name()));
         head.version = Version::HTTP_11;
         if needs_error_status {

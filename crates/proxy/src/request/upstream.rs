@@ -35,6 +35,10 @@ pub struct UpstreamRequest {
     pub was_written: bool,
     /// The last attempt met pushback that named no time, so nobody knows when the site reopens.
     pub is_shut_out: bool,
+    /// The last attempt timed out, and nothing shows that the site dropped it.
+    pub may_be_running: bool,
+    /// Its answer was so long in coming that it must not be asked for again as a control.
+    pub was_slow: bool,
     pub role: Role,
 }
 
@@ -97,6 +101,8 @@ impl UpstreamRequest {
             soft_block: None,
             was_written: false,
             is_shut_out: false,
+            may_be_running: false,
+            was_slow: false,
             role: Role::Request,
         }
     }
@@ -160,6 +166,7 @@ impl UpstreamRequest {
         let is_harmless = self.role != Role::Probe
             && self.method() == Method::GET
             && self.upload.length() == Some(0)
+            && !self.was_slow
             && !self.is_upgrade
             && self.owner == 0
             && context.info.credential == 0

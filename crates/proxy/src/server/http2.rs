@@ -9,6 +9,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::client::Client;
+use super::escape_http2::EscapedPaths;
 use super::http1::MAX_HEAD;
 use super::ping::Pinging;
 use super::relay::respond;
@@ -31,7 +32,10 @@ pub async fn serve(client: Arc<Client>, stream: Stream) {
             .max_header_list_size(MAX_HEAD as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .serve_connection(TokioIo::new(Pinging::new(stream, client.activity.clone())), service)
+            .serve_connection(
+                TokioIo::new(Pinging::new(Stream::new(EscapedPaths::new(stream)), client.activity.clone())),
+                service
+            )
     );
     tokio::select! {
         _ = &mut connection => return,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
-use super::escape::escape_target;
+use super::escape::RequestLine;
 use super::interim::{Form, InterimWriter, UndiciDetector};
 use crate::base::stream::Stream;
 
@@ -30,6 +30,7 @@ struct State {
     answered: u32,
     /// The request whose head has begun to arrive.
     arriving: u32,
+    line: RequestLine,
     writes: u32,
     is_blocked: bool,
     muted: bool,
@@ -54,6 +55,7 @@ impl<'a> HyperIo<'a> {
             stream,
             answered: begun,
             arriving: begun,
+            line: RequestLine::default(),
             writes: 0,
             is_blocked: false,
             muted: false,
@@ -128,19 +130,22 @@ impl<'a> HyperIo<'a> {
 
 impl AsyncRead for &HyperIo<'_> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (mut state, before) = (self.state.lock(), buffer.filled().len());
-        ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
-        state.detector.read(&buffer.filled()[before..]);
-        if buffer.filled().len() == before || self.client.activity.is_busy() {
-            return Poll::Ready(Ok(()));
-        }
-        let next = self.client.activity.requests_begun().wrapping_add(1);
-        let begins_a_head = std::mem::replace(&mut state.arriving, next) != next;
-        if begins_a_head && let Some(escaped) = escape_target(&buffer.filled()[before..]) {
+        let (state, before) = (&mut *self.state.lock(), buffer.filled().len());
+        loop {
+            ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
+            if buffer.filled().len() == before || self.client.activity.is_busy() {
+                break;
+            }
+            let next = self.client.activity.requests_begun().wrapping_add(1);
+            if std::mem::replace(&mut state.arriving, next) != next {
+                state.line.expect();
+            }
+            if !state.line.take(&buffer.filled()[before..], &mut state.stream) {
+                break;
+            }
             buffer.set_filled(before);
-            state.stream.put_back(&escaped);
-            return Pin::new(&mut state.stream).poll_read(cx, buffer);
         }
+        state.detector.read(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }

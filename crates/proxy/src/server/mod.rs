@@ -5,6 +5,7 @@ mod client;
 mod connect;
 mod detect;
 mod escape;
+mod escape_http2;
 mod http1;
 mod http2;
 mod hyper_io;

@@ -11,7 +11,8 @@ use crate::base::kept_request::{KeptRequest, Memory};
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
 use crate::metrics::Series;
-use crate::origin::history::BlockPage;
+use crate::origin::history::{BlockPage, Obstacle};
+use crate::origin::stalls::Stalls;
 use crate::origin::state::Details;
 use crate::setup::Rule;
 
@@ -90,19 +91,40 @@ impl OriginHandle {
     }
 
     /// Keeps the evidence for `explain`. `may_be_our_handshake` marks refusals that a TLS fingerprint would explain.
-    pub fn note_signal(&self, signal: Signal, evidence: Option<String>, may_be_our_handshake: bool) {
-        self.with_details(|Details { history, .. }| {
+    pub fn note_signal(self: &Arc<Self>, signal: Signal, evidence: Option<String>, may_be_our_handshake: bool) {
+        let refusals = self.with_details(|Details { history, .. }| {
             history.add_sighting(signal, self.services.clock.now(), evidence);
-            if history.has_answered || !may_be_our_handshake {
-                return;
+            if may_be_our_handshake && !history.has_answered {
+                history.refused_from_the_start = history.refused_from_the_start.saturating_add(1);
             }
-            history.refused_from_the_start = history.refused_from_the_start.saturating_add(1);
-            if history.refused_from_the_start == REFUSALS_BEFORE_ADVICE {
-                let advice = "The site has refused every intercepted connection. If it answers without curtsy, it may \
-                              dislike our TLS handshake: set `intercept = false` for it.";
-                self.services.notices.warn(Some(&self.name), None, advice.to_owned());
-            }
+            history.refused_from_the_start
         });
+        if refusals >= REFUSALS_BEFORE_ADVICE {
+            self.note_obstacle(Obstacle::Refusals);
+        }
+    }
+
+    /// Says once that the site seems to need `intercept = false`, unless it has answered without that.
+    pub fn note_obstacle(self: &Arc<Self>, obstacle: Obstacle) {
+        let is_news = self.with_details(|Details { history, .. }| {
+            let is_news = !history.has_answered && history.obstacle.is_none();
+            if is_news {
+                history.obstacle = Some(obstacle.advice().into());
+            }
+            is_news
+        });
+        if is_news {
+            self.services.notices.warn(Some(&self.name), None, obstacle.advice().to_owned());
+            self.save();
+        }
+    }
+
+    pub fn clear_obstacle(&self) {
+        self.with_details(|details| details.history.obstacle = None);
+    }
+
+    pub fn with_stalls<T>(&self, change: impl FnOnce(&mut Stalls) -> T) -> T {
+        self.with_details(|details| change(&mut details.stalls))
     }
 
     /// Some of its traffic passes in a tunnel, where no status can be seen.
