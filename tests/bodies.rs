@@ -34,6 +34,20 @@ fn expect_is_answered_here_and_not_passed_on() {
 }
 
 #[test]
+fn a_reply_that_comes_before_the_end_of_an_upload_says_that_the_connection_closes() {
+    let early = Site::raw(|_, mut wire| {
+        wire.head();
+        wire.send(reply(413, &[], ""));
+        wire.ends();
+    });
+    let (patient, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
+    let refused = curtsy.begin("PUT", &early.url("/"), &[&format!("Content-Length: {}", 2 * MIB)], "").reply();
+    assert_eq!((refused.status(), refused.field("connection")), (413, Some("close")));
+    let taken = curtsy.begin("PUT", &patient.url("/"), &[], &"x".repeat(2 * MIB)).reply();
+    assert_eq!(taken.is_ok().field("connection"), None);
+}
+
+#[test]
 fn a_body_is_sent_again_only_up_to_a_mebibyte() {
     let site = Site::http(|_, n| reply(if n == 1 { 200 } else { 429 }, &["Retry-After: 0.1"], ""));
     let curtsy = Curtsy::unpaced("defaults.retry_methods = ['PUT']");

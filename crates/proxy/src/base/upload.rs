@@ -141,8 +141,15 @@ impl Upload {
         }
     }
 
-    fn progress(&self) -> Option<&Progress> {
-        self.more.as_ref()?.progress.as_deref()
+    /// `None` if all of it is in memory.
+    pub fn progress(&self) -> Option<&Arc<Progress>> {
+        self.more.as_ref()?.progress.as_ref()
+    }
+}
+
+impl Progress {
+    pub fn has_ended(&self) -> bool {
+        self.last.lock().1
     }
 }
 

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use http::header::PROXY_AUTHORIZATION;
+use http::header::{CONNECTION, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
@@ -18,7 +18,7 @@ use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
-use crate::base::upload::Upload;
+use crate::base::upload::{Progress, Upload};
 use crate::request::heartbeat::Heartbeat;
 use crate::request::{ReplyBody, RequestContext, SiteReply, UpstreamRequest, fetch};
 use crate::setup::Setup;
@@ -31,10 +31,11 @@ pub async fn respond(
     let (client, (head, body)) = (&*client, request.into_parts());
     let is_http2 = head.version == Version::HTTP_2;
     let mut record = Record::new(client, &head.method, &head.uri);
+    let mut streamed = None;
     let result = if head.method == Method::CONNECT {
         accept_connect(client, &head).map(|()| None).inspect_err(|_| client.count_for_run())
     } else {
-        relay(client, &active, head, body, &mut record.context).await.map(Some)
+        relay(client, &active, head, body, &mut record.context, &mut streamed).await.map(Some)
     };
     let mut response = match result {
         Ok(Some(reply)) => record.close(reply.outcome, reply.into_response()),
@@ -43,6 +44,9 @@ pub async fn respond(
     };
     if is_http2 {
         response.body_mut().spawn_download();
+    } else if streamed.is_some_and(|upload| !upload.has_ended()) {
+        // The rest of the body may never be read, which ends the connection. The client must not count on it.
+        response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     }
     response.body_mut().active = Some(active);
     Ok(response)
@@ -54,6 +58,7 @@ async fn relay(
     head: Parts,
     body: Incoming,
     context: &mut Option<RequestContext>,
+    streamed: &mut Option<Arc<Progress>>,
 ) -> Result<SiteReply, LocalReply> {
     let server = &client.server;
     client.count_for_run();
@@ -79,6 +84,7 @@ async fn relay(
     } else {
         Box::pin(Upload::read_ahead(body, &server.replay_memory, active)).await?
     };
+    *streamed = upload.progress().cloned();
     // A client that names its longest wait has planned for it.
     if context.rule.policy.interim_responses && context.directives.max_wait.is_none() && interim::suits(&head, &upload)
     {
