@@ -12,7 +12,7 @@ from servers import ASSETS, HOST, Bench, Site, until
 MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()
 RECIPES = dict(re.findall(r"^### (.+?)\n(.*?)(?=^##+ |\Z)", MANUAL, re.MULTILINE | re.DOTALL))
 OWN_TESTS = ["Scrapy", "Playwright", "A scraper that already uses a proxy"]
-SPEAK_HTTP2 = ["curl", "httpx", "Java"]
+SPEAK_HTTP2 = ["curl", "httpx", "curl_cffi", "Java"]
 
 
 def prepare(bench: Bench, recipe: str, site: Site, host: str = HOST, proxy: str = "") -> str:
