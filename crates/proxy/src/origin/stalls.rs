@@ -91,16 +91,16 @@ impl Stalls {
 
     pub fn is_dropped(&self, stall: &Stall, now: Moment) -> bool {
         let Some(log) = &self.log else { return false };
-        // The same query is as slow each time, so it is no evidence for itself.
-        let is_other = |other: &&Stall| other.exit == stall.exit && other.url != stall.url;
-        let waiting = || log.waiting.iter().filter(is_other);
+        let is_on_exit = |other: &&Stall| other.exit == stall.exit;
+        let waiting = || log.waiting.iter().filter(is_on_exit).filter(|other| *other != stall);
         let unanswered_since = |since: Moment| {
-            log.unanswered.iter().filter(move |(_, at)| *at >= since).map(|(other, _)| other).filter(is_other)
+            log.unanswered.iter().filter(move |(_, at)| *at >= since).map(|(other, _)| other).filter(is_on_exit)
         };
         if waiting().chain(unanswered_since(stall.sent)).any(|other| other.is_control) {
             return true;
         }
-        let unanswered = || unanswered_since(now - REMEMBERED_FOR);
+        // A query is as slow each time, so its earlier attempts are no evidence.
+        let unanswered = || unanswered_since(now - REMEMBERED_FOR).filter(|other| other.url != stall.url);
         let speed = self.speed_of(stall.route);
         if speed.is_quick() {
             return waiting().count() >= speed.witnesses_needed()
@@ -180,7 +180,15 @@ mod tests {
         assert!(is_first_dropped(&[1, 2, 3].map(|url| stall(PAGES, url))));
         assert!(is_first_dropped(&[11, 12, 13].map(|route| stall(route, route.into()))));
         assert!(!is_first_dropped(&[1, 2, 3, 4].map(|url| stall(QUERIES, url))));
-        assert!(!is_first_dropped(&[stall(PAGES, 1); 3]));
+    }
+
+    #[test]
+    fn requests_to_one_url_count_for_each_other_but_an_earlier_attempt_does_not() {
+        let calls = [0, 1, 2].map(|second| Stall { sent: at(second), ..stall(PAGES, 1) });
+        assert!(is_first_dropped(&calls));
+        let mut stalls = site_with(&calls[..2]);
+        stalls.end(&calls[0], Some(at(60)));
+        assert!(!stalls.is_dropped(&calls[1], at(61)));
     }
 
     #[test]
