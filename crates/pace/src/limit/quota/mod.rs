@@ -1,10 +1,11 @@
 //! The limits that a site announces in its headers. They are a pace of their own, and teach no knee.
 //!
 //! An *account* is one count that the site keeps. A request draws on the account that its route and its key last
-//! showed. Each reply is compared with the last (`reading`): counts that run apart are two accounts, and counts that run
-//! together are one. Where they run apart by exit, each exit keeps a [`Quotas`] of its own.
+//! showed. Each reply is compared with the last (`reading`), which shows its account (`placing`). Where counts run
+//! apart by exit, each exit keeps a [`Quotas`] of its own.
 
 mod account;
+mod placing;
 mod reading;
 mod routes;
 mod unstated;
@@ -19,9 +20,9 @@ use crate::{
     Cause, ClockOffset, ExitId, Limit, LimitDetail, Moment, Outcome, Policy, QuotaScope, Rate, Report, RequestInfo,
     Scope, Source, Ticket,
 };
-use account::{Account, Difference};
+use account::Account;
 use reading::{Reading, Trend};
-use routes::{Cost, Draw, Endpoint, Routes, is_unnamed};
+use routes::{Cost, Draw, Endpoint, Routes};
 use window::QuotaWindow;
 
 #[derive(Clone, Debug, Default)]
@@ -109,12 +110,16 @@ impl Quotas {
         // Just under `max_rate`, so that a search parks there and does not end with a knee.
         self.max_opening_rate = Some(policy.max_exit_rate().times((1.0 - 1e-6) / TUNING.quota_headroom));
         let reading = Reading::new(now, ticket, report, in_flight, self.readings);
+        let is_expected_spent = expected.is_some_and(|position| self.accounts[position].spent_until() > Some(now));
         let expected = expected.map(|position| (self.accounts[position].credential, self.accounts[position].resource));
         let position = self.place(&reading, report, draw);
         let (credential, resource) = (self.accounts[position].credential, self.accounts[position].resource);
         // A serial number means nothing in another account than the one that gave it.
         let serial = if expected == Some((credential, resource)) { ticket.quota_serial } else { None };
-        self.learn_route(reading.endpoint, Some(resource));
+        // A late answer that names another quota does not end the wait for the spent one.
+        if !is_expected_spent || report.resource == 0 || draw.entry.is_none() {
+            self.learn_route(reading.endpoint, Some(resource));
+        }
 
         let trend = self.trend(position, &reading, report, draw);
         if let Some(cost) = self.accounts[position].cost(&reading, trend, ticket.quota_serial.is_some()) {
@@ -287,116 +292,6 @@ impl Quotas {
         }
     }
 
-    /// The account that a reading belongs to, which may be a new one.
-    fn place(&mut self, reading: &Reading, report: &Report, draw: Draw) -> usize {
-        let is_named = report.resource != 0;
-        let resource = if is_named { Some(report.resource) } else { draw.resource.filter(|&own| is_unnamed(own)) };
-        let Some(resource) = resource else { return self.place_route(reading, report, None) };
-        let Some(own) = self.find(reading.credential, resource) else {
-            return self.place_key(reading, report, resource);
-        };
-        let trend = self.accounts[own].trend(reading, report);
-        if self.accounts[own].is_spent_by_others(trend) && !draw.is_free {
-            return self.merge(own, reading, report);
-        }
-        if !matches!(self.trend(own, reading, report, draw), Trend::Apart | Trend::OtherLimit) {
-            return own;
-        }
-        match self.accounts[own].difference(reading, trend) {
-            // Counts in lockstep always seem to continue one another, so a key that leaves one joins no other.
-            Difference::Key if self.accounts[own].has_key(reading.credential) => {
-                self.remove_key(own, reading.credential);
-                self.open(Account::new(reading.credential, resource, reading.sent))
-            }
-            Difference::Key => {
-                self.remove_key(own, reading.credential);
-                self.place_key(reading, report, resource)
-            }
-            Difference::Route if !is_named && trend != Trend::OtherLimit && draw.entry.is_some() => {
-                self.open_unnamed(reading)
-            }
-            Difference::Route if !is_named => {
-                if trend == Trend::OtherLimit && reading.is_refusal {
-                    self.routes.set_nested(&reading.endpoint, resource);
-                }
-                let position = self.place_route(reading, report, Some(resource));
-                if draw.nested == Some(self.accounts[position].resource) {
-                    self.routes.set_nested(&reading.endpoint, resource);
-                }
-                position
-            }
-            Difference::Nothing => {
-                self.accounts[own].note_gradual_refill();
-                own
-            }
-            Difference::Route | Difference::Exit => own,
-        }
-    }
-
-    /// As the account sees it, except that two keys or exits with equal counts have one each, if the request counts.
-    fn trend(&self, position: usize, reading: &Reading, report: &Report, draw: Draw) -> Trend {
-        let account = &self.accounts[position];
-        let trend = account.trend(reading, report);
-        let counts = !draw.is_free && !reading.endpoint.form.is_often_free();
-        if trend == Trend::Unchanged && counts && account.is_tied_by_another(reading) { Trend::Apart } else { trend }
-    }
-
-    /// For a key without an account: the one whose count it continues, or a new one.
-    fn place_key(&mut self, reading: &Reading, report: &Report, resource: u64) -> usize {
-        let continues = |account: &Account| {
-            account.resource == resource && matches!(account.trend(reading, report), Trend::Fell(_) | Trend::StillSpent)
-        };
-        let found = self.accounts.iter().position(continues);
-        found.unwrap_or_else(|| self.open(Account::new(reading.credential, resource, reading.sent)))
-    }
-
-    /// For a route without a quota, or one that has `left` its own: the one whose count it continues, or a new one.
-    fn place_route(&mut self, reading: &Reading, report: &Report, left: Option<u64>) -> usize {
-        let continues = |account: &Account| {
-            if !is_unnamed(account.resource) || Some(account.resource) == left || !account.has_key(reading.credential) {
-                return false;
-            }
-            match account.trend(reading, report) {
-                Trend::Fell(_) | Trend::StillSpent => true,
-                Trend::OtherLimit => false,
-                _ => !self.routes.uses(account.resource),
-            }
-        };
-        let found = self.accounts.iter().position(continues);
-        found.unwrap_or_else(|| self.open_unnamed(reading))
-    }
-
-    fn open_unnamed(&mut self, reading: &Reading) -> usize {
-        let is_taken = |resource| self.accounts.iter().any(|account| account.resource == resource);
-        let resource = self.routes.new_resource(&reading.endpoint, is_taken);
-        self.open(Account::new(reading.credential, resource, reading.sent))
-    }
-
-    /// Something else spends the count at `own`. If the reading continues another account, the two are one.
-    fn merge(&mut self, own: usize, reading: &Reading, report: &Report) -> usize {
-        let resource = self.accounts[own].resource;
-        let continues = |(position, account): (usize, &Account)| {
-            let is_other_route =
-                report.resource == 0 && is_unnamed(account.resource) && account.has_key(reading.credential);
-            position != own
-                && (account.resource == resource || is_other_route)
-                && matches!(account.trend(reading, report), Trend::Fell(_))
-        };
-        let Some(other) = self.accounts.iter().enumerate().position(continues) else { return own };
-        if self.accounts[other].resource != resource {
-            return other;
-        }
-        let count = self.accounts.len();
-        self.remove_key(own, reading.credential);
-        if self.accounts.len() < count && other > own { other - 1 } else { other }
-    }
-
-    fn remove_key(&mut self, position: usize, credential: u64) {
-        if !self.accounts[position].remove_key(credential) {
-            self.accounts.remove(position);
-        }
-    }
-
     /// Returns the count that the account held, with its exit, if this reading shows that each exit has its own.
     fn compare_exits(
         &mut self,
@@ -448,50 +343,4 @@ fn is_spent(accounts: &[Account], resource: u64) -> bool {
 const MAX_ACCOUNTS: usize = 256;
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Quota;
-    use crate::fixtures::{at, policy_at, secs};
-
-    /// Hears that `remaining` of 100 are left for a minute, in answer to a request sent at `sent`.
-    fn hear(quotas: &mut Quotas, request: RequestInfo, sent: f64, remaining: u64, in_flight: u32) -> QuotaChange {
-        let quota = Quota { limit: Some(100), remaining: Some(remaining), reset: Some(secs(60.0)), window: None };
-        let report = Report { quotas: vec![quota], ..Report::default() };
-        quotas.update(at(10.0), &Ticket::new(at(sent), ExitId(0), request), &report, in_flight, &Policy::default())
-    }
-
-    fn is_blocked(quotas: &Quotas, request: RequestInfo) -> bool {
-        quotas.check(&request, &policy_at(69.0)).is_err()
-    }
-
-    #[test]
-    fn a_spent_quota_blocks_only_its_own_credential() {
-        let mut quotas = Quotas::default();
-        let spender = RequestInfo { credential: 1, ..RequestInfo::default() };
-        assert_eq!(hear(&mut quotas, spender, 9.0, 0, 0).spent_until, Some(at(70.0)));
-        assert!(is_blocked(&quotas, spender) && !is_blocked(&quotas, RequestInfo::default()));
-    }
-
-    #[test]
-    fn requests_in_flight_are_taken_off_the_count() {
-        let mut quotas = Quotas::default();
-        assert_eq!(hear(&mut quotas, RequestInfo::default(), 9.0, 3, 3).spent_until, None);
-        assert!(is_blocked(&quotas, RequestInfo::default()));
-    }
-
-    #[test]
-    fn an_overtaken_answer_does_not_bring_back_an_old_count() {
-        let mut quotas = Quotas::default();
-        hear(&mut quotas, RequestInfo::default(), 9.0, 0, 0);
-        hear(&mut quotas, RequestInfo::default(), 8.0, 90, 0);
-        assert!(is_blocked(&quotas, RequestInfo::default()));
-    }
-
-    #[test]
-    fn a_count_is_worth_saving_each_time_that_it_halves() {
-        let mut quotas = Quotas::default();
-        let saved =
-            [90, 60, 49, 30, 24].map(|left| hear(&mut quotas, RequestInfo::default(), 9.0, left, 0).worth_saving);
-        assert_eq!(saved, [false, false, true, false, true]);
-    }
-}
+mod tests;
