@@ -47,6 +47,43 @@ fn the_queue_is_first_in_first_out_and_drops_those_who_left() {
 }
 
 #[test]
+fn clients_take_turns_and_a_request_that_is_asked_again_keeps_its_place() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::unpaced("defaults.concurrency = 1"));
+    curtsy.order(&site, "pause");
+    let ask = |agent, path, queued| {
+        let client = curtsy.begin("GET", &site.url(path), &[agent], "");
+        curtsy.until_queued(queued);
+        client
+    };
+    let (bulk, curl) = ("User-Agent: bulk/1", "User-Agent: curl/8");
+    let given_up = ask(bulk, "/a", 1);
+    let mut clients = vec![ask(bulk, "/b", 2), ask(bulk, "/c", 3), ask(curl, "/x", 4)];
+    drop(given_up);
+    curtsy.until_queued(3);
+    clients.push(ask(bulk, "/a", 4));
+    curtsy.order(&site, "resume");
+    clients.iter_mut().for_each(|client| drop(client.reply().is_ok()));
+    assert_eq!(site.targets(), ["/a", "/x", "/b", "/c"]);
+}
+
+#[test]
+fn a_pages_assets_do_not_wait_for_its_pace_until_the_site_refuses_one() {
+    let site = Site::http(|request, _| match request.target() {
+        "/refused.png" => reply(429, &["Retry-After: 0.1"], ""),
+        _ => reply(200, &[], "hello"),
+    });
+    let curtsy = Curtsy::start("[defaults]\nstart_rate = '1/m'\nretries = 0");
+    let get = |path, destination| curtsy.get_with(&site.url(path), &["Curtsy-Max-Wait: 5", destination]);
+    let (page, image) = ("Sec-Fetch-Dest: document", "Sec-Fetch-Dest: image");
+    get("/", page).is_ok();
+    get("/1.png", image).is_ok();
+    get("/next", page).is(503, "wait-exceeded");
+    get("/refused.png", image).is(429, "throttled");
+    get("/2.png", image).is(503, "wait-exceeded");
+    assert_has(&curtsy.stop().run(&["explain", &site.origin()]).succeeds().stdout, "paced with the pages");
+}
+
+#[test]
 fn a_request_whose_client_left_before_it_was_read_is_not_sent() {
     let (site, curtsy) = (Site::healthy(), Curtsy::unpaced(""));
     let mut client = curtsy.begin("GET", &site.url("/first"), &[], "");

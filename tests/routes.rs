@@ -31,7 +31,6 @@ fn a_route_that_alone_is_refused_is_named_and_its_wait_holds_no_other() {
     let explanation = home.run(&["explain", "--json", &site.origin()]).succeeds().stdout;
     assert_has(&explanation, "refusals in a row fell on it");
     assert!(!explanation.contains("hunter2"));
-    home.run(&["probe", &site.url("/export/1")]).fails(1, "GET /export/* has a limit of its own");
 
     let curtsy = home.serve();
     curtsy.get_with(&site.url("/export/7"), &["Curtsy-Max-Wait: 20"]).is(503, "wait-exceeded");

@@ -30,6 +30,10 @@ fn a_shared_limit_is_explained_outlasts_a_restart_and_ends_with_forget() {
         assert_has(&explanation, part);
     }
 
+    let probe = ["probe", "--json", "--stages", "8/s", "--requests", "3", &site.url_as(HOSTS[1], "/")];
+    let report: Value = serde_json::from_str(&home.run(&probe).succeeds().stdout).unwrap();
+    assert_eq!((&report["origin"], &report["stages"][0]["rate"]), (&b.as_str().into(), &8.0.into()), "{report}");
+
     let curtsy = home.serve();
     assert!(is_proved(&curtsy, &a));
     curtsy.get(&site.url_as("new.shop.test", "/")).is_ok();

@@ -35,6 +35,23 @@ fn three_instances_keep_one_pace_and_each_gets_turns() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_followers_clients_take_turns() {
+    let (redis, site) = (Redis::start(), Site::healthy());
+    let [leader, follower] = fleet(&redis, "[defaults]\nrate = 'unlimited'\nconcurrency = 1");
+    leader.get(&site.url("/")).is_ok();
+    leader.order(&site, "pause");
+    let mut clients = Vec::new();
+    for (agent, path) in [("bulk", "/a"), ("bulk", "/b"), ("bulk", "/c"), ("curl", "/x")] {
+        clients.push(follower.begin("GET", &site.url(path), &[&format!("User-Agent: {agent}")], ""));
+        until("the leader has queued it", || leader.bucket(&site.origin())["queued"] == clients.len());
+    }
+    leader.order(&site, "resume");
+    clients.iter_mut().for_each(|client| drop(client.reply().is_ok()));
+    assert_eq!(site.targets(), ["/", "/a", "/x", "/b", "/c"]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn one_knee_is_measured_on_everyones_traffic_and_shown_by_an_idle_instance() {
     let (redis, site) = (Redis::start(), limited_site());
     let fleet = fleet::<3>(&redis, MEASURING);

@@ -100,7 +100,7 @@ impl<W> Gate<W> {
 
     /// Empties the queue. This instance's own requests go on waiting.
     pub fn clear_positions(&mut self) {
-        self.queue.drain().for_each(drop);
+        self.queue.clear();
         for waiter in self.waiters.values_mut() {
             waiter.position = Position::Nowhere;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pace::{ExitId, Forget, Moment, Origin, Plan, ProbeRefused, Rate, Rules};
+use pace::{ExitId, Forget, Moment, Origin, Plan, ProbeRefused, Rate, Route, Rules};
 use schema::message;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +42,7 @@ impl Order {
             }
             Self::StartProbe(ref plan) => message::Order::StartProbe {
                 exit: plan.exit.map(|exit| exit.0),
+                template: plan.template.save_unless_root(),
                 stages: plan.stages.iter().map(|rate| rate.get()).collect(),
                 requests_per_stage: plan.requests_per_stage,
             },
@@ -56,8 +57,9 @@ impl Order {
             message::Order::Resume => Self::Resume,
             message::Order::Forget { also_holds } => Self::Forget { also_holds },
             message::Order::Feedback { exit, retry_after } => Self::Feedback { exit: exit.map(ExitId), retry_after },
-            message::Order::StartProbe { exit, stages, requests_per_stage } => Self::StartProbe(Plan {
+            message::Order::StartProbe { exit, template, stages, requests_per_stage } => Self::StartProbe(Plan {
                 exit: exit.map(ExitId),
+                template: template.as_deref().map(Route::restore).unwrap_or_default(),
                 stages: stages.into_iter().map(Rate::from).collect(),
                 requests_per_stage,
             }),

@@ -18,6 +18,8 @@ pub(crate) struct Answer {
     pub retracts: Option<Duration>,
     /// See [`Report::cached`].
     pub cached: bool,
+    /// Its request was an asset that took no slot.
+    pub is_quick: bool,
     pub kind: RequestKind,
     /// See [`RequestInfo::route`](crate::RequestInfo::route).
     pub route: u64,
@@ -33,7 +35,7 @@ pub(crate) struct Answer {
 impl Answer {
     pub fn new(ticket: &Ticket, report: &Report) -> Self {
         let Report { outcome, retry_after, latency, status, body_bytes, provisional, retracts, cached, .. } = *report;
-        let Ticket { sent, rate, unused_slots, in_flight, .. } = *ticket;
+        let Ticket { sent, rate, unused_slots, in_flight, is_quick, .. } = *ticket;
         let kind = ticket.request.kind;
         Self {
             outcome,
@@ -44,6 +46,7 @@ impl Answer {
             provisional,
             retracts,
             cached,
+            is_quick,
             kind,
             route: ticket.request.route,
             sent,
@@ -54,8 +57,8 @@ impl Answer {
     }
 
     /// Whether it is a good answer that the site's limiter may not have seen.
-    pub fn is_cache_hit(&self) -> bool {
-        self.cached && self.outcome == Outcome::Clean
+    pub fn may_be_uncounted(&self) -> bool {
+        (self.cached || self.is_quick) && self.outcome == Outcome::Clean
     }
 
     /// A block that the scraper saw and we could not. Its request is unknown, so it counts as sent `now`.
@@ -69,6 +72,7 @@ impl Answer {
             provisional: false,
             retracts: None,
             cached: false,
+            is_quick: false,
             kind: RequestKind::First,
             route: 0,
             sent: now,

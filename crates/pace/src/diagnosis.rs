@@ -35,6 +35,8 @@ pub(crate) enum Diagnosis {
     StillSlow(Duration),
     /// A refusal from a site that has accepted nothing yet, so no rate is to blame.
     NeverAnswered(Signal),
+    /// A refusal of a quick asset, for which the pace is not to blame.
+    Unpaced(Signal),
     /// A refusal that going slower will not cure.
     Unrelated(Signal),
     /// A refusal that the site would have made at any rate.
@@ -46,7 +48,7 @@ pub(crate) enum Diagnosis {
 /// What an accepted request says about the load on the site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
-    /// Nothing: it fetched robots.txt, which sites often serve from elsewhere.
+    /// Nothing: it fetched robots.txt or a quick asset, which sites often serve from elsewhere.
     Uncounted,
     /// Nothing, since a cache answered. Its slot can go to another request.
     Cached,
@@ -100,6 +102,11 @@ fn diagnose_clean(
     policy: &EffectivePolicy,
     detectors: &mut Detectors,
 ) -> Diagnosis {
+    if answer.is_quick {
+        detectors.has_answered = true;
+        detectors.failures.on_clean();
+        return Diagnosis::Clean { closure: None, load: Load::Uncounted };
+    }
     if answer.cached && answer.kind != RequestKind::Robots {
         return Diagnosis::Clean { closure: None, load: Load::Cached };
     }
@@ -185,6 +192,9 @@ fn diagnose_refusal(
     }
     if bucket.is_stale(answer) {
         return Diagnosis::Stale(signal);
+    }
+    if answer.is_quick {
+        return Diagnosis::Unpaced(signal);
     }
     // The textbook method takes every refusal at face value.
     if !bucket.staircase.is_some_and(Staircase::is_textbook) {

@@ -74,6 +74,7 @@ pub enum EventKind {
         is_on_trial: bool,
     },
     RouteNotLimited,
+    AssetsCounted,
     /// The exit has taken over the hold or the cut of one that led the same way under another name or password.
     CarriedOver,
     Paused,
@@ -104,6 +105,7 @@ impl EventKind {
             Self::LimitNotShared => "limit-not-shared",
             Self::RouteLimited { .. } => "route-limited",
             Self::RouteNotLimited => "route-not-limited",
+            Self::AssetsCounted => "assets-counted",
             Self::CarriedOver => "carried-over",
             Self::Paused => "paused",
             Self::Resumed => "resumed",

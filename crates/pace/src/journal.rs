@@ -31,12 +31,13 @@ impl Journal {
     }
 
     /// Marks the events that `work` records as those of one route.
-    pub fn about(&mut self, route: Route, work: impl FnOnce(&mut Self)) {
+    pub fn about<T>(&mut self, route: Route, work: impl FnOnce(&mut Self) -> T) -> T {
         let known = self.events.len();
-        work(self);
+        let result = work(self);
         for event in self.events.iter_mut().skip(known) {
             event.route = Some(route);
         }
+        result
     }
 
     pub fn needs_totals(&self) -> bool {

@@ -41,6 +41,7 @@ mod bucket;
 mod diagnosis;
 
 // The parts of an origin.
+mod assets;
 mod exits;
 mod probe;
 mod refusal_history;

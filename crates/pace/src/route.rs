@@ -68,6 +68,11 @@ impl Route {
         format!("{} {}", if self.is_write { "write" } else { "read" }, String::from_utf8_lossy(self.bytes()))
     }
 
+    /// For messages, which leave out what is the default.
+    pub fn save_unless_root(&self) -> Option<String> {
+        (*self != Self::default()).then(|| self.save())
+    }
+
     pub fn restore(stored: &str) -> Self {
         let (kind, template) = stored.split_once(' ').unwrap_or_default();
         Self::of(kind == "write", template)

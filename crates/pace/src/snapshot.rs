@@ -175,6 +175,10 @@ pub enum Note {
     PoolWidening {
         exits: usize,
     },
+    AssetsQuick {
+        rate: Rate,
+    },
+    AssetsCounted,
 }
 
 impl Snapshot {

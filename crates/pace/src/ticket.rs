@@ -23,6 +23,10 @@ pub struct RequestInfo {
     pub form: RequestForm,
     /// A hash of the URL.
     pub url: u64,
+    /// A hash of who asks. Clients take turns.
+    pub client: u32,
+    /// A browser loads it for a page.
+    pub is_asset: bool,
     pub kind: RequestKind,
 }
 
@@ -62,14 +66,16 @@ pub struct Ticket {
     /// Its number among the requests charged to its quota.
     pub(crate) quota_serial: Option<u32>,
     /// Set if its route has a bucket of its own.
-    pub(crate) route: Option<RouteSlot>,
+    pub(crate) route: Option<Slot>,
+    /// It is an asset that took no slot of its bucket's pace.
+    pub(crate) is_quick: bool,
     pub(crate) starts_long_interval: bool,
     pub(crate) retry: RetryCost,
 }
 
-/// What a ticket says of the origin's bucket, for that of a route.
+/// What a bucket notes as a request leaves, to judge the answer by. See the ticket's fields of the same names.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct RouteSlot {
+pub(crate) struct Slot {
     pub rate: Option<Rate>,
     pub unused_slots: u32,
     pub half_open: bool,
@@ -119,6 +125,13 @@ impl Ticket {
         matches!(self.retry, RetryCost::Charged { .. })
     }
 
+    /// Notes the slot of its exit's bucket, or of the one that all exits share.
+    pub(crate) fn note_slot(&mut self, slot: Slot) {
+        self.rate = slot.rate;
+        self.unused_slots = slot.unused_slots;
+        self.half_open |= slot.half_open;
+    }
+
     /// Notes the interval of one of the paces that it took a slot of.
     pub(crate) fn note_interval(&mut self, interval: Duration) {
         self.starts_long_interval |= interval >= TUNING.long_interval;
@@ -146,6 +159,7 @@ impl Ticket {
             half_open: false,
             quota_serial: None,
             route: None,
+            is_quick: false,
             retry,
         }
     }
@@ -161,11 +175,12 @@ impl Ticket {
             in_flight: self.in_flight,
             is_first_after_hold: self.half_open,
             quota_serial: self.quota_serial,
-            route: self.route.map(|RouteSlot { rate, unused_slots, half_open }| message::RouteSlot {
+            route: self.route.map(|Slot { rate, unused_slots, half_open }| message::RouteSlot {
                 rate: rate.map(Rate::get),
                 unused_slots,
                 half_open,
             }),
+            is_quick: self.is_quick,
             retry: match self.retry {
                 RetryCost::AfterHold => message::Retry::AfterHold,
                 RetryCost::Charged { not_before } => message::Retry::Charged { not_before: clock.time(not_before) },
@@ -185,11 +200,12 @@ impl Ticket {
             in_flight: stored.in_flight,
             half_open: stored.is_first_after_hold,
             quota_serial: stored.quota_serial,
-            route: stored.route.map(|message::RouteSlot { rate, unused_slots, half_open }| RouteSlot {
+            route: stored.route.map(|message::RouteSlot { rate, unused_slots, half_open }| Slot {
                 rate: rate.map(Rate::from),
                 unused_slots,
                 half_open,
             }),
+            is_quick: stored.is_quick,
             starts_long_interval: false,
             retry: match stored.retry {
                 message::Retry::AfterHold => RetryCost::AfterHold,
@@ -202,19 +218,30 @@ impl Ticket {
 
 impl RequestInfo {
     pub fn save(&self) -> message::Request {
-        let Self { path, credential, route, url, .. } = *self;
+        let Self { path, credential, route, url, client, is_asset, .. } = *self;
         let kind = <&str>::from(self.kind).to_owned();
-        let template = (self.template != Route::default()).then(|| self.template.save());
+        let template = self.template.save_unless_root();
         let form = self.form.save();
-        message::Request { exit: self.exit.map(|exit| exit.0), path, credential, route, template, form, url, kind }
+        message::Request {
+            exit: self.exit.map(|exit| exit.0),
+            path,
+            credential,
+            route,
+            template,
+            form,
+            url,
+            client,
+            is_asset,
+            kind,
+        }
     }
 
     pub fn restore(stored: &message::Request) -> Self {
-        let message::Request { path, credential, route, url, .. } = *stored;
+        let message::Request { path, credential, route, url, client, is_asset, .. } = *stored;
         let kind = stored.kind.parse().unwrap_or_default();
         let template = stored.template.as_deref().map(Route::restore).unwrap_or_default();
         let form = RequestForm::restore(stored.form.as_deref());
-        Self { exit: stored.exit.map(ExitId), path, credential, route, template, form, url, kind }
+        Self { exit: stored.exit.map(ExitId), path, credential, route, template, form, url, client, is_asset, kind }
     }
 }
 

@@ -416,4 +416,6 @@ tuning! {
     route_trial_memories: u32 = 20,
     /// A site that stays closed for more windows than this may ban.
     route_ban_windows: u32 = 2,
+    /// For so many windows one refused asset puts all under the pages' pace. A second keeps them there.
+    asset_trial_windows: u32 = 10,
 }

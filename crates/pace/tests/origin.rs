@@ -232,7 +232,8 @@ fn a_probe_that_cannot_run_says_why() {
 
 #[test]
 fn the_textbook_estimate_is_exact() {
-    let plan = Plan { exit: None, stages: [1.0, 2.0, 99.0].map(Rate::per_second).to_vec(), requests_per_stage: 40 };
+    let plan =
+        Plan { stages: [1.0, 2.0, 99.0].map(Rate::per_second).to_vec(), requests_per_stage: 40, ..Plan::default() };
     assert_eq!(estimate(&Policy::default(), &plan), (80, Duration::from_secs(60)));
 }
 

@@ -129,7 +129,7 @@ impl Bench {
             }
             Step::Forget => self.origin.forget(now, rules, Forget::Learned),
             Step::Probe(stages) => {
-                _ = self.origin.start_probe(now, rules, Plan { exit: None, stages, requests_per_stage: 3 })
+                _ = self.origin.start_probe(now, rules, Plan { stages, requests_per_stage: 3, ..Plan::default() })
             }
             Step::StopProbe => self.origin.stop_probe(now, rules),
             Step::Reload(scope) => {
@@ -300,7 +300,8 @@ fn step() -> impl Strategy<Value = Step> {
         60 => request.prop_map(|(exit, path, credential, url, kind)| {
             let template = curtsy_pace::Route::of(false, ["/item/1", "/search"][url as usize % 2]);
             let form = if url == 5 { curtsy_pace::RequestForm::Head } else { curtsy_pace::RequestForm::Plain };
-            Step::Ask(RequestInfo { exit: exit.map(ExitId), path, credential, route: url % 2, template, form, url, kind })
+            let (exit, route, client, is_asset) = (exit.map(ExitId), url % 2, (url % 3) as u32, url == 4);
+            Step::Ask(RequestInfo { exit, path, credential, route, template, form, url, client, is_asset, kind })
         }),
         60 => (0..8usize, report()).prop_map(|(which, report)| Step::Answer(which, report)),
         70 => (0..8usize).prop_map(Step::Depart),

@@ -30,6 +30,17 @@ pub struct Learned {
     pub routes: Vec<Route>,
     #[serde(skip_serializing_if = "is_default")]
     pub route_watch: RouteWatch,
+    #[serde(skip_serializing_if = "is_default")]
+    pub counted_assets: Option<CountedAssets>,
+}
+
+/// The site has refused a browser's assets, which are paced as pages are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CountedAssets {
+    pub until: Time,
+    /// A hash of the URL, while only one has been refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only_refusal: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

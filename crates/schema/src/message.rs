@@ -92,9 +92,20 @@ pub struct LeaderState {
 pub enum Order {
     Pause,
     Resume,
-    Forget { also_holds: bool },
-    Feedback { exit: Option<u64>, retry_after: Option<Duration> },
-    StartProbe { exit: Option<u64>, stages: Vec<f64>, requests_per_stage: u32 },
+    Forget {
+        also_holds: bool,
+    },
+    Feedback {
+        exit: Option<u64>,
+        retry_after: Option<Duration>,
+    },
+    StartProbe {
+        exit: Option<u64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        template: Option<String>,
+        stages: Vec<f64>,
+        requests_per_stage: u32,
+    },
     StopProbe,
     AbandonProbe,
 }
@@ -136,6 +147,10 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "is_default")]
     pub form: Option<String>,
     pub url: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_asset: bool,
     pub kind: String,
 }
 
@@ -156,6 +171,8 @@ pub struct Ticket {
     pub quota_serial: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub route: Option<RouteSlot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_quick: bool,
     pub retry: Retry,
 }
 

@@ -44,6 +44,7 @@ pub fn event(kind: &EventKind) -> String {
             "has a limit of its own, which no longer slows the rest".into()
         }
         EventKind::RouteNotLimited => "no sign of a limit of its own; pacing it with the rest".into(),
+        EventKind::AssetsCounted => "the site refused one of a page's assets; pacing them with the pages".into(),
         EventKind::CarriedOver => {
             "the exit's name or password has changed; what the site asked of it still applies".into()
         }
@@ -150,6 +151,10 @@ pub fn note(note: &Note) -> String {
         Note::ConcurrencyLowered { to } => {
             format!("The site refuses requests only when they overlap, so at most {to} are sent at a time.")
         }
+        Note::AssetsQuick { rate } => {
+            format!("A browser's assets do not wait for this rate. Only max_rate spaces them, at {rate}.")
+        }
+        Note::AssetsCounted => "The site has refused a browser's assets, so they are paced with the pages.".into(),
         Note::RandomRefusals => {
             "The site refuses a few requests at any rate. A lone refusal holds briefly and does not cut.".into()
         }

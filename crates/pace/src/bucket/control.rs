@@ -1,21 +1,19 @@
-//! How a bucket changes its rate: by applying a diagnosis, and by starting and ending searches.
+//! What a bucket does about a diagnosis.
 
 use std::time::Duration;
 
-use super::Bucket;
+use super::{Bucket, End};
 use crate::answer::Answer;
 use crate::detect::FailureAccrual;
 use crate::diagnosis::{Diagnosis, Load, diagnose};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::journal::Journal;
-use crate::knee::{Basis, Knee};
 use crate::limit::{Aimd, HoldSource};
-use crate::moment::scale;
 use crate::recovery::{Closure, Onset, Recovery};
 use crate::saturated_run::SaturatedRun;
-use crate::search::{LimiterState, Progress, Refusal, Restart, Staircase, Start};
+use crate::search::{LimiterState, Refusal, Restart, Staircase, Start};
 use crate::tuning::TUNING;
-use crate::{EventKind, Moment, Outcome, Rate, RequestKind, Signal, StaircaseView, Trigger};
+use crate::{EventKind, Moment, Outcome, RequestKind, Signal, StaircaseView, Trigger};
 
 /// What the rest of the origin needs to know of an answer, beyond its events.
 #[derive(Debug, Default)]
@@ -35,24 +33,12 @@ pub(crate) enum Setback {
     Repeated,
 }
 
-/// Why a search ends.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum End {
-    /// It has run its course, and this is what it found.
-    Finished(Option<Knee>),
-    /// Early, with the best knee that its stages give.
-    Stopped,
-    /// Early and with nothing learned. The bucket goes no faster than the search did.
-    Abandoned,
-    /// Its stages no longer say anything about this bucket, so its rate does not bind either.
-    Invalidated,
-}
-
 impl Bucket {
     pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Reaction {
         if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
-            && !answer.is_cache_hit()
+            && !answer.may_be_uncounted()
+            && !answer.is_quick
             && let Some(staircase) = self.active_search(policy)
         {
             staircase.tally(answer);
@@ -103,7 +89,7 @@ impl Bucket {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
                 self.obey(retry_after, policy, journal);
             }
-            Diagnosis::StillClosed(signal) => {
+            Diagnosis::StillClosed(signal) | Diagnosis::Unpaced(signal) => {
                 journal.record(policy.now, self.exit, EventKind::Pushback { signal });
                 self.back_off(signal, retry_after, policy, journal);
             }
@@ -152,110 +138,12 @@ impl Bucket {
         reaction
     }
 
-    /// Every search starts here. It replaces any that is under way.
-    pub fn start_search(&mut self, start: Start, policy: &EffectivePolicy, journal: &mut Journal) {
-        // To users, a search that a long window has given a better candidate is still the same probe.
-        let is_same_probe = self.staircase.is_some() && matches!(start, Start::AfterLongWindow { .. });
-        let staircase = Staircase::new(start, policy);
-        if !is_same_probe {
-            journal.record(policy.now, self.exit, EventKind::ProbeStarted { trigger: staircase.trigger() });
-            self.undo_cuts();
-        }
-        self.staircase = Some(Box::new(staircase));
-    }
-
-    /// Takes the search away, for another exit's bucket to go on with. This one goes no faster than the search did.
-    pub fn hand_over_search(&mut self, policy: &EffectivePolicy) -> Option<Box<Staircase>> {
-        let rate = self.rate(policy)?;
-        let staircase = self.staircase.take()?;
-        self.cut_until_under(rate, policy);
-        Some(staircase)
-    }
-
-    pub fn take_over_search(&mut self, mut staircase: Box<Staircase>, policy: &EffectivePolicy, journal: &mut Journal) {
-        staircase.restart(Restart::OtherExit, policy);
-        journal.record(
-            policy.now,
-            self.exit,
-            EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() },
-        );
-        self.staircase = Some(staircase);
-    }
-
-    /// Every search ends here. Returns its record, or `None` if there was no search.
-    pub fn end_search(
-        &mut self,
-        end: End,
-        policy: &EffectivePolicy,
-        journal: &mut Journal,
-    ) -> Option<Box<StaircaseView>> {
-        let rate_before = self.rate(policy);
-        let mut staircase = self.staircase.take()?;
-        let found = match end {
-            End::Finished(found) => {
-                self.conclude(found, policy, journal);
-                found
-            }
-            End::Stopped => {
-                let mut found = staircase.stop(policy.now);
-                // A few short stages can live off a burst allowance, so they do not outbid a knee that was really met.
-                if let (Some(new), Some(old)) = (found, self.knee())
-                    && !staircase.is_textbook()
-                    && !old.is_lower_bound()
-                    && old.rate < new.rate
-                {
-                    found = Some(old);
-                }
-                self.conclude(found, policy, journal);
-                found
-            }
-            End::Abandoned => {
-                staircase.stop(policy.now);
-                if let Some(rate) = rate_before {
-                    self.cut_until_under(rate, policy);
-                }
-                None
-            }
-            End::Invalidated => None,
-        };
-        Some(Box::new(staircase.into_view(self.exit, found)))
-    }
-
-    /// Searches from the rate in force because the knee is in doubt, unless a search is under way or none may run.
-    pub fn remeasure(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {
-        if policy.may_search()
-            && self.staircase.is_none()
-            && let Some(from) = self.rate(policy)
-        {
-            self.start_search(Start::Climb { trigger: Trigger::Failures, from }, policy, journal);
-        }
-    }
-
-    /// Opens or prolongs an episode and holds, without any conclusion about the rate.
-    pub fn back_off(
-        &mut self,
-        signal: Signal,
-        retry_after: Option<Duration>,
-        policy: &EffectivePolicy,
-        journal: &mut Journal,
-    ) {
-        self.prolong_episode(signal, policy);
-        self.hold_in_episode(retry_after, policy, journal);
-    }
-
     /// Call when a request ends while the concurrency is used up. The slots that passed meanwhile were not for want of
     /// demand.
     pub fn on_concurrency_freed(&mut self, policy: &EffectivePolicy) {
         if let Some(pace) = self.pace(policy) {
             let lost = self.pacer.forfeit(policy.now, pace, self.hold.open_since());
             self.on_cap_met(lost, policy);
-        }
-    }
-
-    /// Holds for as long as the site asked, if it did.
-    pub fn obey(&mut self, retry_after: Option<Duration>, policy: &EffectivePolicy, journal: &mut Journal) {
-        if let Some(span) = retry_after {
-            self.hold_for(span, HoldSource::RetryAfter, policy, journal);
         }
     }
 
@@ -359,37 +247,12 @@ impl Bucket {
         }
     }
 
-    /// Takes up a search that ended at a cap, once that has not bound for a window.
-    fn search_if_uncapped(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
-        let Some(knee) = self.knee().filter(|knee| knee.basis == Basis::Capped) else { return };
-        let length = SaturatedRun::length(knee.rate, policy.configured.window, TUNING.stage_answers);
-        let is_uncapped = self.recovery_mut().uncapped.advance(answer.unused_slots, length);
-        if is_uncapped && policy.may_search() {
-            self.recovery_mut().uncapped = SaturatedRun::default();
-            self.start_search(Start::Climb { trigger: Trigger::First, from: knee.rate }, policy, journal);
-        }
-    }
-
     fn increase(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) {
         let Some(sent_at_rate) = answer.rate else { return };
         let has_recovered = self.aimd.grow(sent_at_rate, policy.memory(self.knee()), answer.unused_slots);
         if has_recovered {
             let rate = self.rate(policy).unwrap_or(sent_at_rate);
             journal.record(policy.now, self.exit, EventKind::Recovered { rate });
-        }
-    }
-
-    fn begin_episode(&mut self, signal: Signal, onset: Onset, policy: &EffectivePolicy, journal: &mut Journal) {
-        journal.record(policy.now, self.exit, EventKind::Pushback { signal });
-        let recovery = self.recovery_mut();
-        recovery.on_refusal(policy.now, signal);
-        recovery.set_onset(onset);
-    }
-
-    fn prolong_episode(&mut self, signal: Signal, policy: &EffectivePolicy) {
-        let closed_for = self.recovery_mut().on_refusal(policy.now, signal);
-        if let Some(staircase) = self.active_search(policy) {
-            staircase.on_closed_for(closed_for, policy);
         }
     }
 
@@ -455,114 +318,8 @@ impl Bucket {
         }
     }
 
-    /// Returns the search's record if it is over.
-    fn follow_search(
-        &mut self,
-        progress: Progress,
-        policy: &EffectivePolicy,
-        journal: &mut Journal,
-    ) -> Option<Box<StaircaseView>> {
-        match progress {
-            Progress::SameStage => None,
-            Progress::NewStage => {
-                let staircase = self.staircase()?;
-                let event = EventKind::StageStarted { phase: staircase.phase(), rate: staircase.rate() };
-                journal.record(policy.now, self.exit, event);
-                None
-            }
-            Progress::Finished(found) => self.end_search(End::Finished(found), policy, journal),
-        }
-    }
-
-    /// Cruises by the knee that a search has `found`.
-    fn conclude(&mut self, found: Option<Knee>, policy: &EffectivePolicy, journal: &mut Journal) {
-        if let Some(recovery) = &mut self.recovery {
-            recovery.on_search_concluded();
-        }
-        let Some(mut knee) = found else {
-            journal.record(policy.now, self.exit, EventKind::NoKnee);
-            return;
-        };
-        // A search that was cut short below the known knee says nothing against it.
-        let was_cut_short = knee.is_lower_bound() && knee.rate < policy.max_rate;
-        if let Some(old) = self.knee()
-            && was_cut_short
-            && old.rate > knee.rate
-        {
-            knee = old;
-        }
-        self.set_knee(Some(knee));
-        self.undo_cuts();
-        let rate = self.ceiling(policy).unwrap_or(knee.rate);
-        let event = EventKind::KneeFound { knee: knee.rate, lower_bound: knee.is_lower_bound(), rate };
-        journal.record(policy.now, self.exit, event);
-    }
-
-    fn cut_until_under(&mut self, rate: Rate, policy: &EffectivePolicy) {
-        let Some(ceiling) = self.ceiling(policy) else { return };
-        let min_rate = policy.configured.min_rate;
-        while self.aimd.rate(ceiling, min_rate) > rate.max(min_rate).times(TUNING.rate_tolerance) {
-            self.aimd.cut(ceiling, min_rate);
-        }
-    }
-
     pub fn undo_cuts(&mut self) {
         self.aimd = Aimd::default();
-    }
-
-    fn hold_after_first_refusal(
-        &mut self,
-        retry_after: Option<Duration>,
-        policy: &EffectivePolicy,
-        journal: &mut Journal,
-    ) {
-        if let Some(span) = retry_after
-            && span > TUNING.rounded_retry_after
-            && let Some(staircase) = self.active_search(policy)
-        {
-            staircase.on_closed_for(span, policy);
-        }
-        self.hold_in_episode(retry_after, policy, journal);
-    }
-
-    fn hold_in_episode(&mut self, retry_after: Option<Duration>, policy: &EffectivePolicy, journal: &mut Journal) {
-        if let Some(span) = retry_after {
-            self.hold_for(span, HoldSource::RetryAfter, policy, journal);
-        } else {
-            let shortest = self.state(policy).shortest_hold();
-            let memory = policy.memory(self.knee());
-            let span = self.recovery_mut().next_backoff(shortest, memory);
-            self.hold_for(span, HoldSource::Backoff, policy, journal);
-        }
-    }
-
-    /// Backs off from at least the time that a queue of `latency` takes to drain, up to the end of the longest pause.
-    fn pause_for_latency(
-        &mut self,
-        latency: Duration,
-        retry_after: Option<Duration>,
-        policy: &EffectivePolicy,
-        journal: &mut Journal,
-    ) {
-        let shortest = self.state(policy).shortest_hold().max(latency);
-        let recovery = self.recovery_mut();
-        let since = recovery.episode.map_or(policy.now, |episode| episode.since);
-        let left = (since + policy.longest_pause_for_latency()).since(policy.now);
-        let span = recovery.next_backoff(shortest, policy.configured.window).min(left.max(TUNING.min_hold));
-        self.hold_for(span, HoldSource::Backoff, policy, journal);
-        self.obey(retry_after, policy, journal);
-    }
-
-    /// Holds for a little over `span`, up to `max_hold`.
-    fn hold_for(&mut self, span: Duration, source: HoldSource, policy: &EffectivePolicy, journal: &mut Journal) {
-        // Each refusal of a wave asks for much the same hold. Only the first is worth an event.
-        let is_mostly_held_already = self.hold.until() > policy.now + span / 2;
-        let jitter = scale(span, TUNING.hold_jitter * journal.rng.fraction());
-        let span = span.saturating_add(jitter).min(policy.configured.max_hold);
-        journal.dirty |= self.hold.extend(policy.now, span, source);
-        if !is_mostly_held_already {
-            journal.record(policy.now, self.exit, EventKind::Held { span, asked: source == HoldSource::RetryAfter });
-        }
     }
 
     pub(super) fn recovery_mut(&mut self) -> &mut Recovery {

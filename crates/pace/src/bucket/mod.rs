@@ -4,6 +4,8 @@
 //! ceiling, or under that after a cut.
 
 mod control;
+mod holding;
+mod searching;
 mod stored;
 mod view;
 
@@ -15,11 +17,13 @@ use crate::knee::Knee;
 use crate::limit::{Aimd, Hold, Pace, Pacer};
 use crate::recovery::Recovery;
 use crate::search::{Restart, Staircase};
+use crate::ticket::Slot;
 use crate::tuning::TUNING;
 use crate::wait::Blocked;
 use crate::{Cause, ExitId, Moment, Rate, RequestKind, Ticket};
 
-pub(crate) use control::{End, Setback};
+pub(crate) use control::Setback;
+pub(crate) use searching::End;
 pub(crate) use stored::StoredBucket;
 pub(crate) use view::{describe_bucket, notes_on_bucket};
 
@@ -142,14 +146,18 @@ impl Bucket {
         self.pace(policy).map_or(Moment::EPOCH, |pace| self.pacer.rested_at(pace))
     }
 
-    /// Lets a request through, and stamps its ticket with what is needed to judge the answer.
-    pub fn take(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) {
-        ticket.half_open |= self.hold.on_send(policy.now);
-        ticket.rate = self.rate(policy);
+    pub fn pacer(&self) -> &Pacer {
+        &self.pacer
+    }
+
+    /// Lets a request through.
+    pub fn take(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) -> Slot {
+        let mut slot = Slot { half_open: self.hold.on_send(policy.now), rate: self.rate(policy), unused_slots: 0 };
         if let Some(pace) = self.pace_of(ticket, policy) {
-            ticket.unused_slots = self.pacer.take(policy.now, pace, self.hold.open_since());
+            slot.unused_slots = self.pacer.take(policy.now, pace, self.hold.open_since());
             ticket.note_interval(pace.interval());
         }
+        slot
     }
 
     pub fn writable_at(&self, ticket: &Ticket, policy: &EffectivePolicy) -> Moment {
@@ -229,7 +237,7 @@ impl Bucket {
 
     /// Sends no sooner than `other` would, and with [`Inherit::WaitsAndCuts`] no faster than pushback has left it.
     pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, policy: &EffectivePolicy) {
-        self.hold.outlast(&other.hold);
+        self.hold.outlast(&other.hold, policy.now);
         self.pacer.keep_slot_of(&other.pacer);
         if inherit == Inherit::Waits {
             return;
@@ -283,7 +291,7 @@ impl Bucket {
     fn pace_of(&self, ticket: &Ticket, policy: &EffectivePolicy) -> Option<Pace> {
         let pace = self.pace(policy)?;
         let is_exempt = ticket.request.kind == RequestKind::Robots && pace.interval() > TUNING.max_robots_interval;
-        if is_exempt { None } else { Some(pace) }
+        if is_exempt || ticket.is_quick { None } else { Some(pace) }
     }
 }
 

@@ -263,9 +263,10 @@ impl ExitState {
         self.bucket.exit().unwrap_or_default()
     }
 
-    pub fn check(&self, request: &RequestInfo, policy: &EffectivePolicy) -> Result<(), Blocked> {
+    pub fn check(&self, request: &RequestInfo, is_quick: bool, policy: &EffectivePolicy) -> Result<(), Blocked> {
         let quota = self.quotas.as_ref().map_or(Ok(()), |quotas| quotas.check(request, policy));
-        Blocked::longer(self.bucket.check(policy), quota)?;
+        let own = if is_quick { self.bucket.hold().check(policy.now) } else { self.bucket.check(policy) };
+        Blocked::longer(own, quota)?;
         if self.is_full(policy) { Err(Blocked::pending(Cause::Concurrency)) } else { Ok(()) }
     }
 

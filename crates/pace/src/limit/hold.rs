@@ -41,11 +41,12 @@ impl Hold {
     }
 
     /// Lasts at least as long as `other`.
-    pub fn outlast(&mut self, other: &Self) {
+    pub fn outlast(&mut self, other: &Self, now: Moment) {
+        let asked = [&*self, other].iter().any(|hold| hold.asked && hold.until > now);
         if other.until > self.until {
-            let asked = self.asked || other.asked;
             *self = Self { until: other.until, asked, untested: true, half_open_at: Moment::EPOCH };
         }
+        self.asked |= asked;
     }
 
     pub fn check(&self, now: Moment) -> Result<(), Blocked> {
@@ -106,6 +107,11 @@ impl Hold {
         if self.untested { self.until } else { self.until.max(self.half_open_at) }
     }
 
+    /// Whether the site has accepted a request since the last hold began.
+    pub fn is_lifted(&self) -> bool {
+        !self.untested
+    }
+
     pub fn until(&self) -> Moment {
         self.until
     }
@@ -143,6 +149,17 @@ mod tests {
         assert_eq!((hold.until(), hold.was_asked()), (at(10.0), true));
         assert!(hold.extend(at(11.0), secs(2.0), HoldSource::Backoff));
         assert!(!hold.was_asked());
+    }
+
+    #[test]
+    fn a_longer_backoff_takes_over_a_wait_that_the_site_asked_for_while_that_runs() {
+        let was_asked = |now| {
+            let mut backoff = Hold::default();
+            backoff.extend(at(0.0), secs(60.0), HoldSource::Backoff);
+            backoff.outlast(&asked_for_ten_seconds(), at(now));
+            backoff.was_asked()
+        };
+        assert_eq!([1.0, 11.0].map(was_asked), [true, false]);
     }
 
     #[test]

@@ -56,7 +56,8 @@ fn time_for_those_ahead(
             u32::try_from(count).unwrap_or(u32::MAX).saturating_sub(rules.policy.burst.saturating_sub(1));
         rate.map_or(Duration::ZERO, |rate| rate.interval().saturating_mul(beyond_burst))
     };
-    let each = fastest_exit_rate(origin, policy, rules);
+    let is_quick = origin.scopes.is_quick(request, policy);
+    let each = if is_quick { Some(policy.max_rate) } else { fastest_exit_rate(origin, policy, rules) };
     let sum = each.map(|each| each.times(rules.pool.len() as f64));
     let total = lower(lower(sum, rules.total_limit()), origin.limits.robots());
     let mut longest = match request.exit {

@@ -147,7 +147,9 @@ impl Origin {
     /// Ends the probe with the stages done. If nothing pushed back, its knee is a lower bound.
     pub fn stop_probe(&mut self, now: Moment, rules: &Rules) {
         let cx = Context { now, rules, limits: &self.limits };
-        if let Some(record) = probe::end_probe(End::Stopped, &mut self.scopes, &cx, &mut self.journal) {
+        if let Some(record) = probe::end_route_probe(End::Stopped, &mut self.scopes, &cx, &mut self.journal) {
+            self.on_route_probe_ended(now, rules, record);
+        } else if let Some(record) = probe::end_probe(End::Stopped, &mut self.scopes, &cx, &mut self.journal) {
             self.on_search_ended(now, rules, record);
         }
     }
@@ -155,7 +157,9 @@ impl Origin {
     /// Ends the probe and concludes nothing: any earlier knee stays, and the rate does not rise.
     pub fn abandon_probe(&mut self, now: Moment, rules: &Rules) {
         let cx = Context { now, rules, limits: &self.limits };
-        if let Some(record) = probe::end_probe(End::Abandoned, &mut self.scopes, &cx, &mut self.journal) {
+        if let Some(record) = probe::end_route_probe(End::Abandoned, &mut self.scopes, &cx, &mut self.journal) {
+            self.on_route_probe_ended(now, rules, record);
+        } else if let Some(record) = probe::end_probe(End::Abandoned, &mut self.scopes, &cx, &mut self.journal) {
             self.prober.on_probe_abandoned(record, &mut self.scopes, &cx, &mut self.journal);
             self.refresh(now, rules);
         }
@@ -170,7 +174,7 @@ impl Origin {
 
     /// Whether a probe is under way and can use requests.
     pub fn probing(&self) -> bool {
-        self.scopes.is_probing(&self.limits)
+        self.scopes.is_probing(&self.limits) || self.scopes.probed_route().is_some()
     }
 
     /// When the knee is next measured. `None` while that is under way, and before the first time.
@@ -232,6 +236,9 @@ impl Origin {
         if rules.pool.len() > 1 && self.scopes.exits.ramp_width().is_none() {
             self.scopes.exits.start_ramp_if_needed(request, &self.scopes.exit_policy(&cx));
         }
+        if request.is_asset && rules.policy.measures() {
+            self.scopes.assets.get_or_insert_default();
+        }
         let has_started = self.prober.start_if_due(request, &mut self.scopes, &cx, &mut self.journal);
         if has_started {
             self.refresh(now, rules);
@@ -241,6 +248,11 @@ impl Origin {
     fn on_search_ended(&mut self, now: Moment, rules: &Rules, record: Box<StaircaseView>) {
         let cx = Context { now, rules, limits: &self.limits };
         self.prober.on_search_ended(record, &mut self.scopes, &cx, &mut self.journal);
+        self.refresh(now, rules);
+    }
+
+    fn on_route_probe_ended(&mut self, now: Moment, rules: &Rules, record: Box<StaircaseView>) {
+        self.prober.keep_record(record);
         self.refresh(now, rules);
     }
 

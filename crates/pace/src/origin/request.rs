@@ -231,6 +231,9 @@ impl Origin {
         if let Some(record) = aftermath.finished {
             self.on_search_ended(now, rules, record);
         }
+        if let Some(record) = aftermath.route_record {
+            self.on_route_probe_ended(now, rules, record);
+        }
         match aftermath.change {
             None => {}
             Some(Change::PoolWidened) => self.unblocked = Unblocked::All,

@@ -63,6 +63,9 @@ fn bucket_views(scopes: &Scopes, outer: Option<&Limit>, cx: &Context) -> Vec<Buc
 
 /// The search under way, or else the last.
 fn staircase_on_show(origin: &Origin) -> Option<StaircaseView> {
+    if let Some((_, staircase)) = origin.scopes.probed_route() {
+        return Some(StaircaseView { running: true, ..staircase.view(None) });
+    }
     let last = origin.prober.last_record();
     let Some(bucket) = origin.scopes.probed_bucket() else { return last.cloned() };
     let Some(staircase) = bucket.staircase() else { return last.cloned() };
@@ -132,6 +135,7 @@ fn path_limits(cx: &Context) -> impl Iterator<Item = Limit> {
 fn notes(origin: &Origin, cx: &Context) -> Vec<Note> {
     let mut notes = origin.scopes.probed_bucket().map(notes_on_bucket).unwrap_or_default();
     notes.extend(origin.refusals.notes());
+    notes.extend(origin.scopes.assets.as_ref().and_then(|assets| assets.note(&origin.scopes.exit_policy(cx))));
     if let Some(knee) = origin.prober.hint() {
         notes.push(Note::KneeIsAHint { knee });
     }

@@ -6,7 +6,7 @@ use schema::history;
 use schema::learned::Learned;
 
 use crate::bucket::{Bucket, End};
-use crate::effective_policy::Regime;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::exits::Coverage;
 use crate::journal::Journal;
 use crate::knee::Basis;
@@ -163,14 +163,17 @@ impl Prober {
         if coverage == Coverage::OtherExit {
             return;
         }
-        let past = self.past.get_or_insert_default();
         if coverage == Coverage::Origin {
             self.schedule = Schedule::after_probe(cx.now, &mut journal.rng);
             if record.knee.is_some() {
-                past.hint = None;
+                self.past.get_or_insert_default().hint = None;
             }
         }
-        past.record = Some(record);
+        self.keep_record(record);
+    }
+
+    pub fn keep_record(&mut self, record: Box<StaircaseView>) {
+        self.past.get_or_insert_default().record = Some(record);
     }
 
     /// The same for a probe that concluded nothing. A schedule that is already counting down keeps its date.
@@ -244,7 +247,7 @@ impl Prober {
     }
 }
 
-/// Starts the probe that someone asked for, in place of any search of the origin's own.
+/// Starts the probe that someone asked for, in place of any search of the origin's own, or of its URL's route.
 pub(crate) fn start_requested(
     plan: &Plan,
     scopes: &mut Scopes,
@@ -258,14 +261,35 @@ pub(crate) fn start_requested(
         let max_rate = policy.announced.map_or(policy.max_rate, |limit| limit.min(policy.max_rate));
         textbook = Some(Start::textbook(plan, max_rate).ok_or(ProbeRefused::TooFast(max_rate))?);
     }
+    let start = |bucket: &mut Bucket, policy: &EffectivePolicy, journal: &mut Journal| {
+        let start_rate = policy.configured.start_rate;
+        let from = bucket.rate(policy).map_or(start_rate, |rate| rate.min(start_rate));
+        bucket.start_search(textbook.unwrap_or(Start::Climb { trigger: Trigger::Manual, from }), policy, journal);
+    };
+    let policy = scopes.exit_policy(cx).for_route();
+    if let Some((route, bucket)) = scopes.routes.as_mut().and_then(|routes| routes.covering(plan.template, &policy)) {
+        journal.about(route, |journal| start(bucket, &policy, journal));
+        return Ok(());
+    }
     move_probe(plan.exit, scopes, cx, journal);
     let policy = scopes.probed_policy(cx);
     if let Some(bucket) = scopes.probed_bucket_mut() {
-        let start_rate = policy.configured.start_rate;
-        let from = bucket.rate(&policy).map_or(start_rate, |rate| rate.min(start_rate));
-        bucket.start_search(textbook.unwrap_or(Start::Climb { trigger: Trigger::Manual, from }), &policy, journal);
+        start(bucket, &policy, journal);
     }
     Ok(())
+}
+
+/// Ends the probe of a route that someone asked for, and returns its record if there was one.
+pub(crate) fn end_route_probe(
+    end: End,
+    scopes: &mut Scopes,
+    cx: &Context,
+    journal: &mut Journal,
+) -> Option<Box<StaircaseView>> {
+    let policy = scopes.exit_policy(cx).for_route();
+    let routes = scopes.routes.as_mut()?;
+    let (route, bucket) = routes.covering(routes.probed()?.0, &policy)?;
+    journal.about(route, |journal| bucket.end_search(end, &policy, journal))
 }
 
 /// Ends the search on the probed bucket, and returns its record if there was one.
@@ -287,7 +311,7 @@ fn check_request(plan: &Plan, scopes: &Scopes, cx: &Context) -> Result<(), Probe
     if cx.rules.policy.rate != RateMode::Auto {
         return Err(ProbeRefused::NotAuto);
     }
-    if running == Some(Trigger::Manual) && scopes.is_probing(cx.limits) {
+    if running == Some(Trigger::Manual) && scopes.is_probing(cx.limits) || scopes.probed_route().is_some() {
         return Err(ProbeRefused::Busy);
     }
     if scopes.copies().is_some() {

@@ -10,10 +10,18 @@ use crate::journal::Journal;
 use crate::knee::Knee;
 use crate::search::{Staircase, Start};
 use crate::tuning::TUNING;
-use crate::{EventKind, Moment, Outcome, RequestKind, Route, Ticket, Trigger};
+use crate::{EventKind, Moment, Outcome, RequestKind, Route, StaircaseView, Ticket, Trigger};
+
+#[derive(Debug, Default)]
+pub(crate) struct Heard {
+    /// The origin's bucket is not to hear the answer.
+    pub is_routes_own: bool,
+    /// Set if it has ended a probe that someone asked for.
+    pub probe_record: Option<Box<StaircaseView>>,
+}
 
 impl Routes {
-    /// Gives an answer to its route's bucket, if it has one. Returns whether the origin's should hear it too.
+    /// Gives an answer to its route's bucket, if it has one.
     pub fn on_answer(
         &mut self,
         ticket: &Ticket,
@@ -21,13 +29,15 @@ impl Routes {
         origin: &mut Bucket,
         policy: &EffectivePolicy,
         journal: &mut Journal,
-    ) -> bool {
-        let Some((slot, scope)) = ticket.route.zip(self.scope_mut(&ticket.request, policy)) else { return true };
+    ) -> Heard {
+        let mut heard = Heard::default();
+        let Some((slot, scope)) = ticket.route.zip(self.scope_mut(&ticket.request, policy)) else { return heard };
         if matches!(answer.outcome, Outcome::Clean | Outcome::Doubtful | Outcome::Pushback(_)) {
-            scope.on_answer(answer, slot, &policy.for_route(), journal);
+            heard.probe_record = scope.on_answer(answer, slot, &policy.for_route(), journal);
         }
-        if !matches!(answer.outcome, Outcome::Pushback(_)) {
-            return true;
+        heard.is_routes_own = matches!(answer.outcome, Outcome::Pushback(_));
+        if !heard.is_routes_own {
+            return heard;
         }
         if let Some(trial) = scope.trial {
             origin.obey(answer.retry_after, policy, journal);
@@ -36,7 +46,7 @@ impl Routes {
                 scope.evidence.add(trial.share);
             }
         }
-        false
+        heard
     }
 
     /// Weighs an answer that the origin's bucket has heard. Returns whether a route has come or gone.
@@ -49,7 +59,7 @@ impl Routes {
         policy: &EffectivePolicy,
         journal: &mut Journal,
     ) -> bool {
-        if ticket.route.is_none() {
+        if ticket.route.is_none() && !ticket.is_quick {
             // A probe's URL was chosen to stand for the whole origin.
             let is_own = is_subject(&ticket.request, policy) && answer.kind != RequestKind::Probe;
             let route = if is_own { ticket.request.template } else { Route::default() };
@@ -60,7 +70,7 @@ impl Routes {
             self.watch.on_search_ended();
             return false;
         }
-        if !policy.may_search() {
+        if !policy.may_search() || self.probed().is_some() {
             return false;
         }
         self.end_trial(origin, policy, journal)
@@ -83,7 +93,7 @@ impl Routes {
         let Some(refused_at) = answer.rate else { return false };
         let Some(suspect) = self.watch.suspect.take_if(|suspect| suspect.evidence.is_proof()) else { return false };
         let mut scope = RouteScope::new(&suspect, origin);
-        scope.bucket.hold_mut().outlast(origin.hold());
+        scope.bucket.hold_mut().outlast(origin.hold(), policy.now);
         scope.search_from(refused_at.times(f64::from(suspect.share()) * TUNING.restart_share), policy, journal);
         journal.record_about(policy.now, scope.route, EventKind::RouteLimited { is_on_trial: false });
         origin.retract(suspect.since, policy, journal);
@@ -154,7 +164,7 @@ impl Routes {
         if origin.knee().is_none_or(|knee| knee.rate > trial.knee.rate) {
             origin.set_knee(Some(trial.knee));
         }
-        origin.hold_mut().outlast(scope.bucket.hold());
+        origin.hold_mut().outlast(scope.bucket.hold(), policy.now);
         self.watch.tried_at_share = Some(trial.share);
         journal.record_about(policy.now, scope.route, EventKind::RouteNotLimited);
         true

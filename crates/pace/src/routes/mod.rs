@@ -14,11 +14,13 @@ use schema::working::Working;
 
 use crate::bucket::{Bucket, Inherit};
 use crate::effective_policy::EffectivePolicy;
-use crate::ticket::RouteSlot;
+use crate::search::Staircase;
 use crate::wait::{Blocked, Obstacle};
-use crate::{Cause, ClockOffset, Limit, Moment, RequestInfo, RequestKind, Ticket};
+use crate::{Cause, ClockOffset, Limit, Moment, RequestInfo, RequestKind, Route, Ticket, Trigger};
 use scope::RouteScope;
 use watch::Watch;
+
+pub(crate) use finding::Heard;
 
 /// Made at an origin's first refusal. Each `policy` here is that of the origin's bucket.
 #[derive(Clone, Debug, Default)]
@@ -57,10 +59,7 @@ impl Routes {
 
     pub fn take(&mut self, ticket: &mut Ticket, policy: &EffectivePolicy) {
         let Some(scope) = self.scope_mut(&ticket.request, policy) else { return };
-        let mut own = Ticket::new(ticket.sent, ticket.exit, ticket.request);
-        scope.bucket.take(&mut own, &policy.for_route());
-        ticket.starts_long_interval |= own.starts_long_interval;
-        ticket.route = Some(RouteSlot { rate: own.rate, unused_slots: own.unused_slots, half_open: own.half_open });
+        ticket.route = Some(scope.bucket.take(ticket, &policy.for_route()));
     }
 
     pub fn stop_waiting_for(&mut self, ticket: &Ticket) {
@@ -75,17 +74,36 @@ impl Routes {
         self.buckets().all(|bucket| bucket.rested_at(&policy.for_route()) <= policy.now)
     }
 
-    /// Sends no sooner than `other` would.
-    pub fn keep_commitments_of(&mut self, other: &Self, inherit: Inherit, policy: &EffectivePolicy) {
+    /// Sends no sooner than `other` would, except on the routes that there is no room for. Returns their buckets.
+    pub fn keep_commitments_of<'o>(
+        &mut self,
+        other: &'o Self,
+        inherit: Inherit,
+        policy: &EffectivePolicy,
+    ) -> Vec<&'o Bucket> {
+        let mut left_over = Vec::new();
         for theirs in &other.scopes {
             let binds = inherit == Inherit::WaitsAndCuts || theirs.bucket.hold().until() > policy.now;
             let has_room = self.scopes.len() < MAX_ROUTES;
             match self.scopes.iter_mut().find(|ours| ours.route == theirs.route) {
                 Some(ours) => ours.bucket.keep_commitments_of(&theirs.bucket, inherit, &policy.for_route()),
                 None if binds && has_room => self.scopes.push(RouteScope { trial: None, ..theirs.clone() }),
-                None => {}
+                None => left_over.push(&theirs.bucket),
             }
         }
+        left_over
+    }
+
+    /// The bucket of the narrowest route that covers this one.
+    pub fn covering(&mut self, template: Route, policy: &EffectivePolicy) -> Option<(Route, &mut Bucket)> {
+        let scope = self.scope_mut(&RequestInfo { template, ..RequestInfo::default() }, policy)?;
+        Some((scope.route, &mut scope.bucket))
+    }
+
+    /// The route that someone has asked to probe, until that has ended.
+    pub fn probed(&self) -> Option<(Route, &Staircase)> {
+        let mut searches = self.scopes.iter().filter_map(|scope| Some((scope.route, scope.bucket.staircase()?)));
+        searches.find(|(_, staircase)| staircase.trigger() == Trigger::Manual)
     }
 
     pub fn limits(&self, policy: &EffectivePolicy) -> impl Iterator<Item = Limit> {
@@ -162,13 +180,24 @@ const MAX_ROUTES: usize = 8;
 mod tests {
     use super::suspect::Suspect;
     use super::*;
-    use crate::Route;
     use crate::fixtures::{at, policy_at, secs};
     use crate::limit::HoldSource;
 
+    fn scope(path: &str) -> RouteScope {
+        RouteScope::new(&Suspect::new(Route::of(false, path), at(0.0)), &Bucket::default())
+    }
+
+    #[test]
+    fn a_merge_hands_back_the_route_that_it_has_no_room_for() {
+        let mut ours = Routes { scopes: vec![scope("/api"); MAX_ROUTES], ..Routes::default() };
+        let mut theirs = Routes { scopes: vec![scope("/api"), scope("/export")], ..Routes::default() };
+        theirs.scopes[1].bucket.hold_mut().extend(at(0.0), secs(30.0), HoldSource::RetryAfter);
+        let left_over = ours.keep_commitments_of(&theirs, Inherit::Waits, &policy_at(1.0));
+        assert_eq!(Vec::from_iter(left_over.iter().map(|bucket| bucket.hold().until())), [at(30.0)]);
+    }
+
     #[test]
     fn a_wider_routes_hold_stops_a_narrower_route() {
-        let scope = |path| RouteScope::new(&Suspect::new(Route::of(false, path), at(0.0)), &Bucket::default());
         let mut routes = Routes { scopes: vec![scope("/api"), scope("/api/export")], ..Routes::default() };
         routes.scopes[0].bucket.hold_mut().extend(at(0.0), secs(30.0), HoldSource::RetryAfter);
         let until = |path| {

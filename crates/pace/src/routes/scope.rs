@@ -11,9 +11,9 @@ use crate::knee::Knee;
 use crate::limit::HoldSource;
 use crate::schedule::Schedule;
 use crate::search::{Staircase, Start};
-use crate::ticket::RouteSlot;
+use crate::ticket::Slot;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, Limit, LimitDetail, Moment, Rate, Route, RouteLimit, Source, Trigger};
+use crate::{ClockOffset, Limit, LimitDetail, Moment, Rate, Route, RouteLimit, Source, StaircaseView, Trigger};
 
 #[derive(Clone, Debug)]
 pub(super) struct RouteScope {
@@ -81,13 +81,20 @@ impl RouteScope {
         journal.about(self.route, |journal| self.bucket.start_search(start, &policy.for_route(), journal));
     }
 
-    /// Gives the bucket an answer, as its own `slot` saw it.
-    pub fn on_answer(&mut self, answer: &Answer, slot: RouteSlot, policy: &EffectivePolicy, journal: &mut Journal) {
+    /// Gives the bucket an answer, as its own `slot` saw it. Returns the record of a requested probe that it has ended.
+    pub fn on_answer(
+        &mut self,
+        answer: &Answer,
+        slot: Slot,
+        policy: &EffectivePolicy,
+        journal: &mut Journal,
+    ) -> Option<Box<StaircaseView>> {
         // The origin's bucket watches response times and overlap for all routes.
         let answer =
             Answer { rate: slot.rate, unused_slots: slot.unused_slots, latency: None, in_flight: 1, ..*answer };
         journal.about(self.route, |journal| {
-            if self.bucket.on_answer(&answer, policy, journal).setback == Some(Setback::Repeated) {
+            let reaction = self.bucket.on_answer(&answer, policy, journal);
+            if reaction.setback == Some(Setback::Repeated) {
                 self.bucket.remeasure(policy, journal);
             }
             if self.is_due(policy)
@@ -95,7 +102,8 @@ impl RouteScope {
             {
                 self.bucket.start_search(Start::Climb { trigger: Trigger::Schedule, from }, policy, journal);
             }
-        });
+            reaction.finished.filter(|record| record.trigger == Trigger::Manual)
+        })
     }
 
     pub fn view(&self, policy: &EffectivePolicy) -> Option<Limit> {

@@ -14,30 +14,37 @@ impl Scopes {
         if cx.rules.policy.observe {
             return Ok(exit);
         }
-        let own = self.check_exit(exit, request, policy, cx.rules);
+        let is_quick = self.is_quick(request, policy);
+        let own = self.check_exit(exit, request, is_quick, policy, cx.rules);
         let origin_wide = cx.limits.check(request, exit, self.total_pace(policy, cx), policy);
         let on_route = self.routes.as_ref().map_or(Ok(()), |routes| routes.check(request, policy));
-        [origin_wide, self.check_shared(cx), on_route].into_iter().fold(own, Blocked::longer)?;
+        [origin_wide, self.check_shared(is_quick, cx), on_route].into_iter().fold(own, Blocked::longer)?;
         Ok(exit)
     }
 
     /// Admits a request on the exit at `position`: takes its slots in the buckets, and in that exit's own quota.
     pub fn take(&mut self, position: usize, request: &RequestInfo, policy: &EffectivePolicy, cx: &Context) -> Ticket {
+        let is_quick = self.is_quick(request, policy);
         let state = &mut self.exits.table.states_mut()[position];
-        let mut ticket = Ticket::new(cx.now, state.exit(), *request);
+        let mut ticket = Ticket { is_quick, ..Ticket::new(cx.now, state.exit(), *request) };
         ticket.fingerprint = Some(state.fingerprint);
         state.in_flight += 1;
         self.in_flight += 1;
         if !cx.rules.policy.observe {
             ticket.in_flight = state.in_flight;
-            state.bucket.take(&mut ticket, policy);
+            if let Some(assets) = &mut self.assets {
+                assets.take(&state.bucket, policy);
+            }
+            let slot = state.bucket.take(&mut ticket, policy);
+            ticket.note_slot(slot);
             if let Some(quotas) = &mut state.quotas
                 && request.kind != RequestKind::Robots
             {
                 quotas.charge(&mut ticket, policy);
             }
             if let Some((bucket, policy)) = self.shared_with_policy(cx) {
-                bucket.take(&mut ticket, &policy);
+                let slot = bucket.take(&mut ticket, &policy);
+                ticket.note_slot(slot);
                 ticket.in_flight = self.in_flight;
             }
             if let Some(routes) = &mut self.routes {
@@ -46,6 +53,14 @@ impl Scopes {
         }
         self.exits.table.reorder(position, request, policy);
         ticket
+    }
+
+    /// Whether it is an asset that need not wait for the measured pace. One on a route with a limit keeps to that.
+    pub fn is_quick(&self, request: &RequestInfo, policy: &EffectivePolicy) -> bool {
+        request.is_asset
+            && self.assets.as_ref().is_none_or(|assets| assets.are_quick(policy))
+            && policy.configured.measures()
+            && self.routes.as_ref().is_none_or(|routes| routes.bucket_for(request, policy).is_none())
     }
 
     /// Whether a hold has begun since the request on the exit at `position` was admitted.
@@ -154,11 +169,16 @@ impl Scopes {
         &self,
         exit: ExitId,
         request: &RequestInfo,
+        is_quick: bool,
         policy: &EffectivePolicy,
         rules: &Rules,
     ) -> Result<(), Blocked> {
         let Some(state) = self.exits.table.get(exit) else { return Ok(()) };
-        let result = state.check(request, policy);
+        let mut result = state.check(request, is_quick, policy);
+        if let Some(assets) = &self.assets {
+            let spaced = Blocked::until(assets.ready_at(&state.bucket, policy), Cause::Pace, policy.now);
+            result = result.and(spaced);
+        }
         if rules.pool.len() == 1 {
             return result;
         }
@@ -172,9 +192,9 @@ impl Scopes {
         self.in_flight >= bucket.detectors().concurrency.limit().unwrap_or(u32::MAX).min(on_all_exits)
     }
 
-    fn check_shared(&self, cx: &Context) -> Result<(), Blocked> {
+    fn check_shared(&self, is_quick: bool, cx: &Context) -> Result<(), Blocked> {
         let Some(bucket) = self.shared_bucket() else { return Ok(()) };
-        bucket.check(&self.shared_policy(cx))?;
+        if is_quick { bucket.hold().check(cx.now) } else { bucket.check(&self.shared_policy(cx)) }?;
         if bucket.detectors().concurrency.limit().is_some_and(|limit| self.in_flight >= limit) {
             return Err(Blocked::pending(Cause::Concurrency));
         }

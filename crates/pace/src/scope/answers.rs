@@ -11,6 +11,7 @@ use crate::exits::PoolFinding;
 use crate::journal::Journal;
 use crate::knee::Basis;
 use crate::recovery::Closure;
+use crate::routes::{Heard, Routes};
 use crate::search::Start;
 use crate::tuning::TUNING;
 use crate::{EventKind, ExitId, Outcome, Scope, StaircaseView, Ticket, Trigger};
@@ -20,6 +21,8 @@ use crate::{EventKind, ExitId, Outcome, Scope, StaircaseView, Ticket, Trigger};
 pub(crate) struct Aftermath {
     /// The record of a search that has ended.
     pub finished: Option<Box<StaircaseView>>,
+    /// The same for a route that someone has asked to probe.
+    pub route_record: Option<Box<StaircaseView>>,
     pub change: Option<Change>,
 }
 
@@ -54,19 +57,21 @@ impl Scopes {
         if has_routes(cx.rules) && matches!(answer.outcome, Outcome::Pushback(_)) {
             self.routes.get_or_insert_default();
         }
-        let Some(mut routes) = self.routes.take() else { return self.on_answer(position, answer, cx, journal) };
-        let policy = self.exit_policy(cx);
-        let mut aftermath = Aftermath::default();
-        if routes.on_answer(ticket, answer, &mut self.exits.table.states_mut()[position].bucket, &policy, journal) {
-            aftermath = self.on_answer(position, answer, cx, journal);
+        let mut heard = Heard::default();
+        if let Some((routes, bucket, policy)) = self.routes_with_bucket(position, cx) {
+            heard = routes.on_answer(ticket, answer, bucket, &policy, journal);
         }
-        let (policy, has_search_ended) = (self.exit_policy(cx), aftermath.finished.is_some());
-        let bucket = &mut self.exits.table.states_mut()[position].bucket;
-        if routes.after_answer(ticket, answer, has_search_ended, bucket, &policy, journal) {
+        let mut aftermath = match (heard.is_routes_own, ticket.request.is_asset) {
+            (true, _) => Aftermath::default(),
+            (false, true) => self.on_asset_answer(position, ticket, answer, cx, journal),
+            (false, false) => self.on_answer(position, answer, cx, journal),
+        };
+        if let Some((routes, bucket, policy)) = self.routes_with_bucket(position, cx)
+            && routes.after_answer(ticket, answer, aftermath.finished.is_some(), bucket, &policy, journal)
+        {
             aftermath.change = aftermath.change.or(Some(Change::RoutesChanged));
         }
-        self.routes = Some(routes);
-        aftermath
+        Aftermath { route_record: heard.probe_record, ..aftermath }
     }
 
     /// Gives an answer that came through the exit at `position` to the bucket that it concerns.
@@ -84,14 +89,14 @@ impl Scopes {
             self.exits.drop_knees();
             self.refresh(cx, journal);
         }
-        if reaction.finished.is_some() || answer.is_cache_hit() {
-            return Aftermath { finished: reaction.finished, change: None };
+        if reaction.finished.is_some() || answer.may_be_uncounted() {
+            return Aftermath { finished: reaction.finished, ..Aftermath::default() };
         }
         let finding = match reaction.setback {
             Some(setback) => self.exits.on_setback(exit, setback, &policy, journal),
             None => self.exits.on_answer(exit, answer, &cx.rules.pool, &policy, journal),
         };
-        Aftermath { finished: None, change: finding.map(|finding| self.act_on(finding, answer, cx, journal)) }
+        Aftermath { change: finding.map(|finding| self.act_on(finding, answer, cx, journal)), ..Aftermath::default() }
     }
 
     /// Obeys a Retry-After that came with a refusal which says nothing about the rate.
@@ -126,7 +131,7 @@ impl Scopes {
         {
             let position = self.exits.table.position_or_add(only, pool, &self.exit_policy(cx));
             let bucket = &mut self.exits.table.states_mut()[position].bucket;
-            bucket.hold_mut().outlast(shared.bucket.hold());
+            bucket.hold_mut().outlast(shared.bucket.hold(), cx.now);
             bucket.set_knee(shared.bucket.knee().or(bucket.knee()));
         } else if shared.bucket.hold().until() > cx.now {
             self.hold_all_like(&shared.bucket, cx, journal);
@@ -146,7 +151,7 @@ impl Scopes {
         let total_before = total_rate(self, cx);
         let mut bucket = Bucket::shared_by(self.exits.buckets());
         if let Some(earlier) = self.shared_bucket() {
-            bucket.hold_mut().outlast(earlier.hold());
+            bucket.hold_mut().outlast(earlier.hold(), cx.now);
         }
         let policy = self.exit_policy(cx);
         for state in self.exits.table.states_mut() {
@@ -197,7 +202,7 @@ impl Scopes {
             self.start_sharing(Sharing::Interrupted, cx, journal);
         }
         if let Some(shared) = &mut self.shared {
-            shared.bucket.hold_mut().outlast(other.hold());
+            shared.bucket.hold_mut().outlast(other.hold(), cx.now);
         }
     }
 
@@ -208,6 +213,40 @@ impl Scopes {
         self.shared.as_ref()?;
         let policy = self.shared_policy(cx);
         Some((&mut self.shared.as_mut()?.bucket, policy))
+    }
+
+    fn routes_with_bucket<'r>(
+        &mut self,
+        position: usize,
+        cx: &Context<'r, '_>,
+    ) -> Option<(&mut Routes, &mut Bucket, EffectivePolicy<'r>)> {
+        self.routes.as_ref()?;
+        let policy = self.exit_policy(cx);
+        Some((self.routes.as_mut()?, &mut self.exits.table.states_mut()[position].bucket, policy))
+    }
+
+    /// A site that was closed already refuses assets whether it counts them or not.
+    fn on_asset_answer(
+        &mut self,
+        position: usize,
+        ticket: &Ticket,
+        answer: &Answer,
+        cx: &Context,
+        journal: &mut Journal,
+    ) -> Aftermath {
+        let hold =
+            |scopes: &Self| *scopes.shared_bucket().unwrap_or(&scopes.exits.table.states()[position].bucket).hold();
+        let before = hold(self);
+        let aftermath = self.on_answer(position, answer, cx, journal);
+        let (after, policy) = (hold(self), self.exit_policy(cx));
+        let is_refused = !matches!(answer.outcome, Outcome::Clean | Outcome::Unrelated(_)) && !after.is_lifted();
+        if is_refused && let Some(assets) = &mut self.assets {
+            assets.on_refusal(&ticket.request, &policy, journal);
+            if ticket.is_quick && before.is_lifted() && assets.are_quick(&policy) {
+                assets.on_closure(ticket.request.url, after.until().since(cx.now), &policy, journal);
+            }
+        }
+        aftermath
     }
 
     fn on_shared_answer(&mut self, answer: &Answer, cx: &Context, journal: &mut Journal) -> Aftermath {
@@ -229,7 +268,7 @@ impl Scopes {
             (Sharing::Found, _) if met_no_limit => Some(Change::SharingRefuted),
             _ => None,
         };
-        Aftermath { finished: reaction.finished, change }
+        Aftermath { finished: reaction.finished, route_record: None, change }
     }
 
     /// Where the `answer` behind a finding was a refusal or a failure, all exits are held for it.

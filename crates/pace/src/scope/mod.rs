@@ -11,6 +11,7 @@ mod totals;
 
 use std::num::NonZeroU32;
 
+use crate::assets::Assets;
 use crate::bucket::{Bucket, End, Forget, Inherit};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::exits::{ExitState, Exits};
@@ -18,8 +19,9 @@ use crate::journal::Journal;
 use crate::limit::{OriginLimits, Quotas};
 use crate::rate::lower;
 use crate::routes::Routes;
+use crate::search::Staircase;
 use crate::tuning::TUNING;
-use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Rules};
+use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Route, Rules};
 
 pub(crate) use answers::{Aftermath, Change, LeadKnee};
 pub(crate) use stored::{keep_committed_rates, restore_scopes, save_scopes};
@@ -31,6 +33,7 @@ pub(crate) struct Scopes {
     shared: Option<Box<Shared>>,
     /// Only with one exit and a measured rate.
     pub routes: Option<Box<Routes>>,
+    pub assets: Option<Box<Assets>>,
     /// Requests in flight on all exits.
     in_flight: u32,
     /// Set while this is one of several copies of the origin, which divide each rate between them.
@@ -163,6 +166,11 @@ impl Scopes {
         if bucket.staircase().is_some() { bucket.exit() } else { None }
     }
 
+    /// The route that someone has asked to probe, and its search.
+    pub fn probed_route(&self) -> Option<(Route, &Staircase)> {
+        self.routes.as_ref().filter(|_| self.copies.is_none())?.probed()
+    }
+
     /// Whether a search is under way and can use requests.
     pub fn is_probing(&self, limits: &OriginLimits) -> bool {
         let Some(staircase) = self.probed_bucket().and_then(Bucket::staircase) else { return false };
@@ -191,6 +199,7 @@ impl Scopes {
         };
         self.in_flight == 0
             && self.routes.as_ref().is_none_or(|routes| routes.is_rested(&policy))
+            && self.assets.as_ref().is_none_or(|assets| assets.is_rested(&policy))
             && self.exits.table.states().iter().all(is_rested)
             && self.shared_bucket().is_none_or(|bucket| bucket.rested_at(&self.shared_policy(cx)) <= cx.now)
     }
@@ -293,6 +302,9 @@ impl Scopes {
         }
         self.stop_sharing(cx, journal);
         self.exits.forget(what);
+        if let Some(assets) = &mut self.assets {
+            assets.forget();
+        }
         self.drop_routes(what, cx, journal);
     }
 
@@ -305,7 +317,12 @@ impl Scopes {
         }
         if let Some(theirs) = &other.routes {
             let policy = self.exit_policy(cx);
-            self.routes.get_or_insert_default().keep_commitments_of(theirs, inherit, &policy);
+            for left_over in self.routes.get_or_insert_default().keep_commitments_of(theirs, inherit, &policy) {
+                self.take_over_wait(left_over, cx, journal);
+            }
+        }
+        if let Some(theirs) = other.assets.as_ref().filter(|_| inherit == Inherit::WaitsAndCuts) {
+            self.assets.get_or_insert_default().keep_commitments_of(theirs);
         }
         let Some(theirs) = other.shared_bucket() else { return };
         if theirs.hold().until() > cx.now {
@@ -320,14 +337,21 @@ impl Scopes {
         }
     }
 
-    /// A wait that the site asked for on a route passes to the whole origin, unless that is to be forgotten too.
     fn drop_routes(&mut self, what: Forget, cx: &Context, journal: &mut Journal) {
         let Some(routes) = self.routes.take().filter(|_| what == Forget::Learned) else { return };
-        for held in routes.buckets().filter(|bucket| bucket.hold().was_asked() && bucket.hold().until() > cx.now) {
-            match self.exits.table.states_mut() {
-                [only] if cx.rules.pool.len() == 1 => only.bucket.hold_mut().outlast(held.hold()),
-                _ => self.hold_all_like(held, cx, journal),
-            }
+        for bucket in routes.buckets() {
+            self.take_over_wait(bucket, cx, journal);
+        }
+    }
+
+    /// A wait that the site asked for on a route passes to the whole origin when the route goes.
+    fn take_over_wait(&mut self, route: &Bucket, cx: &Context, journal: &mut Journal) {
+        if !route.hold().was_asked() || route.hold().until() <= cx.now {
+            return;
+        }
+        match self.exits.table.states_mut() {
+            [only] if cx.rules.pool.len() == 1 => only.bucket.hold_mut().outlast(route.hold(), cx.now),
+            _ => self.hold_all_like(route, cx, journal),
         }
     }
 

@@ -6,6 +6,7 @@ use schema::learned::{self, Learned, WhyShared};
 use schema::working::Working;
 
 use super::{Context, Scopes, Shared, Sharing};
+use crate::assets::Assets;
 use crate::bucket::{Bucket, StoredBucket};
 use crate::exits::{ExitState, ExitTable, Exits};
 use crate::knee::Knee;
@@ -45,6 +46,7 @@ pub(crate) fn save_scopes(scopes: &Scopes, cx: &Context, clock: ClockOffset) -> 
     if let Some(routes) = &scopes.routes {
         routes.save((&mut commitments, &mut learned, &mut working), &policy, clock);
     }
+    learned.counted_assets = scopes.assets.as_ref().and_then(|assets| assets.save(cx.now, clock));
     (commitments, learned, working)
 }
 
@@ -59,6 +61,7 @@ pub(crate) fn restore_scopes(
     Scopes {
         shared: restore_shared(commitments, learned, working, clock).map(Box::new),
         routes: Routes::restore(commitments, learned, working, clock).map(Box::new),
+        assets: learned.counted_assets.map(|stored| Box::new(Assets::restore(stored, clock))),
         ..Scopes::new(Exits::restore(table, working.pool.as_ref(), pool_knee, clock))
     }
 }

@@ -10,7 +10,7 @@ use crate::knee::Knee;
 use crate::moment::scale;
 use crate::saturated_run::SaturatedRun;
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Policy, Rate};
+use crate::{ClockOffset, ExitId, Moment, Policy, Rate, Route};
 
 /// A rate, and for how long to try it.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,8 @@ pub(super) enum Next {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub exit: Option<ExitId>,
+    /// Of its URL. If that is on a route with a limit of its own, it is the route that is measured.
+    pub template: Route,
     /// Empty for curtsy's own staircase. Otherwise the textbook method, at exactly these rates.
     pub stages: Vec<Rate>,
     pub requests_per_stage: u32,

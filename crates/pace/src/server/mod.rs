@@ -125,7 +125,7 @@ impl Server {
     /// What a member's request asks of the server's controller. It names no route: a host has one request in line at
     /// a time, and one that waited for a route would keep all its others waiting.
     pub fn request(of_host: &RequestInfo) -> RequestInfo {
-        RequestInfo { path: None, template: crate::Route::default(), ..*of_host }
+        RequestInfo { path: None, template: crate::Route::default(), is_asset: false, ..*of_host }
     }
 
     pub fn role(&self, host: &str) -> Option<Role> {

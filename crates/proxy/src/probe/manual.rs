@@ -18,7 +18,7 @@ use super::driver::ProbeDriver;
 use crate::base::local_reply::spoken;
 use crate::base::target::Target;
 use crate::control::{ControlError, exit_of};
-use crate::origin::OriginView;
+use crate::origin::{OriginHandle, OriginView};
 use crate::report::{ProbeReport, StageRow};
 use crate::request::Forwarder;
 use crate::robots::RobotsFiles;
@@ -49,6 +49,8 @@ pub struct ProbeRequest {
 struct Job {
     id: u64,
     driver: ProbeDriver,
+    /// The driver's origin, or the server that it takes turns on.
+    measured: Arc<OriginHandle>,
     expected_requests: u32,
     expected_time: Duration,
     stop: Notify,
@@ -70,7 +72,8 @@ impl Probes {
     pub async fn start(&self, request: ProbeRequest) -> Result<ProbeReport, ControlError> {
         let driver = self.driver_for(&request).await?;
         let origin = driver.origin.clone();
-        let plan = plan(&request, exit_of(&origin, request.exit.as_deref())?).map_err(|why| invalid(&why))?;
+        let exit = exit_of(&origin, request.exit.as_deref())?;
+        let plan = plan(&request, exit, Route::of(false, driver.url.path())).map_err(|why| invalid(&why))?;
         self.check_can_start(&driver).await?;
         let (requests, time) = origin.view(|view| pace::estimate(&view.rule.policy.pace, &plan));
         let allowed_part = (f64::from(driver.max_requests.max(1)) / f64::from(requests)).min(1.0);
@@ -81,13 +84,16 @@ impl Probes {
             let busy = format!("a probe of {}, or {MAX_RUNNING} of others, is running; wait for it", origin.name);
             return Err(ControlError::Conflict(busy));
         }
-        origin.order(Order::StartProbe(plan)).await?;
+        self.forwarder.servers.seat(&origin);
+        let measured = origin.view(|view| view.server.unwrap_or(&origin).clone());
+        measured.order(Order::StartProbe(plan)).await?;
         let mut jobs = self.jobs.lock();
         let job = Arc::new(Job {
             id: jobs.back().map_or(1, |last| last.id + 1),
             expected_requests: requests.min(driver.max_requests),
             expected_time: Duration::try_from_secs_f64(time.as_secs_f64() * allowed_part).unwrap_or(time),
             driver,
+            measured,
             stop: Notify::new(),
             result: OnceLock::new(),
         });
@@ -142,16 +148,6 @@ impl Probes {
         if summary.paused {
             return Err(ControlError::Conflict(format!("{name} is paused; run `curtsy resume {name}` first")));
         }
-        if let Some(server) = self.forwarder.servers.view(name) {
-            let sentence = format!("{name} is measured with the other hosts of {}", server.controller.name);
-            return Err(ControlError::Conflict(format!("{sentence}; run `curtsy forget {name}` to probe it alone")));
-        }
-        if let Some(route) = driver.origin.view(|view| route_of(view, &driver.url)) {
-            let sentence = format!("{route} has a limit of its own, which is measured on the scraper's requests");
-            return Err(ControlError::Conflict(format!(
-                "{sentence}; probe another URL, or run `curtsy forget {name}`"
-            )));
-        }
         let Ok(robots) = tokio::time::timeout(ROBOTS_WITHIN, driver.read_robots(&self.forwarder, &self.robots)).await
         else {
             return Err(ControlError::Conflict(match summary.held_for.saturating_sub(ROBOTS_WITHIN) {
@@ -180,7 +176,7 @@ impl Job {
         };
         let origin = &self.driver.origin;
         if self.driver.is_probing() {
-            let _ = origin.order(if error.is_some() { Order::AbandonProbe } else { Order::StopProbe }).await;
+            let _ = self.measured.order(if error.is_some() { Order::AbandonProbe } else { Order::StopProbe }).await;
         }
         let error = error.or_else(|| origin.view(announced_limit)).or_else(|| self.cache_warning());
         let report = ProbeReport { running: false, error, ..self.report() };
@@ -242,12 +238,6 @@ fn announced_limit(view: &OriginView<'_>) -> Option<String> {
     Some(format!("{} announces a limit of {}, which curtsy keeps to and never probes past.", view.name, limit.rate))
 }
 
-/// The learned route that a URL is on. Its pace would keep a probe from reaching the origin's limit.
-fn route_of(view: &OriginView<'_>, url: &Uri) -> Option<Route> {
-    let probed = Route::of(false, url.path());
-    view.snapshot().routes().map(|limit| limit.route).find(|route| route.covers(&probed))
-}
-
 fn invalid(why: &dyn ToString) -> ControlError {
     ControlError::Invalid(why.to_string())
 }
@@ -259,7 +249,7 @@ fn parse_url(text: &str) -> Option<(Uri, Target)> {
     Target::of(&url).ok().map(|target| (url, target))
 }
 
-fn plan(request: &ProbeRequest, exit: Option<pace::ExitId>) -> Result<Plan, &'static str> {
+fn plan(request: &ProbeRequest, exit: Option<pace::ExitId>, template: Route) -> Result<Plan, &'static str> {
     let stages = &request.stages;
     if stages.len() > MAX_STAGES || !stages.iter().all(|rate| *rate > 0.0) || !stages.is_sorted_by(|a, b| a < b) {
         return Err("stages must be at most 32 rates, each higher than the last");
@@ -268,5 +258,5 @@ fn plan(request: &ProbeRequest, exit: Option<pace::ExitId>) -> Result<Plan, &'st
         return Err("a probe needs at least one request");
     }
     let stages = stages.iter().copied().map(Rate::per_second).collect();
-    Ok(Plan { exit, stages, requests_per_stage: request.requests.unwrap_or(REQUESTS_PER_STAGE) })
+    Ok(Plan { exit, template, stages, requests_per_stage: request.requests.unwrap_or(REQUESTS_PER_STAGE) })
 }

@@ -95,7 +95,7 @@ impl RequestContext {
         }
         let max_wait = directives.max_wait.unwrap_or(Duration::MAX).min(rule.policy.max_wait);
         Ok(Self {
-            info: RequestInfo { kind, ..RequestInfo::default() },
+            info: RequestInfo { kind, client: directives.client as u32, ..RequestInfo::default() },
             deadline: Deadline { at: now + max_wait, is_strict: directives.max_wait.is_some() },
             accounts: forwarder.ledger.accounts("origin", &origin.name, rule.policy.budget),
             forwarder: forwarder.clone(),

@@ -2,6 +2,7 @@
 //!
 //! [`forward`] is the one loop over attempts, and [`retry::decide`] the one decision whether there is another.
 
+mod asset;
 mod context;
 mod control;
 mod control_holders;

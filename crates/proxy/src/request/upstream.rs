@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
 use pace::RequestForm;
 use signal::{Role, Sender};
 
+use super::asset::is_asset;
 use super::context::RequestContext;
 use crate::base::kept_request::KeptRequest;
 use crate::base::local_reply::LocalReply;
@@ -123,6 +124,8 @@ impl UpstreamRequest {
         context.info.route = hash::quick(self.path.path().split('/').nth(1).unwrap_or_default());
         context.info.template = pace::Route::of(!self.method().is_safe(), path);
         context.info.form = self.form();
+        context.info.is_asset =
+            self.role == Role::Request && is_asset(self.method(), self.path.path(), &self.head.headers);
         if let Some(secret) = signal::credential(&self.head.headers, self.path.query())
             && !self.is_signed_once()
         {

@@ -177,8 +177,11 @@ fn probe_is_over(run: &Run) -> bool {
 
 fn textbook(site: &mut impl FnMut(Request) -> Reply, rates: &[f64]) -> pace::StaircaseView {
     let mut run = nearby(short(), 1, 0, 0);
-    let plan =
-        Plan { exit: None, stages: rates.iter().map(|&rate| Rate::per_second(rate)).collect(), requests_per_stage: 40 };
+    let plan = Plan {
+        stages: rates.iter().map(|&rate| Rate::per_second(rate)).collect(),
+        requests_per_stage: 40,
+        ..Plan::default()
+    };
     run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, plan).unwrap();
     run.rule.request_for = |_| pace::RequestInfo { kind: pace::RequestKind::Probe, ..Default::default() };
     run.add_clients(4);

@@ -1,6 +1,7 @@
 //! Seeded runs with numeric bounds.
 #![cfg(test)]
 
+mod assets;
 mod changes;
 mod exits;
 mod holds;

@@ -3,7 +3,7 @@
 use curtsy_sim::limiter::Limiter;
 use curtsy_sim::site::{RefusalStyle, limited};
 use fastrand::Rng;
-use pace::{ClockOffset, Forget, Origin, RequestInfo, Route, RouteLimit};
+use pace::{ClockOffset, Forget, Origin, Plan, RequestInfo, Route, RouteLimit};
 
 use super::*;
 
@@ -82,6 +82,22 @@ fn a_knee_met_on_one_route_alone_does_not_bind_the_next() {
         let found = routes(&run)[0];
         assert_eq!((found.route.to_string().as_str(), found.is_on_trial), ("GET /search/*", false));
     }
+}
+
+#[test]
+fn a_requested_probe_on_a_route_measures_that_route_and_leaves_the_origins_knee() {
+    let mut run = crawl(mixture::<100>, 0);
+    await_knee(&mut run, &mut two_limits(100), 1800);
+    run.rule.request_for = mixture::<0>;
+    run.run(1200.0, &mut two_limits(0));
+    let (origins_knee, rules) = (knee(&run), run.rule.rules.clone());
+    let stages = [0.1, 0.2, 2.0].map(Rate::per_second).to_vec();
+    let plan = Plan { exit: None, template: mixture::<100>(0).template, stages, requests_per_stage: 30 };
+    run.rule.origin.start_probe(Curtsy::moment(run.now()), &rules, plan).unwrap();
+    run.rule.request_for = mixture::<100>;
+    assert!(run.run_until(900.0, &mut two_limits(100), |run| !run.rule.origin.probing()));
+    let found = run.rule.snapshot(run.now()).staircase.unwrap().knee;
+    assert_eq!((found, routes(&run)[0].knee, knee(&run)), (Some(Rate::per_second(0.2)), found, origins_knee));
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_small_hourly_limit_is_learned_from_its_second_closure() {
 #[test]
 fn a_textbook_stage_that_was_never_filled_shows_only_the_rate_reached() {
     let mut run = nearby(short(), 1, 1, 0);
-    let plan = Plan { exit: None, stages: vec![Rate::per_second(50.0)], requests_per_stage: 40 };
+    let plan = Plan { stages: vec![Rate::per_second(50.0)], requests_per_stage: 40, ..Plan::default() };
     run.rule.origin.start_probe(Curtsy::moment(0.0), &run.rule.rules, plan).unwrap();
     await_knee(&mut run, &mut |_| Reply::ok().delayed(0.5), 30);
     check(&run, "knee", knee(&run), 1.9..=2.1);

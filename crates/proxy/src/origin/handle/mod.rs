@@ -218,8 +218,9 @@ impl OriginView<'_> {
         }
     }
 
+    /// A member is measured by its server's probe.
     pub fn is_probing(&self) -> bool {
-        self.replica.pacing().probing()
+        self.replica.pacing().probing() || self.server.is_some_and(|server| server.view(|view| view.is_probing()))
     }
 
     pub fn next_probe(&self) -> Option<Moment> {

@@ -1,0 +1,115 @@
+//! The pictures, scripts and styles that a browser loads for a page.
+//!
+//! Few sites count them, and a page is of no use until all have come. So they are *quick*: they take no slot of the
+//! measured pace, and teach nothing about it. Only `max_rate` spaces them. Once the site refuses one, they are paced as
+//! pages are.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schema::learned;
+
+use crate::bucket::Bucket;
+use crate::effective_policy::EffectivePolicy;
+use crate::journal::Journal;
+use crate::limit::{Pace, Pacer};
+use crate::tuning::TUNING;
+use crate::{ClockOffset, EventKind, ExitId, Moment, Note, RequestInfo};
+
+/// Made at an origin's first asset. Each `policy` here is that of the exits' buckets.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Assets {
+    /// Keeps each exit's pages and assets together under `max_rate`.
+    slots: BTreeMap<ExitId, Pacer>,
+    /// Until then the site is taken to count them.
+    counted_until: Moment,
+    /// The URL of the only refusal that says so. It may be one that is always refused.
+    only_refusal: Option<u64>,
+}
+
+impl Assets {
+    pub fn are_quick(&self, policy: &EffectivePolicy) -> bool {
+        // Their slots are not stored, so a restart could shorten a long interval.
+        policy.configured.measures()
+            && policy.now >= self.counted_until
+            && policy.max_rate.interval() < TUNING.long_interval
+    }
+
+    /// When `max_rate` lets the next request leave by the exit of this `bucket`.
+    pub fn ready_at(&self, bucket: &Bucket, policy: &EffectivePolicy) -> Moment {
+        if !self.are_quick(policy) {
+            return Moment::EPOCH;
+        }
+        let own = bucket.exit().and_then(|exit| self.slots.get(&exit));
+        own.unwrap_or(bucket.pacer()).ready_at(pace(policy))
+    }
+
+    /// Call for every request, before its `bucket` lets it through.
+    pub fn take(&mut self, bucket: &Bucket, policy: &EffectivePolicy) {
+        let Some(exit) = bucket.exit().filter(|_| policy.configured.measures()) else { return };
+        self.slots.entry(exit).or_insert(*bucket.pacer()).take(policy.now, pace(policy), Moment::EPOCH);
+    }
+
+    /// Keeps the slots, so that this cannot be used to skip a wait.
+    pub fn forget(&mut self) {
+        self.counted_until = Moment::EPOCH;
+        self.only_refusal = None;
+    }
+
+    /// A quick asset has closed a site that was open, which is now held for `span`.
+    pub fn on_closure(&mut self, url: u64, span: Duration, policy: &EffectivePolicy, journal: &mut Journal) {
+        journal.record(policy.now, None, EventKind::AssetsCounted);
+        let window = policy.configured.window;
+        // Trying again soon is not worth a second ban.
+        if span > window {
+            return self.confirm(policy, journal);
+        }
+        self.counted_until = policy.now + span + window.saturating_mul(TUNING.asset_trial_windows);
+        self.only_refusal = Some(url);
+    }
+
+    /// Call for the refusal of any asset.
+    pub fn on_refusal(&mut self, request: &RequestInfo, policy: &EffectivePolicy, journal: &mut Journal) {
+        if policy.now < self.counted_until && self.only_refusal.is_some_and(|url| url != request.url) {
+            self.confirm(policy, journal);
+        }
+    }
+
+    /// Sends no sooner than `other` would.
+    pub fn keep_commitments_of(&mut self, other: &Self) {
+        if other.counted_until > self.counted_until {
+            self.counted_until = other.counted_until;
+            self.only_refusal = other.only_refusal;
+        }
+    }
+
+    pub fn is_rested(&self, policy: &EffectivePolicy) -> bool {
+        self.slots.values().all(|slot| slot.rested_at(pace(policy)) <= policy.now)
+    }
+
+    pub fn note(&self, policy: &EffectivePolicy) -> Option<Note> {
+        if self.are_quick(policy) {
+            return Some(Note::AssetsQuick { rate: policy.max_rate });
+        }
+        (policy.configured.measures() && policy.now < self.counted_until).then_some(Note::AssetsCounted)
+    }
+
+    pub fn save(&self, now: Moment, clock: ClockOffset) -> Option<learned::CountedAssets> {
+        let (until, only_refusal) = (clock.time(self.counted_until), self.only_refusal);
+        (now < self.counted_until).then_some(learned::CountedAssets { until, only_refusal })
+    }
+
+    pub fn restore(stored: learned::CountedAssets, clock: ClockOffset) -> Self {
+        Self { slots: BTreeMap::new(), counted_until: clock.moment(stored.until), only_refusal: stored.only_refusal }
+    }
+
+    fn confirm(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {
+        self.counted_until = self.counted_until.max(policy.now + policy.configured.probe_every);
+        self.only_refusal = None;
+        journal.dirty = true;
+    }
+}
+
+fn pace(policy: &EffectivePolicy) -> Pace {
+    Pace::new(policy.max_rate, policy.configured.burst, policy.slots_per_request())
+}
