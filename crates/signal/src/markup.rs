@@ -36,33 +36,46 @@ pub fn tokens(html: &[u8]) -> impl Iterator<Item = Token<'_>> {
 
 impl Scanner {
     /// `html` is the page so far, from its start. `None` until more of it has arrived.
+    #[inline(always)]
     pub fn next<'a>(&mut self, html: &'a [u8]) -> Option<Token<'a>> {
         loop {
-            let rest = html.get(self.start..).filter(|rest| !rest.is_empty())?;
             if let Some(end_tag) = self.end_tag {
-                let is_end = |text: &[u8], at| text.get(at..).is_some_and(|tag| starts_with(tag, end_tag));
-                let content = self.take_until(html, |text| memchr_iter(b'<', text).find(|&at| is_end(text, at)))?;
-                self.end_tag = None;
+                let content = self.take_raw_text(html, end_tag)?;
                 if end_tag == SCRIPT_END {
                     return Some(Token::Script(content));
                 }
-            } else if !rest.starts_with(b"<") {
-                return self.take_until(html, |text| memchr(b'<', text).or(Some(text.len()))).map(Token::Text);
-            } else if rest.starts_with(b"<!--") {
-                self.take_until(html, |text| Some(memmem::find(text, b"-->")? + 3))?;
-            } else {
-                let whole = self.take_until(html, |text| Some(memchr(b'>', text)? + 1))?;
-                let tag = Tag(whole.get(1..whole.len() - 1)?);
-                if tag.is("script") {
-                    self.end_tag = Some(SCRIPT_END);
-                } else if tag.is("style") {
-                    self.end_tag = Some("</style");
+            }
+            match html.get(self.start..)? {
+                [] => return None,
+                [b'<', b'!', b'-', b'-', ..] => {
+                    _ = self.take_until(html, |text| Some(memmem::find(text, b"-->")? + 3))?
                 }
-                return Some(Token::Tag(tag));
+                [b'<', b's' | b'S', ..] => {
+                    let tag = self.take_tag(html)?;
+                    self.end_tag = [SCRIPT_END, "</style"].into_iter().find(|end_tag| tag.is(&end_tag[2..]));
+                    return Some(Token::Tag(tag));
+                }
+                [b'<', ..] => return self.take_tag(html).map(Token::Tag),
+                _ => return self.take_until(html, |text| find(b'<', text).or(Some(text.len()))).map(Token::Text),
             }
         }
     }
 
+    #[inline(always)]
+    fn take_tag<'a>(&mut self, html: &'a [u8]) -> Option<Tag<'a>> {
+        let whole = self.take_until(html, |text| Some(find(b'>', text)? + 1))?;
+        whole.get(1..whole.len() - 1).map(Tag)
+    }
+
+    /// The content of a script or a style.
+    fn take_raw_text<'a>(&mut self, html: &'a [u8], end_tag: &str) -> Option<&'a [u8]> {
+        let is_end = |text: &[u8], at| text.get(at..).is_some_and(|tag| starts_with(tag, end_tag));
+        let content = self.take_until(html, |text| memchr_iter(b'<', text).find(|&at| is_end(text, at)))?;
+        self.end_tag = None;
+        Some(content)
+    }
+
+    #[inline(always)]
     fn take_until<'a>(&mut self, html: &'a [u8], find_end: impl Fn(&[u8]) -> Option<usize>) -> Option<&'a [u8]> {
         let Some(end) = find_end(html.get(self.searched..)?).map(|found| self.searched + found) else {
             // The longest ending may have arrived in part.
@@ -78,6 +91,7 @@ impl Scanner {
 
 impl<'a> Tag<'a> {
     /// The name of an end tag starts with its slash.
+    #[inline]
     pub fn is(self, name: &str) -> bool {
         self.0.get(name.len()).is_none_or(|&next| next.is_ascii_whitespace() || next == b'/')
             && starts_with(self.0, name)
@@ -112,4 +126,36 @@ impl<'a> Tag<'a> {
     }
 }
 
+/// Most tokens are so short that calling `memchr` costs more than the search. This tests eight bytes at a time.
+#[inline(always)]
+fn find(byte: u8, text: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    for (n, word) in text.as_chunks::<8>().0.iter().take(4).enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+        let zero_bytes = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zero_bytes != 0 {
+            return Some(n * 8 + zero_bytes.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr(byte, text)
+}
+
 const SCRIPT_END: &str = "</script";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_is_found_at_any_position_among_any_others() {
+        for (filler, at) in
+            (0..=u8::MAX).filter(|&byte| byte != b'<').flat_map(|byte| (0..40).map(move |at| (byte, at)))
+        {
+            let mut text = [filler; 43];
+            assert_eq!(find(b'<', &text), None);
+            text[at] = b'<';
+            text[at + 2] = b'<';
+            assert_eq!(find(b'<', &text), Some(at));
+        }
+    }
+}

@@ -13,8 +13,8 @@ use super::servers::Servers;
 pub struct Permit {
     origin: Arc<OriginHandle>,
     exit: ExitId,
-    /// `None` once it is released.
-    admission: Option<Admission>,
+    /// `None` once it is released. In a box, since a permit is moved many times.
+    admission: Option<Box<Admission>>,
     servers: Arc<Servers>,
     /// The permit of the server's controller, for a host that takes turns.
     turn: Option<Box<Permit>>,
@@ -27,7 +27,15 @@ pub struct Permit {
 impl Permit {
     pub(super) fn new(origin: Arc<OriginHandle>, servers: Arc<Servers>, admission: Admission) -> Self {
         let exit = admission.ticket.exit();
-        Self { origin, exit, admission: Some(admission), servers, turn: None, address: None, lacks_turn: false }
+        Self {
+            origin,
+            exit,
+            admission: Some(Box::new(admission)),
+            servers,
+            turn: None,
+            address: None,
+            lacks_turn: false,
+        }
     }
 
     pub(super) fn add_turn(&mut self, controller: Arc<OriginHandle>, admission: Admission) {
@@ -52,7 +60,7 @@ impl Permit {
 
     /// Whether a leader elsewhere in the fleet gave it.
     pub fn is_lent(&self) -> bool {
-        self.admission.as_ref().is_some_and(Admission::is_lent)
+        self.admission.as_deref().is_some_and(Admission::is_lent)
     }
 
     /// The last step before the request is written. `false` if a hold, a pause or a new role in the fleet came first.
@@ -84,7 +92,9 @@ impl Permit {
     pub fn report(&mut self, report: &Report) -> bool {
         let was_pushback = self.report_to_origin(report);
         let is_of_interest = was_pushback || self.servers.is_watching();
-        let (true, Some(Admission { ticket, .. })) = (is_of_interest, &self.admission) else { return was_pushback };
+        let (true, Some(Admission { ticket, .. })) = (is_of_interest, self.admission.as_deref()) else {
+            return was_pushback;
+        };
         let has_answered = self.origin.view(|view| view.history.has_answered);
         let answer = HostAnswer { host: &self.origin.name, ticket, report, was_pushback, has_answered };
         match &mut self.turn {
@@ -106,7 +116,7 @@ impl Permit {
     /// Frees its place among the requests in flight. Nothing can be reported or retried under it afterwards.
     pub fn release(&mut self) {
         if let Some(admission) = self.admission.take() {
-            self.origin.step(|replica, _, cx| replica.release(admission, cx));
+            self.origin.step(|replica, _, cx| replica.release(*admission, cx));
         }
         self.turn = None;
     }

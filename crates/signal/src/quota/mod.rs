@@ -53,7 +53,8 @@ pub fn resource(head: &Head) -> u64 {
 
 /// Whether a field may be about a quota. Every field of every reply is asked, so this only looks for a word.
 pub fn is_field(name: &str) -> bool {
-    name.contains("limit") || name.contains("remaining") || name.contains("quota")
+    // One pass, since every field of every reply comes here.
+    name.as_bytes().windows(5).any(|part| matches!(part, b"limit" | b"remai" | b"quota"))
 }
 
 struct Field<'a> {
