@@ -132,6 +132,31 @@ fn a_run_gets_its_port_back_from_a_daemon_that_was_restarted() {
 }
 
 #[test]
+fn a_program_reaches_its_driver_unpaced_and_the_admin_port_only_with_feedback() {
+    let (site, curtsy) = (Site::healthy(), Curtsy::start("defaults.rate = '1/h'"));
+    let job = Job::start(&curtsy.home, &[]);
+    let send = |method, url: &str, fields: &[&str], body| {
+        let fields = [fields, &["Curtsy-Max-Wait: 0", "Content-Type: application/json"]].concat();
+        Wire::to(job.proxy.parse().unwrap()).ask(request(method, url, "localhost", &fields, body)).status()
+    };
+    let (selenium, other) = (["User-Agent: selenium/4.51.0 (python linux)"], ["User-Agent: curl/8"]);
+    let twice = |path, agent: &[&str]| [(); 2].map(|()| send("GET", &site.url_as("127.0.0.1", path), agent, ""));
+    assert_eq!(twice("/session/1/url", &other), [200, 503]);
+    assert_eq!(twice("/page", &selenium), [503, 503]);
+    assert_eq!(twice("/session/1/url", &selenium), [200, 200]);
+
+    let variables: Value = serde_json::from_str(&curtsy.home.run(&["env", "--json"]).stdout).unwrap();
+    let api = variables["CURTSY_API_URL"].as_str().unwrap();
+    let feedback = r#"{"origin": "a.test", "outcome": "throttled"}"#;
+    assert_eq!(send("POST", &format!("{api}/v1/feedback"), &[], feedback), 200);
+    assert_eq!(send("POST", &format!("{api}/v1/reload"), &[], "{}"), 403);
+    for own in [format!("{api}/status"), format!("http://{}/status", job.proxy)] {
+        assert_eq!(send("GET", &own, &selenium, ""), 403);
+    }
+    job.end();
+}
+
+#[test]
 fn a_rejected_certificate_is_told_from_a_bypass() {
     let (site, home) = (Site::https(|_, _| reply(200, &[], "")), Home::unpaced(""));
     let job = Job::start(&home, &[]);

@@ -124,6 +124,40 @@ fn without_interception_connections_are_paced_and_feedback_stalls_them() {
 }
 
 #[test]
+fn without_interception_each_request_waits_and_one_whose_client_left_is_not_sent() {
+    let site = Site::https(|_, _| reply(200, &[], "hello"));
+    let curtsy = Curtsy::start("[defaults]\nintercept = false\nrate = '5/s'");
+    let (get, start) = (request("GET", "/", "site.test", &[], ""), Instant::now());
+    let mut client = unintercepted(&curtsy, &site, &["http/1.1"]);
+    for _ in 0..3 {
+        client.ask(&get).says("hello");
+    }
+    client.ask(request("POST", "/", "site.test", &[], &"x".repeat(500_000))).says("hello");
+    assert_apart(start, site.seen()[3].at, 590);
+    assert_eq!(curtsy.metric("curtsy_requests_total", &site.origin()), 4.0);
+
+    curtsy.hold(&site, 1);
+    client.send(&get);
+    drop(client);
+    unintercepted(&curtsy, &site, &["http/1.1"]).ask(&get).says("hello");
+    assert_eq!(site.seen().len(), 5);
+}
+
+#[test]
+fn without_interception_or_a_known_limit_only_max_rate_binds() {
+    let site = Site::https(|_, _| reply(200, &[], "hello"));
+    let curtsy = Curtsy::start(
+        "[defaults]\nintercept = false\nrate = 'auto'\nstart_rate = '1/h'\nmin_rate = '1/h'\nmax_rate = '10/s'",
+    );
+    let (mut client, start) = (unintercepted(&curtsy, &site, &["http/1.1"]), Instant::now());
+    for _ in 0..4 {
+        client.ask(request("GET", "/", "site.test", &[], "")).says("hello");
+    }
+    assert_apart(start, site.seen()[3].at, 200);
+    assert_eq!(curtsy.bucket(&site.origin())["rate"], 10.0);
+}
+
+#[test]
 fn a_tunnel_ends_with_its_budget_of_bytes() {
     let site = Site::https(|_, _| reply(200, &[], &"x".repeat(30_000)));
     let curtsy = Curtsy::unpaced("[defaults]\nintercept = false\nbudget.bytes = '100kB/year'");

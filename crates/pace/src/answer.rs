@@ -20,6 +20,8 @@ pub(crate) struct Answer {
     pub cached: bool,
     /// Its request was an asset that took no slot.
     pub is_quick: bool,
+    /// See [`Report::unread`].
+    pub unread: bool,
     pub kind: RequestKind,
     /// See [`RequestInfo::route`](crate::RequestInfo::route).
     pub route: u64,
@@ -47,6 +49,7 @@ impl Answer {
             retracts,
             cached,
             is_quick,
+            unread: report.unread,
             kind,
             route: ticket.request.route,
             sent,
@@ -73,6 +76,7 @@ impl Answer {
             retracts: None,
             cached: false,
             is_quick: false,
+            unread: false,
             kind: RequestKind::First,
             route: 0,
             sent: now,

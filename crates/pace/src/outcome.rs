@@ -26,6 +26,8 @@ pub struct Report {
     pub retracts: Option<Duration>,
     /// A cache answered, so the site's limiter may not have seen the request.
     pub cached: bool,
+    /// The request went into a tunnel, and nobody will tell how it was answered.
+    pub unread: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,6 +117,7 @@ impl Report {
             provisional,
             retracts,
             cached,
+            unread: self.unread,
         }
     }
 
@@ -143,6 +146,7 @@ impl Report {
             provisional,
             retracts,
             cached,
+            unread: stored.unread,
         }
     }
 }

@@ -106,7 +106,7 @@ impl Ca {
         server.alpn_protocols = vec![tls::H2.to_vec(), tls::HTTP1.to_vec(), b"http/1.0".to_vec()];
         Ok(Self {
             // Written anew, so that a key kept in the same file is never served.
-            pem: chain.iter().map(to_pem).collect(),
+            pem: to_pem(&chain),
             pin,
             issuer: Issuer::from_ca_cert_der(first, pair)?,
             chain,
@@ -128,7 +128,7 @@ impl Ca {
 
     /// [`Self::roots`] as PEM.
     pub fn bundle(&self, extra_roots: &[CertificateDer<'static>]) -> String {
-        self.roots(extra_roots).iter().map(to_pem).collect()
+        to_pem(&self.roots(extra_roots))
     }
 
     /// This CA and then the system's roots, for clients whose setting replaces what they trust.
@@ -206,9 +206,9 @@ fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
 }
 
-fn to_pem(certificate: &CertificateDer<'_>) -> String {
+pub fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
     let format = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.to_vec()), format)
+    certificates.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), format)).collect()
 }
 
 #[cfg(test)]

@@ -39,12 +39,14 @@ mod proxy;
 
 pub use base::local_reply::spoken;
 pub use base::notices::{NOTICES, Notice};
-pub use ca::{Ca, CaError};
+pub use ca::{Ca, CaError, to_pem};
 pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
 pub use egress::Condition;
 pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
-pub use server::{ACCESS, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, same_secret};
+pub use server::{
+    ACCESS, RequestCounter, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, same_secret,
+};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -74,7 +74,7 @@ impl Proxy {
         let exit_records = Arc::new(ExitRecords::load(services.clone(), ledger.clone()));
         let exits = exit_records.exits(&settings.exits, None);
         let accounts = ledger.accounts("proxy", "", settings.budget);
-        let setup = Setup::new(settings, exits, accounts, process.listening, 0, now);
+        let setup = Setup::new(settings, exits, accounts, Arc::new(ArcSwap::from_pointee(process.listening)), 0, now);
         let origins = Arc::new(OriginTable::new(services.clone(), ledger.clone()));
         let regrouper = Arc::new(Regrouper::start(&setup, origins.clone(), ledger.clone(), services.clone()));
         let setup = Arc::new(ArcSwap::from_pointee(setup));

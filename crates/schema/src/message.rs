@@ -207,6 +207,8 @@ pub struct Report {
     pub retracts: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cached: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unread: bool,
 }
 
 /// Each with the name of its signal.

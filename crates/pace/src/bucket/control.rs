@@ -35,6 +35,16 @@ pub(crate) enum Setback {
 
 impl Bucket {
     pub fn on_answer(&mut self, answer: &Answer, policy: &EffectivePolicy, journal: &mut Journal) -> Reaction {
+        // What the scraper reports was met at the rate in force, and not at that of a stage which never began.
+        if answer.outcome == Outcome::Pushback(Signal::Feedback)
+            && self.is_blind(policy)
+            && let Some(staircase) = self.active_search(policy)
+        {
+            staircase.restart(Restart::From(policy.max_rate), policy);
+        }
+        if answer.kind != RequestKind::Robots {
+            self.unread = answer.unread;
+        }
         if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
             && !answer.may_be_uncounted()

@@ -11,7 +11,7 @@ mod view;
 
 use crate::detect::{ConcurrencyDetector, Detectors, FailureAccrual, LatencyDetector};
 use crate::diagnosis::BucketState;
-use crate::effective_policy::EffectivePolicy;
+use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::journal::Journal;
 use crate::knee::Knee;
 use crate::limit::{Aimd, Hold, Pace, Pacer};
@@ -39,6 +39,8 @@ pub(crate) struct Bucket {
     staircase: Option<Box<Staircase>>,
     recovery: Option<Box<Recovery>>,
     detectors: Detectors,
+    /// The last request's answer went unread. It is not stored, since the next one tells again.
+    unread: bool,
 }
 
 /// How much a bucket takes over from another.
@@ -82,6 +84,7 @@ impl Bucket {
     /// The rate without any cut.
     pub fn ceiling(&self, policy: &EffectivePolicy) -> Option<Rate> {
         match self.staircase() {
+            _ if self.is_blind(policy) => Some(policy.max_rate),
             Some(staircase) => Some(staircase.rate().min(policy.max_rate)),
             None => policy.ceiling(self.knee()),
         }
@@ -126,6 +129,14 @@ impl Bucket {
     pub fn is_down(&self) -> bool {
         let episode = self.recovery.as_ref().and_then(|recovery| recovery.episode);
         episode.is_some_and(|episode| episode.signal.suggests_outage() && episode.was_refused_again())
+    }
+
+    /// Whether it has no limit to go by, and no answers to measure one from. Only `max_rate` binds it then.
+    fn is_blind(&self, policy: &EffectivePolicy) -> bool {
+        self.unread
+            && policy.regime == Regime::Measured
+            && policy.pool_knee.is_none_or(|knee| knee.is_lower_bound())
+            && !self.has_met_pushback()
     }
 
     pub fn expects_random_refusals(&self) -> bool {

@@ -64,6 +64,7 @@ impl Bucket {
                 clean_run: working.clean_run,
                 has_answered: learned.answered,
             },
+            unread: false,
         }
     }
 }

@@ -41,6 +41,23 @@ fn a_wave_of_refusals_cuts_and_holds_once() {
 }
 
 #[test]
+fn unread_answers_leave_only_max_rate_unless_a_limit_was_met() {
+    let unread = Answer { outcome: Outcome::Unknown, unread: true, ..clean_at(1.0) };
+    let (mut new, mut measured) = (Bucket::new(ExitId(0)), cruising());
+    hear(&mut new, unread);
+    hear(&mut measured, unread);
+    assert_eq!([&new, &measured].map(per_second), [1000.0, 6.0]);
+    new.start_search(
+        Start::Climb { trigger: Trigger::First, from: rate(1.0) },
+        &policy_at(1.0),
+        &mut Journal::default(),
+    );
+    hear(&mut new, Answer::from_scraper(at(2.0), None));
+    hear(&mut new, unread);
+    assert_eq!(per_second(&new), 125.0, "feedback cuts from the rate that was in force");
+}
+
+#[test]
 fn a_stale_refusal_still_has_its_retry_after_obeyed() {
     let mut bucket = cruising();
     hear(&mut bucket, refused_at(1.0));

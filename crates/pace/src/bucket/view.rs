@@ -26,7 +26,7 @@ pub(crate) fn describe_bucket(bucket: &Bucket, policy: &EffectivePolicy, outer: 
     let is_limited_by_demand = held_for.is_zero() && outer.is_none() && !is_saturated(bucket, policy);
     BucketView {
         exit: bucket.exit,
-        phase: bucket.state(policy).phase(policy),
+        phase: if bucket.is_blind(policy) { Phase::Cruise } else { bucket.state(policy).phase(policy) },
         rate: outer.map(|limit| limit.rate).or(own_rate),
         knee: knee.map(|knee| knee.rate),
         lower_bound: knee.is_some_and(|knee| knee.is_lower_bound()),
@@ -64,6 +64,9 @@ fn is_saturated(bucket: &Bucket, policy: &EffectivePolicy) -> bool {
 }
 
 fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> (SetBy, Reason) {
+    if bucket.is_blind(policy) {
+        return (SetBy::Configuration, Reason::MaxRate);
+    }
     let phase = bucket.state(policy).phase(policy);
     if phase != Phase::Cruise {
         return (SetBy::Site, Reason::Searching(phase));

@@ -1,6 +1,9 @@
 //! Which addresses a request may reach.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
 
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
@@ -10,8 +13,8 @@ use configuration::Host;
 #[derive(Debug)]
 pub struct Guard {
     pub private_targets: bool,
-    /// Where curtsy itself listens.
-    pub own: Vec<SocketAddr>,
+    /// Where curtsy itself listens. It grows by the ports of runs, and is shared across reloads.
+    pub own: Arc<ArcSwap<Vec<SocketAddr>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +54,14 @@ impl Guard {
         Err(LocalReply::new(RequestOutcome::ForbiddenTarget, format!("{address} is {why}.")))
     }
 
+    pub fn add_own(&self, address: SocketAddr) {
+        self.own.rcu(|own| [own.as_slice(), &[address]].concat());
+    }
+
     pub fn is_own(&self, address: SocketAddr) -> bool {
         let (ip, port) = (address.ip().to_canonical(), address.port());
         let is_this_machine = || UdpSocket::bind((ip, 0)).is_ok();
-        self.own.iter().filter(|own| own.port() == port).any(|own| {
+        self.own.load().iter().filter(|own| own.port() == port).any(|own| {
             own.ip().to_canonical() == ip || ip.is_unspecified() || own.ip().is_unspecified() && is_this_machine()
         })
     }
@@ -108,7 +115,8 @@ mod tests {
 
     #[test]
     fn allowing_private_targets_does_not_open_link_local_or_our_own_ports() {
-        let guard = Guard { private_targets: true, own: vec!["127.0.0.1:4290".parse().unwrap()] };
+        let guard = Guard { private_targets: true, own: Arc::default() };
+        guard.add_own("127.0.0.1:4290".parse().unwrap());
         let allows = |address: &str| guard.check(address.parse().unwrap()).is_ok();
         assert!(allows("127.0.0.1:8080") && allows("10.0.0.1:4290"));
         for address in ["127.0.0.1:4290", "0.0.0.0:4290", "[::ffff:127.0.0.1]:4290", "169.254.169.254:80"] {

@@ -191,7 +191,8 @@ mod tests {
         let ledger = Arc::new(Ledger::load(services.clone()));
         let settings = Settings::default();
         let exits = crate::egress::ExitRecords::load(services.clone(), ledger.clone()).exits(&settings.exits, None);
-        let rule = Setup::new(settings, exits, Default::default(), Vec::new(), 0, services.clock.now()).defaults;
+        let rule =
+            Setup::new(settings, exits, Default::default(), Default::default(), 0, services.clock.now()).defaults;
         let table = Arc::new(OriginTable::new(services, ledger));
         let hold = Order::Feedback { exit: None, retry_after: Some(Duration::from_secs(600)) };
         table.get("held.test", &rule).await.unwrap().order(hold).await.unwrap();

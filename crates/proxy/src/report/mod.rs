@@ -52,7 +52,7 @@ impl Reports {
         });
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            listen: self.setup.load().network.guard.own.first().copied(),
+            listen: self.setup.load().network.guard.own.load().first().copied(),
             started_at: services.clock.date(self.started_at),
             queued: services.queued(),
             requests,

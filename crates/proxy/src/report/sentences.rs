@@ -66,8 +66,8 @@ impl Sentences<'_> {
         );
         say(
             self.history.unseen,
-            "This origin is unseen: its answers pass in a tunnel, so only connections are paced and no reply is \
-             noticed. Give it a fixed `rate`, or report refusals to POST /v1/feedback.",
+            "This origin is unseen: its answers pass in a tunnel, so no reply is noticed, and requests are counted \
+             from the sizes of TLS records. Give it a fixed `rate`, or report refusals to POST /v1/feedback.",
         );
         say(
             is_paced
@@ -117,9 +117,6 @@ impl Sentences<'_> {
             _ => format!(" in all, from up to {exits} addresses"),
         };
         let for_now = if self.is_measuring() { "For now we" } else { "We" };
-        if self.history.unseen {
-            return format!("{for_now} open at most {} to {name}{manner}.", in_words(rate, "connection"));
-        }
         format!("{for_now} send {name} at most {}{manner}.", in_words(rate, "request"))
     }
 
@@ -138,7 +135,7 @@ impl Sentences<'_> {
                 "We have not measured how much it accepts yet.".to_owned()
             }
             Some(ceiling) => {
-                format!("That is less than our usual {}{each}, because it pushed back.", in_words(ceiling, self.unit()))
+                format!("That is less than our usual {}{each}, because it pushed back.", in_words(ceiling, "request"))
             }
             None if self.binds(Source::FixedRate) => format!("That comes from a ceiling that we chose{each}."),
             None if self.binds(Source::MaxRate) => format!("That comes from the most that we allow ourselves{each}."),
@@ -154,7 +151,7 @@ impl Sentences<'_> {
             (true, false) => " from one address",
             (true, true) => " from all of them together",
         };
-        let amount = format!("{}{whose}", in_words(knee, self.unit()));
+        let amount = format!("{}{whose}", in_words(knee, "request"));
         let finding = if lead.lower_bound {
             format!("On {date} it accepted {amount}, and we did not find its limit.")
         } else {
@@ -220,10 +217,6 @@ impl Sentences<'_> {
 
     fn binds(&self, source: Source) -> bool {
         self.snapshot.limits.iter().any(|limit| limit.binding && limit.source == source)
-    }
-
-    fn unit(&self) -> &'static str {
-        if self.history.unseen { "connection" } else { "request" }
     }
 }
 

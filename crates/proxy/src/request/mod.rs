@@ -26,5 +26,5 @@ pub use experiment::fetch;
 pub use forward::forward;
 pub use meter::ByteMeter;
 pub use reply::SiteReply;
-pub use tunnel::{SiteTunnel, TunnelRequest};
+pub use tunnel::{SiteTunnel, TunnelRequest, take_turn_in_tunnel};
 pub use upstream::{OWN_USER_AGENT, UpstreamRequest};

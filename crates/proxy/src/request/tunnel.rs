@@ -1,16 +1,17 @@
-//! Opening a connection to a site for bytes that curtsy does not read.
+//! Opening a connection to a site for bytes that curtsy does not read, and taking turns for the requests in it.
 
 use std::sync::Arc;
 
-use pace::{ExitId, Outcome, RateMode, Report, Signal};
+use pace::{Outcome, RateMode, Report, Signal};
 use signal::RetryAdvice;
 
 use super::context::RequestContext;
 use super::failover;
-use super::forward::{Outbound, Sent};
+use super::forward::{Outbound, Sent, forward};
 use super::meter::ByteMeter;
 use super::retry::Replay;
 use super::wait::{self, Attempt};
+use crate::base::local_reply::LocalReply;
 use crate::base::stream::Stream;
 use crate::budget::Accounts;
 use crate::egress::Exit;
@@ -24,9 +25,18 @@ pub struct SiteTunnel {
     pub stream: Stream,
     pub meter: ByteMeter,
     /// Its holds stall the client's bytes.
-    pub exit: ExitId,
+    pub exit: Arc<Exit>,
     /// The budgets of bytes. One that is spent ends the tunnel.
     pub budgets: Vec<Accounts>,
+}
+
+/// A request that is sent through a tunnel which is open already.
+struct Turn;
+
+/// Returns when one more request may go into a tunnel through this exit.
+pub async fn take_turn_in_tunnel(context: &mut RequestContext, exit: Arc<Exit>) -> Result<(), LocalReply> {
+    context.pinned_exit = Some(exit);
+    forward(context, Turn).await
 }
 
 impl Outbound for TunnelRequest {
@@ -43,14 +53,9 @@ impl Outbound for TunnelRequest {
             Err(reply) => return Sent::Failed(Failure::Local(reply)),
         }
         failover::reached_site(context, &attempt.exit);
-        // A tunnel that opens proves nothing about the site's limit, unless the scraper reports what it sees.
-        let has_feedback = context.origin.view(|view| view.history.has_seen(Signal::Feedback));
-        let is_blind = context.rule.policy.pace.rate == RateMode::Auto && !has_feedback;
-        attempt
-            .permit
-            .report(&Report { outcome: if is_blind { Outcome::Unknown } else { Outcome::Clean }, ..Report::default() });
+        report_unread(context, &mut attempt.permit);
         let (meter, budgets) = (ByteMeter::new(context, attempt.exit.clone(), 0), byte_budgets(context, &attempt.exit));
-        Sent::Answered(SiteTunnel { stream, meter, exit: attempt.exit.id, budgets }, RetryAdvice::No)
+        Sent::Answered(SiteTunnel { stream, meter, exit: attempt.exit.clone(), budgets }, RetryAdvice::No)
     }
 
     fn replay(&self, _: &RequestContext) -> Replay {
@@ -69,6 +74,45 @@ impl Outbound for TunnelRequest {
     /// A tunnel is not meant to end, so it does not count as in flight.
     fn finish(tunnel: SiteTunnel, _: Permit) -> SiteTunnel {
         tunnel
+    }
+}
+
+impl Outbound for Turn {
+    type Reply = ();
+
+    async fn send(&mut self, context: &mut RequestContext, attempt: &mut Attempt) -> Sent<()> {
+        match wait::depart(context, attempt).await {
+            Ok(true) => {}
+            Ok(false) => return Sent::Deferred,
+            Err(reply) => return Sent::Failed(Failure::Local(reply)),
+        }
+        context.exit = Some(attempt.exit.clone());
+        report_unread(context, &mut attempt.permit);
+        Sent::Answered((), RetryAdvice::No)
+    }
+
+    fn replay(&self, context: &RequestContext) -> Replay {
+        TunnelRequest.replay(context)
+    }
+
+    fn retries_failures(&self) -> bool {
+        false
+    }
+
+    async fn buffer((): ()) -> Option<()> {
+        None
+    }
+
+    fn finish((): (), _: Permit) {}
+}
+
+/// What goes into a tunnel proves nothing about the site's limit, unless the scraper reports what it sees.
+fn report_unread(context: &RequestContext, permit: &mut Permit) {
+    let has_feedback = context.origin.view(|view| view.history.has_seen(Signal::Feedback));
+    if context.rule.policy.pace.rate == RateMode::Auto && !has_feedback {
+        permit.report(&Report { outcome: Outcome::Unknown, unread: context.target.tls, ..Report::default() });
+    } else {
+        permit.report(&Report::default());
     }
 }
 

@@ -7,8 +7,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::client::{Client, Tunnel};
-use super::detect::{SILENCE, TunnelProtocol, read_protocol};
+use super::detect::{SILENCE, TunnelProtocol, offer_in, read_protocol};
 use super::http1::{HEAD_WITHIN, MAX_HEAD};
+use super::tunnel_turns::TunnelTurns;
 use super::{http2, tunnel};
 use crate::base::notices::Hint;
 use crate::base::stream::Stream;
@@ -27,7 +28,7 @@ pub async fn open(client: &Client, mut stream: Stream, mut tunnel: Tunnel, ca: &
         tokio::select! {
             spoke = timeout(client.server.idle_timeout(), stream.look_ahead()) => spoke.ok()?.ok()?,
             Some(site) = Box::pin(greeting) => {
-                Box::pin(tunnel::carry(&client.server, stream, site)).await;
+                Box::pin(tunnel::carry(&client.server, stream, site, None)).await;
                 return None;
             }
         };
@@ -60,7 +61,9 @@ pub async fn open(client: &Client, mut stream: Stream, mut tunnel: Tunnel, ca: &
                 site = Box::pin(tunnel::open(client, &tunnel)) => site?,
                 () = left => return None,
             };
-            Box::pin(tunnel::carry(&client.server, stream, site)).await;
+            let turns = (protocol == TunnelProtocol::Https)
+                .then(|| TunnelTurns::new(client, &tunnel, site.exit.clone(), offer_in(stream.unread())));
+            Box::pin(tunnel::carry(&client.server, stream, site, turns)).await;
             None
         }
     }
@@ -78,10 +81,11 @@ async fn intercept(client: &Client, stream: Stream, tunnel: &mut Tunnel, ca: &Ca
     }
     let stream = start.into_stream(config.ok()?).await.inspect_err(|error| {
         notices.hint(Hint::CertificateRejected, Some(origin), || {
-            format!(
-                "A client broke off its TLS handshake ({error}), so it probably does not trust curtsy's certificate. Start \
-                 it with `curtsy run -- COMMAND`, or have it trust the CA that `curtsy ca` prints."
-            )
+            let remedy = match client.run {
+                Some(_) => "It may have its own list of CAs: have it trust the file in $SSL_CERT_FILE",
+                None => "Start it with `curtsy run -- COMMAND`, or have it trust the CA that `curtsy ca` prints",
+            };
+            format!("A client broke off its TLS handshake ({error}), so it probably does not trust curtsy's certificate. {remedy}.")
         });
     });
     let stream = stream.ok()?;

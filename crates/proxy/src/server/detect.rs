@@ -16,6 +16,16 @@ pub enum TunnelProtocol {
     Other,
 }
 
+/// The best protocol that a ClientHello offers. TLS is taken for HTTPS unless that is `Other`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Offer {
+    /// Also for a hello that is too old for us to read.
+    Other,
+    Nothing,
+    Http1,
+    Http2,
+}
+
 /// A client that is silent for this long may be waiting for a server that speaks first, as in SMTP.
 pub const SILENCE: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -39,7 +49,7 @@ pub async fn read_protocol(stream: &mut Stream) -> Option<TunnelProtocol> {
 /// `None` until there are enough bytes to tell.
 pub fn detect_protocol(bytes: &[u8]) -> Option<TunnelProtocol> {
     if *bytes.first()? == TLS_HANDSHAKE {
-        return detect_tls(bytes);
+        return Some(if read_offer(bytes)? == Offer::Other { TunnelProtocol::Other } else { TunnelProtocol::Https });
     }
     let method = bytes.iter().take_while(|byte| byte.is_ascii_uppercase() || **byte == b'-').count();
     if method == 0 || method > MAX_METHOD || *bytes.get(method)? != b' ' {
@@ -52,16 +62,25 @@ pub fn detect_protocol(bytes: &[u8]) -> Option<TunnelProtocol> {
     }
 }
 
-/// TLS is taken for HTTPS unless it offers only other protocols, or is too old for us to speak.
-fn detect_tls(mut bytes: &[u8]) -> Option<TunnelProtocol> {
+/// What the ClientHello at the start of `bytes` offers.
+pub fn offer_in(bytes: &[u8]) -> Offer {
+    read_offer(bytes).unwrap_or(Offer::Other)
+}
+
+/// `None` until the ClientHello is whole.
+fn read_offer(mut bytes: &[u8]) -> Option<Offer> {
     let mut acceptor = Acceptor::default();
     while !bytes.is_empty() {
         let hello = acceptor.read_tls(&mut bytes).ok().and_then(|_| acceptor.accept().ok());
-        let Some(hello) = hello else { return Some(TunnelProtocol::Other) };
+        let Some(hello) = hello else { return Some(Offer::Other) };
         if let Some(hello) = hello {
-            let is_http = |protocol: &[u8]| protocol == tls::H2 || protocol.starts_with(b"http/1.");
-            let offers_http = hello.client_hello().alpn().is_none_or(|mut protocols| protocols.any(is_http));
-            return Some(if offers_http { TunnelProtocol::Https } else { TunnelProtocol::Other });
+            let offer = |protocol: &[u8]| match protocol {
+                tls::H2 => Offer::Http2,
+                _ if protocol.starts_with(b"http/1.") => Offer::Http1,
+                _ => Offer::Other,
+            };
+            let best = hello.client_hello().alpn().and_then(|protocols| protocols.map(offer).max());
+            return Some(best.unwrap_or(Offer::Nothing));
         }
     }
     None

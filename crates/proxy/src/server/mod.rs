@@ -10,11 +10,14 @@ mod http1;
 mod http2;
 mod hyper_io;
 mod interim;
+mod local;
 mod ping;
 mod record;
 mod relay;
 mod runs;
+mod tls_requests;
 mod tunnel;
+mod tunnel_turns;
 
 use std::io;
 use std::net::SocketAddr;
@@ -33,6 +36,7 @@ pub use escape::escape_target;
 pub use record::ACCESS;
 use runs::RunPort;
 pub use runs::RunReport;
+pub use tls_requests::RequestCounter;
 
 use crate::base::local_reply::LocalReply;
 use crate::base::notices::Hint;
@@ -60,6 +64,7 @@ pub fn serve_run(server: &Arc<Server>, id: u64, address: SocketAddr, ca: Arc<Ca>
         let place = server.room.clone().try_acquire_owned().map_err(io::Error::other)?;
         let listener = listen(address)?;
         let port = RunPort::new(listener.local_addr()?);
+        server.setup().network.guard.add_own(listener.local_addr()?);
         let accepting = accept(server.clone(), listener, ca, Some(port.clone()));
         tokio::spawn(async move { (accepting.await, place) });
         Ok(port)

@@ -12,6 +12,7 @@ use pace::RequestKind;
 use super::auth::{self, User};
 use super::client::{Client, Handover, Tunnel};
 use super::interim;
+use super::local;
 use super::record::Record;
 use crate::base::activity::ActiveRequest;
 use crate::base::headers::Directives;
@@ -29,6 +30,11 @@ pub async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<ReplyBody>, Infallible> {
     let (client, (head, body)) = (&*client, request.into_parts());
+    if let Some(tool) = local::tool_for(client, &head) {
+        let mut response = Box::pin(local::pass_on(client, &tool, head, body)).await;
+        response.body_mut().active = Some(active);
+        return Ok(response);
+    }
     let is_http2 = head.version == Version::HTTP_2;
     let mut record = Record::new(client, &head.method, &head.uri);
     let mut streamed = None;

@@ -57,7 +57,7 @@ impl Setup {
         settings: Settings,
         exits: Vec<Arc<Exit>>,
         accounts: Accounts,
-        own: Vec<SocketAddr>,
+        own: Arc<arc_swap::ArcSwap<Vec<SocketAddr>>>,
         generation: u64,
         now: Moment,
     ) -> Self {
@@ -177,7 +177,7 @@ mod tests {
             policy: Arc::default(),
         };
         let settings = Settings { origins: patterns.iter().enumerate().map(entry).collect(), ..Settings::default() };
-        Setup::new(settings, Vec::new(), Accounts::default(), Vec::new(), 0, Moment::EPOCH)
+        Setup::new(settings, Vec::new(), Accounts::default(), Arc::default(), 0, Moment::EPOCH)
     }
 
     #[test]
