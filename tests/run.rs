@@ -363,6 +363,19 @@ fn a_run_without_settings_trusts_what_the_daemons_clients_must() {
 }
 
 #[test]
+fn java_and_php_get_the_proxy_and_the_ca_on_top_of_their_own_settings() {
+    let home = Home::new("").with("JAVA_TOOL_OPTIONS", "-Xmx1g").with("PHP_INI_SCAN_DIR", "/own");
+    let variables: Value = serde_json::from_str(&home.run(&["env", "--json"]).stdout).unwrap();
+    let variable = |name: &str| variables[name].as_str().unwrap();
+    let (options, trust_store) = variable("JAVA_TOOL_OPTIONS").split_once(" -Djavax.net.ssl.trustStore=").unwrap();
+    assert_has(options, "-Xmx1g -Dhttp.proxyHost=127.0.0.1");
+    let certificates = std::fs::read_to_string(variable("SSL_CERT_FILE")).unwrap().matches("BEGIN").count();
+    assert_eq!(std::fs::read(trust_store).unwrap()[8..12], (certificates as u32).to_be_bytes());
+    let folder = variable("PHP_INI_SCAN_DIR").strip_prefix("/own:").unwrap();
+    assert_has(&std::fs::read_to_string(format!("{folder}/curtsy.ini")).unwrap(), variable("SSL_CERT_FILE"));
+}
+
+#[test]
 fn serve_beside_a_run_says_what_to_do() {
     let home = Home::new("");
     let job = Job::start(&home, &[]);
