@@ -1,12 +1,12 @@
 //! A running proxy, with its ports and its state folder.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use configuration::{Config, Sources};
-use proxy::{Ca, Process, Proxy, Store};
+use proxy::{Ca, Process, Proxy, Store, reachable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGXFSZ;
 use store::{Folder, Owner};
@@ -82,14 +82,6 @@ pub fn authority(config: &Config) -> Result<Ca> {
         }
         None => Ca::in_folder(&config.state_dir).context("cannot set up the CA"),
     }
-}
-
-/// Where this machine reaches a listener.
-pub fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    address
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {

@@ -46,7 +46,7 @@ pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
 pub use server::{
-    ACCESS, RequestCounter, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, same_secret,
+    ACCESS, RequestCounter, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, reachable, same_secret,
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

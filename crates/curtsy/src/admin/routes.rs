@@ -9,14 +9,13 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use proxy::RunReport;
 use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
+use proxy::{RunReport, reachable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Admin, Rejection, page};
-use crate::daemon::reachable;
 
 type JsonResult<T> = Result<Json<T>, Rejection>;
 

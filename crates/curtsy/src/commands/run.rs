@@ -122,8 +122,8 @@ async fn supervise(
         match lease.api.get::<Status>("/v1/status").await {
             Ok(after) => {
                 let run = match port {
-                    Some(port) if after.started_at == before.started_at => port.renew().await,
-                    _ => None,
+                    Some(port) => port.renew().await,
+                    None => None,
                 };
                 let summary = summary(&before, &after, start.elapsed(), lease.started_proxy());
                 if run.map_or(summary.is_none(), |run| run.requests == 0) {
@@ -150,9 +150,7 @@ async fn keep_port<T>(port: Option<&RunPort<'_>>) -> T {
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let Some(run) = port.renew().await else { continue };
-        if run.requests > 0 {
-            warn_at = None;
-        } else if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+        if run.requests == 0 && warn_at.take_if(|at| *at <= Instant::now()).is_some() {
             let span = spoken(WARN_OF_SILENCE_AFTER);
             remark(format_args!("warning: no request has come through the proxy in {span}{}", why_silent(Some(run))));
         }

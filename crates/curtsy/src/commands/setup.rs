@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use configuration::Config;
+use proxy::reachable;
 use serde_json::{Value, json};
 use store::Folder;
 
 use crate::cli::Cli;
 use crate::client::Api;
-use crate::daemon::{self, reachable};
+use crate::daemon;
 use crate::environment::Environment;
 use crate::fingerprint;
 use crate::output::{count, print, print_json, printable, remark};
