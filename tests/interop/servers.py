@@ -75,7 +75,8 @@ class Bench:
         }
         self.run(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout site.key -out site.pem "
-            f"-subj /CN={HOST} -addext subjectAltName=DNS:{HOST},IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+            f"-subj /CN={HOST} -addext subjectAltName=DNS:{HOST},DNS:*.{HOST},IP:127.0.0.1 "
+            "-addext basicConstraints=CA:FALSE"
         )
 
     def run(self, script: str) -> subprocess.CompletedProcess[str]:
