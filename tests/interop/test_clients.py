@@ -67,12 +67,13 @@ def test_a_browser_loads_a_pages_assets_at_once_and_its_pages_slowly(bench: Benc
     wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("chromium")} "$@" {flags}\n')
     wrapper.chmod(0o755)
     bench.env["CURTSY_EXITS"] = f"[{{ url = '{bench.tinyproxy('127.0.0.1')}' }}]"
+    bench.env["CURTSY_DEFAULTS__MAX_RATE"] = "30/s"
     result = bench.run(prepare(bench, "Playwright", site, host="127.0.0.1"))
 
     assert result.stdout.split("\n")[:2] == ["A page"] * 2
     assert [hit.status for hit in site.hits()] == [200, 200]
     assets = site.hits("/asset/")[:ASSETS]
-    # At the rate of the pages they would take two minutes.
+    # At the rate of the pages they would take far longer.
     assert len(site.served("/asset/")) == ASSETS and assets[-1].at - assets[0].at < 10
 
 
