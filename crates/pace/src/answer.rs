@@ -59,9 +59,9 @@ impl Answer {
         }
     }
 
-    /// Whether it is a good answer that the site's limiter may not have seen.
-    pub fn may_be_uncounted(&self) -> bool {
-        (self.cached || self.is_quick) && self.outcome == Outcome::Clean
+    /// Whether it says nothing about the pace: it is a cache's good answer, or its request took no slot.
+    pub fn is_outside_pace(&self) -> bool {
+        self.is_quick || self.cached && self.outcome == Outcome::Clean
     }
 
     /// A block that the scraper saw and we could not. Its request is unknown, so it counts as sent `now`.

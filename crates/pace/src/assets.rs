@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use schema::learned;
 
+use crate::answer::Answer;
 use crate::bucket::Bucket;
+use crate::detect::FailureAccrual;
 use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
-use crate::limit::{Pace, Pacer};
+use crate::limit::{Hold, Pace, Pacer};
 use crate::tuning::TUNING;
-use crate::{ClockOffset, EventKind, ExitId, Moment, Note, RequestInfo};
+use crate::{ClockOffset, EventKind, ExitId, Moment, Note, Outcome, RequestInfo, RequestKind};
 
 /// Made at an origin's first asset. Each `policy` here is that of the exits' buckets.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,10 @@ pub(crate) struct Assets {
     counted_until: Moment,
     /// The URL of the only refusal that says so. It may be one that is always refused.
     only_refusal: Option<u64>,
+    /// Apart from the pages', which so many good answers would drown.
+    failures: FailureAccrual,
+    /// When the last quick one that was answered well had left.
+    last_served: Moment,
 }
 
 impl Assets {
@@ -54,6 +60,44 @@ impl Assets {
     pub fn forget(&mut self) {
         self.counted_until = Moment::EPOCH;
         self.only_refusal = None;
+    }
+
+    /// The same for the moment at which it is written.
+    pub fn writable_at(&self, exit: ExitId, policy: &EffectivePolicy) -> Moment {
+        let slot = self.slots.get(&exit).filter(|_| self.are_quick(policy));
+        slot.map_or(Moment::EPOCH, |slot| slot.writable_at(pace(policy)))
+    }
+
+    pub fn write(&mut self, exit: ExitId, policy: &EffectivePolicy) {
+        if let Some(slot) = self.slots.get_mut(&exit) {
+            slot.write(policy.now, pace(policy));
+        }
+    }
+
+    /// What the answer to a quick asset amounts to. A failure or a denial is a refusal if it is one too many.
+    pub fn weigh(&mut self, answer: &Answer) -> Outcome {
+        let (signal, is_too_many) = match answer.outcome {
+            // Retries of a few broken ones would add up to a refusal.
+            Outcome::Failure(_) | Outcome::Denial(_) if answer.kind == RequestKind::Retry => return Outcome::Unknown,
+            Outcome::Failure(signal) => (signal, self.failures.on_failure()),
+            Outcome::Denial(signal) => (signal, self.failures.on_denial()),
+            Outcome::Clean => {
+                self.failures.on_clean();
+                self.last_served = self.last_served.max(answer.sent);
+                return Outcome::Clean;
+            }
+            outcome => return outcome,
+        };
+        if !is_too_many {
+            return Outcome::Unknown;
+        }
+        self.failures = FailureAccrual::default();
+        Outcome::Pushback(signal)
+    }
+
+    /// Whether the site has served anything since this hold. While it is closed, it refuses assets that it does not count.
+    pub fn was_open_after(&self, hold: &Hold) -> bool {
+        hold.is_lifted() || self.last_served >= hold.until()
     }
 
     /// A quick asset has closed a site that was open, which is now held for `span`.
@@ -100,7 +144,7 @@ impl Assets {
     }
 
     pub fn restore(stored: learned::CountedAssets, clock: ClockOffset) -> Self {
-        Self { slots: BTreeMap::new(), counted_until: clock.moment(stored.until), only_refusal: stored.only_refusal }
+        Self { counted_until: clock.moment(stored.until), only_refusal: stored.only_refusal, ..Self::default() }
     }
 
     fn confirm(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {

@@ -104,7 +104,6 @@ fn diagnose_clean(
 ) -> Diagnosis {
     if answer.is_quick {
         detectors.has_answered = true;
-        detectors.failures.on_clean();
         return Diagnosis::Clean { closure: None, load: Load::Uncounted };
     }
     if answer.cached && answer.kind != RequestKind::Robots {

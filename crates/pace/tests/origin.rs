@@ -77,6 +77,66 @@ fn a_request_that_was_admitted_before_its_quota_proved_spent_is_not_written() {
     assert_eq!(origin.depart(at(2.0), &rules, &mut second), Departure::Requeue);
 }
 
+/// Sends a request as soon as it may leave, and moves `now` to then.
+fn exchange_when_ready(origin: &mut Origin, rules: &Rules, now: &mut Moment, is_asset: bool, outcome: Outcome) {
+    loop {
+        match origin.admit(
+            *now,
+            rules,
+            &RequestInfo { is_asset, url: now.to_unix().as_millis() as u64, ..RequestInfo::default() },
+        ) {
+            Ok(mut ticket) => {
+                origin.report(*now, rules, &mut ticket, &Report { outcome, ..Report::default() });
+                return origin.release(*now, rules, ticket);
+            }
+            Err(wait) => *now = wait.until.unwrap(),
+        }
+    }
+}
+
+#[test]
+fn a_refused_asset_is_counted_if_the_site_has_served_one_since_it_refused_a_page() {
+    let (rules, refused) = (rules(Policy::default(), &[0]), refusal(None).outcome);
+    for (between, note) in [(Outcome::Clean, true), (refused, false)] {
+        let (mut origin, mut now) = (Origin::new(at(0.0), &rules, 0), at(0.0));
+        for (is_asset, outcome) in [(false, Outcome::Clean), (false, refused), (true, between), (true, refused)] {
+            exchange_when_ready(&mut origin, &rules, &mut now, is_asset, outcome);
+        }
+        assert_eq!(origin.snapshot(now, &rules).notes.contains(&Note::AssetsCounted), note);
+    }
+}
+
+#[test]
+fn good_assets_do_not_hide_failing_pages_and_scattered_bad_ones_stop_nothing() {
+    let (rules, failure) = (rules(Policy::default(), &[0]), Outcome::Failure(Signal::ServerError));
+    let is_held = |page: Outcome| {
+        let (mut origin, mut now) = (Origin::new(at(0.0), &rules, 0), at(0.0));
+        for _ in 0..3 {
+            for n in 0..60 {
+                exchange_when_ready(
+                    &mut origin,
+                    &rules,
+                    &mut now,
+                    true,
+                    if n % 30 == 1 { failure } else { Outcome::Clean },
+                );
+            }
+            exchange_when_ready(&mut origin, &rules, &mut now, false, page);
+        }
+        origin.waits_until() > now
+    };
+    assert_eq!([Outcome::Clean, failure].map(is_held), [false, true]);
+}
+
+#[test]
+fn assets_whose_connections_open_together_are_written_apart() {
+    let (rules, asset) = (rules(Policy::default(), &[0]), RequestInfo { is_asset: true, ..RequestInfo::default() });
+    let mut origin = Origin::new(at(0.0), &rules, 0);
+    let [mut first, mut second] = [0.0, 0.2].map(|now| origin.admit(at(now), &rules, &asset).unwrap());
+    assert_eq!(origin.depart(at(5.0), &rules, &mut first), Departure::Now);
+    assert!(matches!(origin.depart(at(5.0), &rules, &mut second), Departure::At(later) if later > at(5.05)));
+}
+
 #[test]
 fn waiters_leave_in_order_with_retries_first_and_probes_last() {
     let (rules, mut queue, mut order) = (fixed(1.0), Queue::default(), String::new());

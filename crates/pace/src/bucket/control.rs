@@ -47,8 +47,7 @@ impl Bucket {
         }
         if answer.kind != RequestKind::Robots
             && answer.outcome != Outcome::Unknown
-            && !answer.may_be_uncounted()
-            && !answer.is_quick
+            && !answer.is_outside_pace()
             && let Some(staircase) = self.active_search(policy)
         {
             staircase.tally(answer);

@@ -52,7 +52,7 @@ impl Watch {
 
     pub fn on_answer(&mut self, route: Route, answer: &Answer, policy: &EffectivePolicy) {
         // Any other request went first because of an earlier refusal, so its route is no accident.
-        let is_fair = answer.kind == RequestKind::First && !answer.may_be_uncounted();
+        let is_fair = answer.kind == RequestKind::First && !answer.is_outside_pace();
         match answer.outcome {
             Outcome::Clean => {
                 if let Some(since) = self.closed_since.take_if(|since| answer.sent > *since) {

@@ -72,6 +72,7 @@ impl Scopes {
 
     pub fn writable_at(&self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) -> Moment {
         let own = self.exits.table.states()[position].bucket.writable_at(ticket, policy);
+        let own = self.assets.as_ref().map_or(own, |assets| own.max(assets.writable_at(ticket.exit, policy)));
         match self.shared_bucket() {
             Some(shared) => own.max(shared.writable_at(ticket, &self.shared_policy(cx))),
             None => own,
@@ -80,6 +81,9 @@ impl Scopes {
 
     pub fn write(&mut self, position: usize, ticket: &Ticket, policy: &EffectivePolicy, cx: &Context) {
         self.exits.table.states_mut()[position].bucket.write(ticket, policy);
+        if let Some(assets) = &mut self.assets {
+            assets.write(ticket.exit, policy);
+        }
         if let Some((bucket, policy)) = self.shared_with_policy(cx) {
             bucket.write(ticket, &policy);
         }

@@ -89,7 +89,7 @@ impl Scopes {
             self.exits.drop_knees();
             self.refresh(cx, journal);
         }
-        if reaction.finished.is_some() || answer.may_be_uncounted() {
+        if reaction.finished.is_some() || answer.is_outside_pace() {
             return Aftermath { finished: reaction.finished, ..Aftermath::default() };
         }
         let finding = match reaction.setback {
@@ -225,7 +225,6 @@ impl Scopes {
         Some((self.routes.as_mut()?, &mut self.exits.table.states_mut()[position].bucket, policy))
     }
 
-    /// A site that was closed already refuses assets whether it counts them or not.
     fn on_asset_answer(
         &mut self,
         position: usize,
@@ -236,13 +235,20 @@ impl Scopes {
     ) -> Aftermath {
         let hold =
             |scopes: &Self| *scopes.shared_bucket().unwrap_or(&scopes.exits.table.states()[position].bucket).hold();
-        let before = hold(self);
-        let aftermath = self.on_answer(position, answer, cx, journal);
+        let (before, mut answer) = (hold(self), *answer);
+        if ticket.is_quick {
+            answer.outcome = self.assets.get_or_insert_default().weigh(&answer);
+        }
+        let aftermath = self.on_answer(position, &answer, cx, journal);
         let (after, policy) = (hold(self), self.exit_policy(cx));
-        let is_refused = !matches!(answer.outcome, Outcome::Clean | Outcome::Unrelated(_)) && !after.is_lifted();
+        let is_refused = match answer.outcome {
+            Outcome::Pushback(_) => true,
+            Outcome::Failure(_) | Outcome::Denial(_) => after.until() > before.until(),
+            _ => false,
+        };
         if is_refused && let Some(assets) = &mut self.assets {
             assets.on_refusal(&ticket.request, &policy, journal);
-            if ticket.is_quick && before.is_lifted() && assets.are_quick(&policy) {
+            if ticket.is_quick && assets.was_open_after(&before) && assets.are_quick(&policy) {
                 assets.on_closure(ticket.request.url, after.until().since(cx.now), &policy, journal);
             }
         }

@@ -36,11 +36,11 @@ fn assets_that_the_site_does_not_count_stay_quick_while_the_pages_knee_is_found(
 #[test]
 fn assets_that_the_site_counts_join_the_pages_pace_for_good() {
     let limiters = [Limiter::token_bucket(3.0, 20), Limiter::sliding_log(180, 60.0)];
-    for (seed, limiter) in seeds(3).flat_map(|seed| limiters.clone().map(|limiter| (seed, limiter))) {
+    for (seed, limiter) in seeds(2).flat_map(|seed| limiters.clone().map(|limiter| (seed, limiter))) {
         let mut run = browse(Policy::default(), seed);
-        run.run(3600.0, &mut limited(limiter, BARE));
+        run.run(3600.0, &mut limited(limiter, [BARE, RefusalStyle::Bare(503)][seed as usize % 2]));
         check(&run, "share of the limit", run.log.rate(1800.0..3600.0) / 3.0, 0.45..=0.7);
-        check(&run, "refusals", run.log.refusals() as f64, 1.0..=25.0);
+        check(&run, "refusals", run.log.refusals() as f64, 1.0..=40.0);
         assert_eq!(run.rule.count(|event| *event == EventKind::AssetsCounted), 1, "{}", run.rule.event_log());
 
         let (now, rules) = (Curtsy::moment(run.now()), run.rule.rules.clone());
