@@ -26,7 +26,7 @@ impl Verifier {
     pub fn new(certificates: Vec<CertificateDer<'static>>, algorithms: WebPkiSupportedAlgorithms) -> Self {
         let listed = certificates.iter().map(|root| digest(&SHA256, root).as_ref().to_vec()).collect();
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
+        roots.add_parsable_certificates(certificates.into_iter().filter(may_issue));
         Self { roots: Arc::new(roots), listed, algorithms, name: None }
     }
 
@@ -116,6 +116,12 @@ fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>,
     parse_x509_certificate(certificate).map(|(_, parsed)| parsed).map_err(|_| CertificateError::BadEncoding)
 }
 
+/// webpki does not ask whether a root is a CA. One without basic constraints may be an old one of version 1.
+fn may_issue(certificate: &CertificateDer<'_>) -> bool {
+    let Ok(parsed) = parse(certificate) else { return true };
+    !matches!(parsed.basic_constraints(), Ok(Some(constraints)) if !constraints.value.ca)
+}
+
 /// A listed certificate needs no issuer, and may call itself a CA, as those of `openssl req -x509` do.
 fn check_listed(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(), CertificateError> {
     let (validity, now) = (certificate.validity(), i64::try_from(now.as_secs()).unwrap_or(i64::MAX));
@@ -161,7 +167,7 @@ fn covers(pattern: &str, host: &str) -> bool {
 mod tests {
     use std::time::Duration;
 
-    use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
     use super::*;
 
@@ -189,6 +195,18 @@ mod tests {
         let wrong = [(&named, "cn.test"), (&named, "a.test"), (&named, "x.y.a.test"), (&bare, "127.0.0.1")];
         for (certificate, host) in wrong {
             assert_eq!(check(certificate, certificate, host, 2025), Err(CertificateError::NotValidForName.into()));
+        }
+    }
+
+    #[test]
+    fn a_listed_certificate_signs_for_other_hosts_only_if_it_may_be_a_ca() {
+        for (is_ca, is_accepted) in [(IsCa::Ca(BasicConstraints::Unconstrained), true), (IsCa::ExplicitNoCa, false)] {
+            let mut own = CertificateParams::new(["a.test".into()]).unwrap();
+            own.is_ca = is_ca;
+            let issuer = CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap();
+            let other = CertificateParams::new(["bank.test".into()]).unwrap();
+            let shown = other.signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap();
+            assert_eq!(check(issuer.der(), shown.der(), "bank.test", 2025).is_ok(), is_accepted);
         }
     }
 

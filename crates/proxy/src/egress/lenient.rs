@@ -13,6 +13,7 @@ use crate::base::stream::Stream;
 
 /// Also the most that one read takes from a download.
 pub const MAX_HEAD: usize = 256 << 10;
+const SHORT_HEAD: usize = 1 << 10;
 
 pub struct LenientStream {
     stream: Stream,
@@ -45,7 +46,16 @@ impl LenientStream {
 
     /// Takes the bytes of one read, and puts them back for hyper once their head is whole.
     fn collect(&mut self, read: &[u8]) {
+        let known = self.partial.len();
         self.partial.extend(read);
+        // A long head that trickles in is not scanned again for each byte.
+        if known > SHORT_HEAD
+            && !read.is_empty()
+            && self.partial.len() <= MAX_HEAD
+            && !may_end_after(&self.partial, known)
+        {
+            return;
+        }
         if read.is_empty()
             && let Some(completed) = complete_at_close(&self.partial)
         {
@@ -65,6 +75,12 @@ impl LenientStream {
         self.checked = checked.len();
         self.next_head.0.store(head.is_interim, Relaxed);
     }
+}
+
+/// Whether a line that is empty, but for carriage returns, ends after the first `known` bytes.
+fn may_end_after(bytes: &[u8], known: usize) -> bool {
+    memchr::memchr_iter(b'\n', &bytes[known..])
+        .any(|at| bytes[..known + at].iter().rfind(|&&byte| byte != b'\r') == Some(&b'\n'))
 }
 
 impl AsyncRead for LenientStream {
@@ -126,6 +142,13 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
     use super::*;
+
+    #[test]
+    fn only_a_new_empty_line_is_worth_another_scan() {
+        let ends = |known: &str, new: &str| may_end_after(format!("{known}{new}").as_bytes(), known.len());
+        assert!(ends("A: b\r\n\r", "\n") && ends("A: b", "\n\nbody"));
+        assert!(!ends("A: b\r", "\nC: d\r\n") && !ends("\n\nA: ", "b"));
+    }
 
     #[tokio::test]
     async fn heads_are_repaired_and_the_body_is_not_however_the_bytes_are_split() {
