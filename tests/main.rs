@@ -33,4 +33,5 @@ mod run;
 mod samples;
 mod servers;
 mod signals;
+mod transfer;
 mod tunnels;

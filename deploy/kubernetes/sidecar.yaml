@@ -10,6 +10,10 @@ data:
   curtsy.toml: |
     access.private_targets = false  # a scraped link cannot lead into the cluster
     log.format = "json"
+  # What the Job starts from, so that it is not refused anew on every run. Put the output of this here:
+  #   kubectl exec POD -c curtsy -- curtsy export
+  learned.json: |
+    {"format": "curtsy-export", "version": 1, "origins": []}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -52,6 +56,18 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: config, mountPath: /etc/curtsy, readOnly: true }
+            - { name: state, mountPath: /var/lib/curtsy }
+        # Finds the sidecar through the state volume, and gives it the knees before the scraper starts.
+        - name: import
+          image: curtsy:0.1.0
+          args: [import, /etc/curtsy/learned.json]
+          env:
+            - { name: CURTSY_CONFIG, value: /etc/curtsy/curtsy.toml }
+          envFrom:
+            - secretRef: { name: curtsy-sidecar }
+          securityContext: *confined
           volumeMounts:
             - { name: config, mountPath: /etc/curtsy, readOnly: true }
             - { name: state, mountPath: /var/lib/curtsy }

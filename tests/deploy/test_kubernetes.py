@@ -1,8 +1,10 @@
 """Checks the manifests against the schemas, and plays the kubelet's part to run their containers."""
 
+import json
 import os
 import re
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +91,7 @@ def test_a_manifest_fits_the_strict_schemas_and_names_this_version(manifest: Pat
 
 def test_the_sidecars_scraper_fetches_https_and_never_sees_the_key(image: Image, site: Site, tmp_path: Path) -> None:
     pod = Pod("sidecar.yaml", {"CURTSY_ADMIN__TOKEN": "secret"}, image, site, tmp_path)
-    (sidecar, trust), [scraper] = pod.spec["initContainers"], pod.spec["containers"]
+    (sidecar, _, trust), [scraper] = pod.spec["initContainers"], pod.spec["containers"]
     assert sidecar["restartPolicy"] == "Always", "only a native sidecar lets the Job end"
     [mount] = scraper["volumeMounts"]
     moves = {"127.0.0.1:4290": pod.addresses["CURTSY_LISTEN"], mount["mountPath"]: str(tmp_path / mount["name"])}
@@ -105,6 +107,23 @@ def test_the_sidecars_scraper_fetches_https_and_never_sees_the_key(image: Image,
 
     [bundle] = (tmp_path / mount["name"]).iterdir()
     assert bundle.read_text().count("BEGIN CERTIFICATE") > 10 and "PRIVATE KEY" not in bundle.read_text()
+
+
+def test_the_sidecar_starts_from_the_export_in_its_config_map(image: Image, site: Site, tmp_path: Path) -> None:
+    pod = Pod("sidecar.yaml", {"CURTSY_ADMIN__TOKEN": "secret"}, image, site, tmp_path)
+    sidecar, importer, _ = pod.spec["initContainers"]
+    learned, now = tmp_path / "config/learned.json", datetime.now(UTC).isoformat()
+    knee = {"exit": "direct", "scope": "exit", "rate": 5, "basis": "pushback", "measured_at": now, "allowance": 9}
+
+    curtsy, importing = pod.container(sidecar), pod.container(importer)
+    with started(curtsy.main(sidecar.get("args"))):
+        wait_until(lambda: run(curtsy.exec(sidecar["startupProbe"]["exec"]["command"])))
+        assert "Took 0," in run(importing.main(importer["args"]))
+        export = json.loads(learned.read_text()) | {"origins": [{"origin": "shop.test", "knees": [knee]}]}
+        learned.write_text(json.dumps(export))
+        assert "Took 1," in run(importing.main(importer["args"]))
+        [origin] = json.loads(run(curtsy.exec(["curtsy", "export"])))["origins"]
+        assert (origin["origin"], origin["knees"][0]["rate"]) == ("shop.test", 5)
 
 
 def test_the_shared_service_asks_for_a_password_and_keeps_its_ca(image: Image, site: Site, tmp_path: Path) -> None:

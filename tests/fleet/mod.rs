@@ -7,6 +7,7 @@ mod redis;
 mod samples;
 mod servers;
 mod sharing;
+mod transfer;
 mod upgrade;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

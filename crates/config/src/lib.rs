@@ -38,7 +38,7 @@ pub use settings::{
     Access, Budget, Credentials, ExitSettings, FleetSettings, OriginRule, PathRule, ProbeUrl, Protocol, Settings,
     SitePolicy, SoftBlockRule, Timeouts, Via,
 };
-pub use text_file::FileTexts;
+pub use text_file::{FileTexts, intact, read_text, read_text_file};
 pub use time::parse_duration;
 pub use traffic::{Fingerprint, Overrides, TrafficSettings};
 

@@ -22,7 +22,7 @@ impl Files {
         if let Some(text) = self.0.borrow().get(&name) {
             return Ok(text.clone());
         }
-        let text = read(path)?;
+        let text = read_text_file(path)?;
         self.0.borrow_mut().insert(name, text.clone());
         Ok(text)
     }
@@ -32,21 +32,23 @@ impl Files {
     }
 }
 
+pub fn read_text_file(path: &Path) -> Result<String, String> {
+    let file = File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    read_text(file, &path.display().to_string())
+}
+
 /// With `\n` for every line end. Bytes that cannot be decoded become U+FFFD, which [`intact`] refuses where they matter.
-fn read(path: &Path) -> Result<String, String> {
+pub fn read_text(source: impl Read, name: &str) -> Result<String, String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| format!("cannot read {name}: {error}"))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{} is larger than the limit of {} MiB", path.display(), MAX_FILE_BYTES >> 20));
+        return Err(format!("{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20));
     }
     // A byte order mark selects UTF-16.
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
         return Err(format!(
-            "{} is not a text file, or is UTF-16 without a byte order mark; save it as UTF-8 (a spreadsheet as CSV)",
-            path.display()
+            "{name} is not a text file, or is UTF-16 without a byte order mark; save it as UTF-8 (a spreadsheet as CSV)"
         ));
     }
     // Files that were joined with `cat` have a byte order mark at the start of each part, and DOS ends a file with Ctrl-Z.

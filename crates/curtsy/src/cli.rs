@@ -143,6 +143,29 @@ Examples:
         #[arg(long)]
         hold: bool,
     },
+    /// Print what was learned as JSON, for another curtsy to import
+    #[command(after_help = "\
+It has knees, scopes and verdicts, and no key, credential or path of a page.
+
+Examples:
+  curtsy export > learned.json
+  curtsy export example.com api.example.com > learned.json")]
+    Export {
+        /// Hosts, URLs or groups [default: all]
+        #[arg(value_name = "ORIGIN")]
+        origins: Vec<String>,
+    },
+    /// Start from what another curtsy has learned
+    #[command(after_help = "\
+It never ends a hold or a pause, replaces a newer measurement, or speeds up an origin that is cut.
+
+Examples:
+  curtsy import learned.json
+  ssh crawler curtsy export | curtsy import -")]
+    Import {
+        /// What `curtsy export` printed, or - for standard input
+        file: PathBuf,
+    },
     /// Check the configuration, without starting anything
     #[command(after_help = "Example:\n  curtsy check --config curtsy.toml")]
     Check(Json),

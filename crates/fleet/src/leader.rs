@@ -176,7 +176,7 @@ impl Leader {
             Message::Order(order) => {
                 peer.heard += 1;
                 peer.awaited = peer.heard;
-                let order = Order::from_message(order);
+                let order = Order::from_message(order, clock);
                 if gate.apply(&order, cx).is_ok() {
                     self.after_order(&order, gate, cx);
                 }
@@ -215,7 +215,8 @@ impl Leader {
         self.story_is_published = false;
         self.has_news |= match *event {
             EventKind::Held { span, .. } | EventKind::QuotaSpent { resets_in: span } => span >= LONG_HOLD,
-            EventKind::KneeFound { .. } | EventKind::Paused | EventKind::Resumed | EventKind::Forgotten => true,
+            EventKind::KneeFound { .. } | EventKind::Imported => true,
+            EventKind::Paused | EventKind::Resumed | EventKind::Forgotten => true,
             _ => false,
         };
         let restricts = matches!(event, EventKind::Held { .. } | EventKind::Cut { .. } | EventKind::QuotaSpent { .. });

@@ -210,7 +210,7 @@ impl Member {
             (_, Message::Order(order @ schema::message::Order::Forget { .. }))
                 if !self.pending.has_adverse_report() =>
             {
-                let _ = gate.apply(&Order::from_message(order), cx);
+                let _ = gate.apply(&Order::from_message(order, clock), cx);
             }
             // The claim may yet make this instance the leader, so it must not resign.
             (Role::Claiming, Message::Join(_) | Message::Ask { .. }) => cx.send(from, Message::NotMine),

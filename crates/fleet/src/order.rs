@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pace::{ExitId, Forget, Moment, Origin, Plan, ProbeRefused, Rate, Route, Rules};
+use pace::{ClockOffset, ExitId, Forget, Measurements, Moment, Origin, Plan, ProbeRefused, Rate, Route, Rules};
 use schema::message;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,7 @@ pub enum Order {
     StartProbe(Plan),
     StopProbe,
     AbandonProbe,
+    Import(Box<Measurements>),
 }
 
 impl Order {
@@ -28,6 +29,7 @@ impl Order {
             Self::StartProbe(ref plan) => origin.start_probe(now, rules, plan.clone())?,
             Self::StopProbe => origin.stop_probe(now, rules),
             Self::AbandonProbe => origin.abandon_probe(now, rules),
+            Self::Import(ref measurements) => drop(origin.import(now, rules, measurements)),
         }
         Ok(())
     }
@@ -48,10 +50,14 @@ impl Order {
             },
             Self::StopProbe => message::Order::StopProbe,
             Self::AbandonProbe => message::Order::AbandonProbe,
+            Self::Import(ref measurements) => {
+                let id = |exit: Option<ExitId>| Some(exit.map(|exit| exit.0.to_string()).unwrap_or_default());
+                message::Order::Import(Box::new(measurements.save(ClockOffset::NONE, id)))
+            }
         }
     }
 
-    pub(crate) fn from_message(order: message::Order) -> Self {
+    pub(crate) fn from_message(order: message::Order, clock: ClockOffset) -> Self {
         match order {
             message::Order::Pause => Self::Pause,
             message::Order::Resume => Self::Resume,
@@ -65,6 +71,10 @@ impl Order {
             }),
             message::Order::StopProbe => Self::StopProbe,
             message::Order::AbandonProbe => Self::AbandonProbe,
+            message::Order::Import(origin) => {
+                let measurements = Measurements::restore(&origin, clock, |id| id.parse().ok().map(ExitId));
+                Self::Import(Box::new(measurements.unwrap_or_default()))
+            }
         }
     }
 }

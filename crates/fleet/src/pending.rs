@@ -6,7 +6,7 @@ use crate::order::Order;
 
 #[derive(Debug, Default)]
 pub(crate) struct Pending {
-    /// At most one pause or resume, and one forget. Each new leader is given them again.
+    /// At most one pause or resume, one forget, and the imports since. Each new leader is given them again.
     orders: Vec<(Sequence, Order)>,
     /// The latest report that may have led to a hold or a cut. It travels in the instance's copy of the state.
     adverse_report: Option<Sequence>,
@@ -21,12 +21,13 @@ impl Pending {
     pub fn add_order(&mut self, order: &Order) {
         let replaces = match order {
             Order::Pause | Order::Resume => |old: &Order| matches!(old, Order::Pause | Order::Resume),
-            Order::Forget { .. } => |old: &Order| matches!(old, Order::Forget { .. }),
+            Order::Forget { .. } => |old: &Order| matches!(old, Order::Forget { .. } | Order::Import(_)),
+            Order::Import(_) => |_: &Order| false,
             Order::Feedback { .. } => return self.add_adverse_report(),
             // A probe's orders concern the staircase under way, and would be out of date for another leader.
             Order::StartProbe(_) | Order::StopProbe | Order::AbandonProbe => return,
         };
-        self.orders.retain(|(_, old)| !replaces(old));
+        self.orders.retain(|(_, old)| !replaces(old) && old != order);
         self.last.0 += 1;
         self.orders.push((self.last, order.clone()));
     }

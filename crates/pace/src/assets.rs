@@ -15,6 +15,7 @@ use crate::detect::FailureAccrual;
 use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
 use crate::limit::{Hold, Pace, Pacer};
+use crate::measurements::{NotTaken, is_later};
 use crate::tuning::TUNING;
 use crate::{ClockOffset, EventKind, ExitId, Moment, Note, Outcome, RequestInfo, RequestKind};
 
@@ -145,6 +146,24 @@ impl Assets {
 
     pub fn restore(stored: learned::CountedAssets, clock: ClockOffset) -> Self {
         Self { counted_until: clock.moment(stored.until), only_refusal: stored.only_refusal, ..Self::default() }
+    }
+
+    /// Until when they count, if more than one refusal says so.
+    pub fn export(&self, now: Moment) -> Option<Moment> {
+        (now < self.counted_until && self.only_refusal.is_none()).then_some(self.counted_until)
+    }
+
+    pub fn import(&mut self, until: Moment, policy: &EffectivePolicy) -> Result<(), NotTaken> {
+        let until = until.min(policy.now + policy.configured.probe_every);
+        if until <= policy.now {
+            return Err(NotTaken::Expired);
+        }
+        if !is_later(until, self.counted_until) {
+            return Err(NotTaken::NotNewer);
+        }
+        self.counted_until = until;
+        self.only_refusal = None;
+        Ok(())
     }
 
     fn confirm(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {

@@ -80,6 +80,7 @@ pub enum EventKind {
     Paused,
     Resumed,
     Forgotten,
+    Imported,
 }
 
 impl EventKind {
@@ -110,6 +111,7 @@ impl EventKind {
             Self::Paused => "paused",
             Self::Resumed => "resumed",
             Self::Forgotten => "forgotten",
+            Self::Imported => "imported",
         }
     }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use schema::learned;
 
-use crate::{ClockOffset, Moment, Rate};
+use crate::moment::scale;
+use crate::tuning::TUNING;
+use crate::{ClockOffset, Moment, Policy, Rate};
 
 /// The rate at which a site starts to push back.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +42,11 @@ impl Knee {
     /// The longest that the site can remember: the time in which its allowance comes back.
     pub fn memory(&self) -> Duration {
         self.rate.interval().saturating_mul(self.allowance)
+    }
+
+    /// Whether it has missed its next measurement by far.
+    pub fn has_expired(&self, now: Moment, policy: &Policy) -> bool {
+        self.measured_at < now - scale(policy.probe_every, TUNING.knee_expiry)
     }
 
     pub fn save(&self, clock: ClockOffset) -> learned::Knee {

@@ -29,6 +29,7 @@ mod robots;
 mod control;
 
 pub mod report;
+pub mod transfer;
 
 // Where requests and the fleet's messages come from.
 mod fleet_task;

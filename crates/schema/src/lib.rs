@@ -11,6 +11,7 @@
 
 pub mod commitments;
 mod document;
+pub mod export;
 pub mod format1;
 mod format2;
 pub mod history;

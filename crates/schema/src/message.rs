@@ -108,6 +108,8 @@ pub enum Order {
     },
     StopProbe,
     AbandonProbe,
+    /// Exits go by their ids, and dates are on the sender's clock.
+    Import(Box<crate::export::Origin>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ pub use checks::{Checks, ChecksError, SoftBlock};
 pub use credential::credential;
 pub use decode::decode;
 pub use exit::exit_error;
-pub use experiment::{ControlSlot, Doubt, Experiment, Step};
+pub use experiment::{ControlSlot, Doubt, Experiment, ImportedVerdict, Step};
 pub use glob::Glob;
 pub use head::Head;
 pub use inspection::{Examined, Inspection};

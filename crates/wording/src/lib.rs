@@ -51,6 +51,7 @@ pub fn event(kind: &EventKind) -> String {
         EventKind::Paused => "paused".into(),
         EventKind::Resumed => "resumed".into(),
         EventKind::Forgotten => "forgot what was learned".into(),
+        EventKind::Imported => "imported what was measured elsewhere".into(),
     }
 }
 

@@ -10,6 +10,7 @@ use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
+use proxy::transfer::{Export, ImportReport, MAX_EXPORT_BYTES, parse_export};
 use proxy::{RunReport, reachable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -46,6 +47,8 @@ impl Admin {
             .route("/v1/runs/{id}", post(claim_run_port))
             .route("/v1/runs/{id}/end", post(end_run))
             .route("/v1/feedback", post(feedback))
+            .route("/v1/export", get(export))
+            .route("/v1/import", post(import).layer(DefaultBodyLimit::max(MAX_EXPORT_BYTES)))
             .route("/v1/reload", post(reload))
             .fallback(async || no_such_route())
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -166,6 +169,16 @@ async fn feedback(State(admin): State<Admin>, body: Bytes) -> JsonResult<Value> 
     Ok(Json(json!({ "origin": admin.proxy.control.feedback(parse(&body)?).await? })))
 }
 
+async fn export(State(admin): State<Admin>, Query(query): Query<Vec<(String, String)>>) -> JsonResult<Export> {
+    let origins: Vec<_> = query.into_iter().filter(|(key, _)| key == "origin").map(|(_, origin)| origin).collect();
+    Ok(Json(admin.proxy.control.export(&origins).await?))
+}
+
+async fn import(State(admin): State<Admin>, body: Bytes) -> JsonResult<ImportReport> {
+    let export = on_blocking_thread(move || parse_export(without_bom(&body))).await?;
+    Ok(Json(admin.proxy.control.import(export.map_err(|reason| bad_request(format!("the body {reason}")))?).await?))
+}
+
 async fn reload(State(admin): State<Admin>) -> JsonResult<Value> {
     let (reloader, _) = admin.live.ok_or_else(no_such_route)?;
     // On a task of its own, so that a caller who hangs up cannot leave it half done.
@@ -192,8 +205,12 @@ async fn as_problem(response: Response) -> Response {
 
 /// An empty body is an empty object.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejection> {
-    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii();
+    let body = without_bom(body).trim_ascii();
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(bad_request)
+}
+
+fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)
 }
 
 fn no_such_route() -> Rejection {

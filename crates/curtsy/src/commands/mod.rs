@@ -12,6 +12,7 @@ mod serve;
 mod setup;
 mod stages;
 mod status;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,8 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Pause(target) => control::pause(config()?, &target.origin).await?,
         Command::Resume(target) => control::resume(config()?, &target.origin).await?,
         Command::Forget { origin, hold } => control::forget(config()?, &origin.origin, hold).await?,
+        Command::Export { origins } => transfer::export(config()?, &sources, &origins).await?,
+        Command::Import { file } => transfer::import(config()?, &sources, &file).await?,
         Command::Check(output) => setup::check(&config()?, output.json)?,
         Command::Ca { bundle, spki, out } => setup::ca(&config()?, bundle, spki, out.as_deref())?,
         Command::Health(output) => setup::health(&config()?, output.json).await?,

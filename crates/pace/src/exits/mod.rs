@@ -220,7 +220,13 @@ impl Exits {
     }
 
     /// A knee that came from a cross-check needs no other.
-    fn set_pool_knee(&mut self, knee: Knee, cross_checker: Option<ExitId>, pool: &ExitPool, policy: &EffectivePolicy) {
+    pub fn set_pool_knee(
+        &mut self,
+        knee: Knee,
+        cross_checker: Option<ExitId>,
+        pool: &ExitPool,
+        policy: &EffectivePolicy,
+    ) {
         let now = policy.now;
         let pool_state = self.pool_state.get_or_insert_with(|| PoolState::new(now, None));
         pool_state.cross_checker = cross_checker;

@@ -3,6 +3,7 @@
 mod forecast;
 mod request;
 mod stored;
+mod transfer;
 mod view;
 
 use std::num::NonZeroU32;

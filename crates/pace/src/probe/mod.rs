@@ -10,7 +10,6 @@ use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::exits::Coverage;
 use crate::journal::Journal;
 use crate::knee::Basis;
-use crate::moment::scale;
 use crate::schedule::Schedule;
 use crate::scope::{Context, LeadKnee, RulesChange, Scopes};
 use crate::search::{MAX_STAGES, Start};
@@ -215,7 +214,7 @@ impl Prober {
     /// Turns a knee that has missed its probe by far into a hint.
     pub fn expire_knee(&mut self, scopes: &mut Scopes, cx: &Context, journal: &mut Journal) {
         let Some(knee) = scopes.probed_bucket().and_then(Bucket::knee).or(scopes.exits.pool_knee()) else { return };
-        if knee.measured_at < cx.now - scale(cx.rules.policy.probe_every, TUNING.knee_expiry) {
+        if knee.has_expired(cx.now, &cx.rules.policy) {
             scopes.abandon_searches(cx, journal);
             scopes.drop_knees();
             self.keep_as_hint(knee.rate);
@@ -241,7 +240,15 @@ impl Prober {
         Self { schedule: Schedule::restore(&learned.schedule, clock), not_before: Moment::EPOCH, past }
     }
 
-    fn keep_as_hint(&mut self, knee: Rate) {
+    /// The next probe is due when it would have been where the knee was measured.
+    pub fn on_knee_imported(&mut self, measured_at: Moment) {
+        self.schedule = Schedule::after(measured_at);
+        if let Some(past) = &mut self.past {
+            past.hint = None;
+        }
+    }
+
+    pub fn keep_as_hint(&mut self, knee: Rate) {
         self.schedule = Schedule::default();
         self.past.get_or_insert_default().hint = Some(knee);
     }

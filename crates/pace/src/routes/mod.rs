@@ -6,6 +6,7 @@
 mod finding;
 mod scope;
 mod suspect;
+mod transfer;
 mod watch;
 
 use schema::commitments::{self, Commitments};

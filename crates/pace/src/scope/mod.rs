@@ -8,6 +8,7 @@ mod admission;
 mod answers;
 mod stored;
 mod totals;
+mod transfer;
 
 use std::num::NonZeroU32;
 

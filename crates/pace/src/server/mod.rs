@@ -12,6 +12,7 @@
 mod answers;
 mod roster;
 mod stored;
+mod transfer;
 mod trial;
 mod view;
 

@@ -93,7 +93,7 @@ impl Server {
         self.hosts(Standing::Member).count() > theirs.members.len() || latest(&ours) > latest(theirs)
     }
 
-    fn enrol(&mut self, names: &[String], standing: Standing, now: Moment) {
+    pub(super) fn enrol(&mut self, names: &[String], standing: Standing, now: Moment) {
         for name in names {
             if let Some(host) = self.roster.entry(name) {
                 host.standing = standing;

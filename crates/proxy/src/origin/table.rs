@@ -117,6 +117,12 @@ impl OriginTable {
         self.services.store.origin_names().into_iter().chain(resident).collect()
     }
 
+    /// The same, without blocking the caller's thread.
+    pub async fn list(self: &Arc<Self>) -> BTreeSet<String> {
+        let table = self.clone();
+        tokio::task::spawn_blocking(move || table.all_names()).await.unwrap_or_default()
+    }
+
     /// For a name that no traffic goes by any more.
     pub(super) fn unload(&self, name: &str) {
         self.has_spilled.store(true, Relaxed);

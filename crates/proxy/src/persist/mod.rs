@@ -137,6 +137,14 @@ impl Store {
         self.wait_for(Job::Checkpoint).await;
     }
 
+    /// All that is saved until the result is dropped goes into one transaction.
+    pub(crate) async fn suspend_writes(&self) -> mpsc::Sender<()> {
+        let ((begun, has_begun), (suspension, resumed)) = (oneshot::channel(), mpsc::channel());
+        self.send(Job::Suspend(begun, resumed));
+        let _ = has_begun.await;
+        suspension
+    }
+
     async fn wait_for(&self, job: fn(oneshot::Sender<()>) -> Job) {
         let (done, is_done) = oneshot::channel();
         self.send(job(done));

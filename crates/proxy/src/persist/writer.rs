@@ -22,6 +22,8 @@ pub enum Job {
     /// Each sender is dropped when its job is done.
     Flush(oneshot::Sender<()>),
     Checkpoint(oneshot::Sender<()>),
+    /// Drops the sender, and writes nothing until the receiver's other end is dropped.
+    Suspend(oneshot::Sender<()>, mpsc::Receiver<()>),
 }
 
 pub enum Content {
@@ -67,6 +69,10 @@ impl Writer {
                     self.due.get_or_insert(Instant::now() + self.batch_for);
                 }
                 Job::Prune(kind, age, count) => self.database.maintain(|database| database.prune(kind, age, count)),
+                Job::Suspend(begun, resumed) => {
+                    drop(begun);
+                    let _ = resumed.recv();
+                }
                 Job::Flush(done) => waiting.push(done),
                 Job::Checkpoint(done) => {
                     waiting.push(done);

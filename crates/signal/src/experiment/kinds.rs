@@ -237,7 +237,7 @@ fn is_worth_saving(before: Standing, after: Standing) -> bool {
     before != after && (is_verdict || matches!(before, Standing::Refusal { .. }))
 }
 
-const MAX_KINDS: usize = 24;
+pub(super) const MAX_KINDS: usize = 24;
 /// So many good replies from a folder show what it usually gives.
 const DISPLACED_REPLIES: usize = 8;
 

@@ -13,6 +13,7 @@ mod recent;
 mod record;
 mod steps;
 mod stored;
+mod transfer;
 mod words;
 
 pub use controls::ControlSlot;
@@ -22,3 +23,4 @@ pub(crate) use kinds::Kinds;
 pub(crate) use recent::Recent;
 pub(crate) use record::{Class, Finding};
 pub use steps::{Doubt, Experiment, Step};
+pub use transfer::ImportedVerdict;

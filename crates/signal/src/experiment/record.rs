@@ -477,7 +477,7 @@ const MAX_ACQUITTALS: u8 = 2;
 
 /// "Real" lasts four times as long with each proof.
 const REAL_FOR: Duration = Duration::from_secs(60);
-const REAL_FOR_AT_MOST: Duration = Duration::from_secs(6 * 3600);
+pub(super) const REAL_FOR_AT_MOST: Duration = Duration::from_secs(6 * 3600);
 
 /// Sites count in whole seconds.
 const SHORT_PAUSE: Duration = Duration::from_secs(1);

@@ -115,7 +115,7 @@ fn note(record: &Record, now: Moment) -> Option<String> {
         status if kind.target != 0 => format!("a redirect with status {status}"),
         status => format!("status {status}"),
     };
-    let excerpt = kind.excerpt.as_deref().map_or_else(|| "no text".to_owned(), prose::quoted);
+    let excerpt = kind.excerpt.as_deref().map_or_else(|| "no text kept".to_owned(), prose::quoted);
     Some(format!("{verdict} ({what}): {excerpt}{}", experiment(record.tally)))
 }
 

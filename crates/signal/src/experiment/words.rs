@@ -85,7 +85,7 @@ pub const SAME: u8 = 100;
 pub const ALIKE: u8 = 70;
 
 /// Estimates a share to within about six points.
-const SAMPLE: usize = 64;
+pub const SAMPLE: usize = 64;
 
 /// Seven on each side: a reference, an address, a date, a time and a few more.
 const MAX_DIFFERENT_NUMBERS: u32 = 14;

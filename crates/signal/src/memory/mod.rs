@@ -7,10 +7,10 @@ mod sizes;
 
 use std::time::Duration;
 
-use pace::Moment;
-use schema::pages;
+use pace::{Moment, NotTaken};
+use schema::{export, pages};
 
-use crate::experiment::{ControlSlot, Controls, Experiment, Kinds, Observation, Step};
+use crate::experiment::{ControlSlot, Controls, Experiment, ImportedVerdict, Kinds, Observation, Step};
 use crate::{Head, KindId, Sample, Sender, Verdict};
 use comparison::Comparison;
 use countdown::Countdown;
@@ -56,6 +56,14 @@ impl<C: Clone> Memory<C> {
         let (sizes, lookalikes) = (comparison.sizes.save(), comparison.kinds.save());
         Some(pages::Pages { sizes, lookalikes, expectations: expectations.save() })
             .filter(|pages| *pages != pages::Pages::default())
+    }
+
+    pub fn export(&self) -> Vec<export::Verdict> {
+        self.kinds().map(Kinds::export).unwrap_or_default()
+    }
+
+    pub fn import(&mut self, verdict: &ImportedVerdict, now: Moment) -> Result<(), NotTaken> {
+        self.learned().comparison.kinds.import(verdict, now)
     }
 
     pub fn restore(stored: Option<pages::Pages>) -> Self {

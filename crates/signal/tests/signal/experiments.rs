@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use curtsy_signal::{Checks, Inspection, Label, Memory, RetryAdvice, Robots, Verdict};
-use pace::{Moment, Outcome, Signal};
+use curtsy_signal::{Checks, ImportedVerdict, Inspection, Label, Memory, RetryAdvice, Robots, Verdict};
+use pace::{Moment, NotTaken, Outcome, Signal};
 
 use crate::reply::{CODINGS, Origin, Reply, listing, now};
 
@@ -97,6 +97,20 @@ fn odd_replies() -> [(Answer, Label, Signal); 6] {
         (|_| Reply::new(404).html("<h1>Not found</h1>"), Label::Throttled, Signal::BlockPage),
         (|_| Reply::new(500).html("<h1>Error</h1>"), Label::Throttled, Signal::ServerError),
     ]
+}
+
+#[test]
+fn an_imported_refusal_is_known_at_first_sight_and_a_redirect_is_not_exported() {
+    for (odd, label, signal) in odd_replies() {
+        let (verdicts, reply) = (after_a_block(odd).memory.export(), odd("/item/77").at("/item/77"));
+        assert_eq!(verdicts.len(), usize::from(reply.status != 302));
+        let Some(verdict) = verdicts.first() else { continue };
+        let (mut there, verdict) = (Origin::default(), ImportedVerdict::new(verdict).unwrap());
+        assert_eq!(there.memory.import(&verdict, there.now), Ok(()));
+        assert_eq!(there.memory.import(&verdict, there.now), Err(NotTaken::JudgedHere));
+        assert_refusal(&there.judge(&reply), label, signal);
+        assert_eq!(there.judge(&full("/item/78").at("/item/78")).label, Label::Ok);
+    }
 }
 
 #[test]

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{InstanceId, Order, Publication};
-use pace::{EventKind, Moment, ProbeRefused, Role};
+use pace::{EventKind, Imported, Measurements, Moment, ProbeRefused, Role, Uptake};
 use schema::Pacing;
+use signal::ImportedVerdict;
 use tokio::sync::Notify;
 
 use super::{FleetContext, FleetReplica, OriginHandle, OriginView};
+use crate::base::clock;
 use crate::base::local_reply::spoken;
 use crate::origin::history::Entry;
 use crate::setup::Rule;
@@ -27,6 +29,18 @@ impl OriginHandle {
         self.save();
         self.services.store.flush().await;
         Ok(())
+    }
+
+    /// Returns what became of the measurements, and of each verdict. Only the measurements go on to a fleet.
+    pub fn import(self: &Arc<Self>, offered: &Measurements, verdicts: &[ImportedVerdict]) -> (Imported, Vec<Uptake>) {
+        self.step(|replica, details, cx| {
+            // An order returns nothing, so its effect is read from a copy.
+            let imported = replica.pacing().clone().import(cx.now, replica.rules(), offered);
+            if imported.changes_anything() {
+                let _ = replica.order(&Order::Import(Box::new(offered.clone())), cx);
+            }
+            (imported, verdicts.iter().map(|verdict| details.pages.import(verdict, clock::wall()).into()).collect())
+        })
     }
 
     /// Waits for a role in the fleet. Returns whether this instance decides when the origin is probed.

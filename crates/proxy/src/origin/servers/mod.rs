@@ -6,6 +6,7 @@ mod entry;
 mod sentences;
 mod sharing;
 mod table;
+mod transfer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

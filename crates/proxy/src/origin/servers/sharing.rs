@@ -27,6 +27,7 @@ pub async fn share(table: &ServerTable) {
             version.clone_from(current);
             stale = take_in(table, records, clock);
         }
+        table.exchanges.send_modify(|count| *count += 1);
     }
 }
 

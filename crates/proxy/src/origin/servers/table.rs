@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use pace::{Finding, Policy, Standing};
 use parking_lot::RwLock;
 use store::Kind;
+use tokio::sync::watch;
 
 use super::entry::{Entry, Seat, State};
 use super::sentences;
@@ -23,6 +24,8 @@ pub struct ServerTable {
     /// These two spare ordinary traffic the locks.
     has_entries: AtomicBool,
     has_members: AtomicBool,
+    /// Counts the exchanges of records with a fleet.
+    pub exchanges: watch::Sender<u64>,
     pub setup: Arc<ArcSwap<Setup>>,
     pub origins: Arc<OriginTable>,
     pub services: Arc<Services>,
@@ -30,8 +33,8 @@ pub struct ServerTable {
 
 impl ServerTable {
     pub fn new(setup: Arc<ArcSwap<Setup>>, origins: Arc<OriginTable>, services: Arc<Services>) -> Self {
-        let (by_name, by_member, has_entries, has_members) = Default::default();
-        Self { by_name, by_member, has_entries, has_members, setup, origins, services }
+        let (by_name, by_member, has_entries, has_members, exchanges) = Default::default();
+        Self { by_name, by_member, has_entries, has_members, exchanges, setup, origins, services }
     }
 
     pub fn has_entries(&self) -> bool {
