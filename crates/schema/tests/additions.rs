@@ -27,7 +27,7 @@ fn assert_keeps(saved: &Value, stored: &Value, path: &str) {
 }
 
 #[test]
-fn routes_servers_quota_scopes_and_experiments_are_whole_after_a_save() {
+fn every_added_field_is_whole_after_a_save() {
     for line in include_str!("../../../tests/fixtures/additions-2.jsonl").lines() {
         let (kind, stored): (String, Value) = serde_json::from_str(line).unwrap();
         let saved = if kind == "server" {
