@@ -4,7 +4,8 @@ use crate::markup::{Scanner, Token};
 
 #[derive(Default)]
 pub struct Brevity {
-    scanner: Scanner,
+    for_letters: Scanner,
+    for_links: Scanner,
     letters: usize,
     links: usize,
 }
@@ -12,13 +13,12 @@ pub struct Brevity {
 impl Brevity {
     /// `html` is the page so far, from its start.
     pub fn measure(&mut self, html: &[u8]) {
+        self.links += self.for_links.count_links(html, (MAX_LINKS + 1).saturating_sub(self.links));
         while self.is_brief()
-            && let Some(token) = self.scanner.next(html)
+            && let Some(token) = self.for_letters.next(html)
         {
-            match token {
-                Token::Text(text) => self.letters += letters(text),
-                Token::Tag(tag) => self.links += usize::from(tag.is("a")),
-                Token::Script(_) => {}
+            if let Token::Text(text) = token {
+                self.letters += letters(text);
             }
         }
     }

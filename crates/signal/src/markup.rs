@@ -36,7 +36,6 @@ pub fn tokens(html: &[u8]) -> impl Iterator<Item = Token<'_>> {
 
 impl Scanner {
     /// `html` is the page so far, from its start. `None` until more of it has arrived.
-    #[inline(always)]
     pub fn next<'a>(&mut self, html: &'a [u8]) -> Option<Token<'a>> {
         loop {
             if let Some(end_tag) = self.end_tag {
@@ -61,7 +60,38 @@ impl Scanner {
         }
     }
 
-    #[inline(always)]
+    /// Counts the links in what has arrived, up to `most`. It looks only at the start of other tags, so it is much
+    /// quicker than [`Self::next`].
+    pub fn count_links(&mut self, html: &[u8], most: usize) -> usize {
+        let mut links = 0;
+        while links < most {
+            // A script, a style or a comment hides the links inside it.
+            if self.end_tag.is_none() && self.searched == self.start {
+                let rest = html.get(self.start..).unwrap_or_default();
+                let at = self.start + find(b'<', rest).unwrap_or(rest.len());
+                let is_passed = match html.get(at + 1..).unwrap_or_default() {
+                    [] | [_] | [b'!' | b's' | b'S', ..] => false,
+                    [b'a' | b'A', next, ..] => {
+                        links += usize::from(next.is_ascii_whitespace() || matches!(next, b'>' | b'/'));
+                        true
+                    }
+                    _ => true,
+                };
+                self.start = at + usize::from(is_passed);
+                self.searched = self.start;
+                if is_passed {
+                    continue;
+                }
+            }
+            match self.next(html) {
+                Some(Token::Tag(tag)) => links += usize::from(tag.is("a")),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        links
+    }
+
     fn take_tag<'a>(&mut self, html: &'a [u8]) -> Option<Tag<'a>> {
         let whole = self.take_until(html, |text| Some(find(b'>', text)? + 1))?;
         whole.get(1..whole.len() - 1).map(Tag)
@@ -75,7 +105,6 @@ impl Scanner {
         Some(content)
     }
 
-    #[inline(always)]
     fn take_until<'a>(&mut self, html: &'a [u8], find_end: impl Fn(&[u8]) -> Option<usize>) -> Option<&'a [u8]> {
         let Some(end) = find_end(html.get(self.searched..)?).map(|found| self.searched + found) else {
             // The longest ending may have arrived in part.
@@ -127,7 +156,7 @@ impl<'a> Tag<'a> {
 }
 
 /// Most tokens are so short that calling `memchr` costs more than the search. This tests eight bytes at a time.
-#[inline(always)]
+#[inline]
 fn find(byte: u8, text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     for (n, word) in text.as_chunks::<8>().0.iter().take(4).enumerate() {
@@ -145,6 +174,18 @@ const SCRIPT_END: &str = "</script";
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn links_are_counted_outside_scripts_and_comments_however_the_page_is_split() {
+        let html =
+            b"<A href=1>x</a><aside><script>'<a b>'</script><a\nid=2><!-- <a c> --><span><style><a d></style><a>";
+        for step in 1..=html.len() {
+            let mut scanner = Scanner::default();
+            let ends = (step..html.len()).step_by(step).chain([html.len()]);
+            assert_eq!(ends.map(|end| scanner.count_links(&html[..end], 9)).sum::<usize>(), 3, "in steps of {step}");
+        }
+        assert_eq!(Scanner::default().count_links(html, 2), 2);
+    }
 
     #[test]
     fn a_byte_is_found_at_any_position_among_any_others() {
