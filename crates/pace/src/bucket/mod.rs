@@ -4,8 +4,6 @@
 //! ceiling, or under that after a cut.
 
 mod control;
-mod holding;
-mod import;
 mod searching;
 mod stored;
 mod view;
@@ -24,8 +22,7 @@ use crate::wait::Blocked;
 use crate::{Cause, ExitId, Moment, Rate, RequestKind, Ticket};
 
 pub(crate) use control::Setback;
-pub(crate) use import::Condition;
-pub(crate) use searching::End;
+pub(crate) use searching::{Condition, End};
 pub(crate) use stored::StoredBucket;
 pub(crate) use view::{describe_bucket, notes_on_bucket};
 

@@ -1,10 +1,11 @@
-//! How a bucket starts a search, follows it and ends it.
+//! How a bucket comes by its knee: through a search, or from an import.
 
 use super::Bucket;
 use crate::answer::Answer;
 use crate::effective_policy::EffectivePolicy;
 use crate::journal::Journal;
 use crate::knee::{Basis, Knee};
+use crate::measurements::{NotTaken, is_later};
 use crate::saturated_run::SaturatedRun;
 use crate::search::{Progress, Restart, Staircase, Start};
 use crate::tuning::TUNING;
@@ -21,6 +22,14 @@ pub(crate) enum End {
     Abandoned,
     /// Its stages no longer say anything about this bucket, so its rate does not bind either.
     Invalidated,
+}
+
+/// How pushback has left the origin that a bucket belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Calm,
+    /// No rate may rise.
+    Cut,
 }
 
 impl Bucket {
@@ -162,6 +171,47 @@ impl Bucket {
         let min_rate = policy.configured.min_rate;
         while self.aimd.rate(ceiling, min_rate) > rate.max(min_rate).times(TUNING.rate_tolerance) {
             self.aimd.cut(ceiling, min_rate);
+        }
+    }
+
+    /// Whether pushback keeps it under the rate that its knee, or its start, would give it.
+    pub fn is_slowed(&self) -> bool {
+        self.is_cut()
+            || self.staircase().is_some_and(|search| search.has_met_pushback() || search.trigger() == Trigger::Failures)
+    }
+
+    pub fn check_import(&self, knee: Knee, origin: Condition, policy: &EffectivePolicy) -> Result<(), NotTaken> {
+        if self.knee().or(policy.pool_knee).is_some_and(|known| !is_later(knee.measured_at, known.measured_at)) {
+            return Err(NotTaken::NotNewer);
+        }
+        if let Some(search) = self.staircase()
+            && (search.trigger() == Trigger::Manual || self.is_slowed() && search.started_at() > knee.measured_at)
+        {
+            return Err(NotTaken::BeingMeasured);
+        }
+        if origin == Condition::Cut && policy.ceiling(Some(knee)) > self.ceiling(policy) {
+            return Err(NotTaken::Cut);
+        }
+        Ok(())
+    }
+
+    /// The knee replaces any search. A cut stays, and a bucket that is on hold goes on at no more than its rate so far.
+    pub fn import(&mut self, knee: Knee, policy: &EffectivePolicy, journal: &mut Journal) {
+        let before = self.rate(policy);
+        self.end_search(End::Invalidated, policy, journal);
+        self.set_knee(Some(knee));
+        if let Some(before) = before.filter(|_| self.hold.until() > policy.now) {
+            self.slow_to(before, policy);
+        }
+    }
+
+    pub fn max_in_flight(&self) -> Option<u16> {
+        self.detectors.concurrency.limit().map(|limit| limit.try_into().unwrap_or(u16::MAX))
+    }
+
+    pub fn limit_in_flight(&mut self, limit: Option<u16>) {
+        if let Some(limit) = limit {
+            self.detectors.concurrency.limit_to(limit);
         }
     }
 }

@@ -18,38 +18,40 @@ pub(crate) struct StoredBucket {
     pub working: working::Bucket,
 }
 
-impl Bucket {
-    pub fn save(&self, policy: &EffectivePolicy, clock: ClockOffset) -> StoredBucket {
-        let (cut_to, increase_progress) = self.aimd.save();
-        let concurrency = self.detectors.concurrency.save();
+impl StoredBucket {
+    pub fn of(bucket: &Bucket, policy: &EffectivePolicy, clock: ClockOffset) -> Self {
+        let (cut_to, increase_progress) = bucket.aimd.save();
+        let concurrency = bucket.detectors.concurrency.save();
         let committed = commitments::Bucket {
-            slot: self.pacer.save(clock),
-            hold: (self.hold != Hold::default()).then(|| self.hold.save(clock)),
+            slot: bucket.pacer.save(clock),
+            hold: (bucket.hold != Hold::default()).then(|| bucket.hold.save(clock)),
             cut_to,
-            rate: if policy.regime == Regime::Measured { self.rate(policy).map(Rate::get) } else { None },
+            rate: if policy.regime == Regime::Measured { bucket.rate(policy).map(Rate::get) } else { None },
             max_in_flight: concurrency.limited.then_some(concurrency.accepted),
         };
         let working = working::Bucket {
-            staircase: self.staircase().map(|staircase| Box::new(staircase.save(clock))),
-            recovery: self.recovery.as_ref().map(|recovery| Box::new(recovery.save(clock))),
+            staircase: bucket.staircase().map(|staircase| Box::new(staircase.save(clock))),
+            recovery: bucket.recovery.as_ref().map(|recovery| Box::new(recovery.save(clock))),
             increase_progress,
-            failures: self.detectors.failures.save(),
-            latency: self.detectors.latency.save(),
+            failures: bucket.detectors.failures.save(),
+            latency: bucket.detectors.latency.save(),
             concurrency,
-            clean_run: self.detectors.clean_run,
+            clean_run: bucket.detectors.clean_run,
         };
-        let learned =
-            learned::Bucket { knee: self.knee().map(|knee| knee.save(clock)), answered: self.detectors.has_answered };
-        StoredBucket { committed, learned, working }
+        let learned = learned::Bucket {
+            knee: bucket.knee().map(|knee| knee.save(clock)),
+            answered: bucket.detectors.has_answered,
+        };
+        Self { committed, learned, working }
     }
 
-    pub fn restore(exit: Option<ExitId>, stored: &StoredBucket, clock: ClockOffset) -> Self {
-        let StoredBucket { committed, learned, working } = stored;
+    pub fn restore(&self, exit: Option<ExitId>, clock: ClockOffset) -> Bucket {
+        let Self { committed, learned, working } = self;
         let mut concurrency = ConcurrencyDetector::restore(&working.concurrency);
         if let Some(limit) = committed.max_in_flight {
             concurrency.limit_to(limit);
         }
-        Self {
+        Bucket {
             exit,
             pacer: Pacer::restore(&committed.slot, clock),
             hold: committed.hold.map(|hold| Hold::restore(&hold, clock)).unwrap_or_default(),

@@ -152,6 +152,6 @@ fn a_bucket_in_an_episode_is_restored_as_it_was_saved() {
     let mut bucket = searching_from(8.0);
     hear(&mut bucket, refused_at(1.0));
     let (policy, clock) = (policy_at(2.0), crate::ClockOffset::NONE);
-    let saved = bucket.save(&policy, clock);
-    assert_eq!(Bucket::restore(bucket.exit(), &saved, clock).save(&policy, clock), saved);
+    let saved = StoredBucket::of(&bucket, &policy, clock);
+    assert_eq!(StoredBucket::of(&saved.restore(bucket.exit(), clock), &policy, clock), saved);
 }

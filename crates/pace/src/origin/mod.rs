@@ -8,14 +8,15 @@ mod view;
 
 use std::num::NonZeroU32;
 
-use crate::bucket::{Bucket, End, Forget, Inherit};
+use crate::bucket::{Bucket, Condition, End, Forget, Inherit};
 use crate::exits::{ExitTable, Exits};
 use crate::journal::Journal;
 use crate::limit::{OriginLimits, RetryBudget};
+use crate::measurements::{Imported, Measurements};
 use crate::probe::{self, Prober};
 use crate::refusal_history::RefusalHistory;
 use crate::rng::Rng;
-use crate::scope::{Context, Scopes};
+use crate::scope::{self, Context, Scopes};
 use crate::wait::Unblocked;
 use crate::{
     Event, EventKind, ExitId, Moment, Plan, ProbeRefused, Rate, RequestInfo, Rules, Snapshot, StaircaseView, Summary,
@@ -189,6 +190,24 @@ impl Origin {
 
     pub fn snapshot(&self, now: Moment, rules: &Rules) -> Snapshot {
         view::snapshot(self, &Context { now, rules, limits: &self.limits })
+    }
+
+    pub fn export(&self, now: Moment, rules: &Rules) -> Measurements {
+        scope::transfer::export(&self.scopes, &Context { now, rules, limits: &self.limits })
+    }
+
+    pub fn import(&mut self, now: Moment, rules: &Rules, offered: &Measurements) -> Imported {
+        transfer::import(self, now, rules, offered)
+    }
+
+    /// Whether pushback keeps any of its rates down.
+    pub fn is_cut(&self) -> bool {
+        scope::transfer::condition(&self.scopes) == Condition::Cut
+    }
+
+    /// When its newest knee was measured.
+    pub fn measured_at(&self) -> Option<Moment> {
+        self.scopes.buckets().filter_map(Bucket::knee).map(|knee| knee.measured_at).max()
     }
 
     /// When the last hold ends, or the last spent quota resets.

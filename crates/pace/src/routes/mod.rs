@@ -13,7 +13,7 @@ use schema::commitments::{self, Commitments};
 use schema::learned::{self, Learned};
 use schema::working::Working;
 
-use crate::bucket::{Bucket, Inherit};
+use crate::bucket::{Bucket, Inherit, StoredBucket};
 use crate::effective_policy::EffectivePolicy;
 use crate::search::Staircase;
 use crate::wait::{Blocked, Obstacle};
@@ -120,7 +120,7 @@ impl Routes {
     ) {
         let (commitments, learned, working) = sections;
         for scope in &self.scopes {
-            let (route, bucket) = (scope.route.save(), scope.bucket.save(&policy.for_route(), clock));
+            let (route, bucket) = (scope.route.save(), StoredBucket::of(&scope.bucket, &policy.for_route(), clock));
             commitments.routes.push(commitments::Route { route: route.clone(), bucket: bucket.committed });
             learned.routes.push(scope.save_findings(bucket.learned, clock));
             working.routes.push((route, bucket.working));

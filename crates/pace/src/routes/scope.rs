@@ -144,7 +144,7 @@ impl RouteScope {
         let stored = StoredBucket { committed: committed.bucket, learned: learned.bucket, working };
         Self {
             route: Route::restore(&committed.route),
-            bucket: Bucket::restore(None, &stored, clock),
+            bucket: stored.restore(None, clock),
             evidence: Evidence { refusals: learned.refusals, chance: learned.chance },
             trial: learned.trial.map(|trial| Trial {
                 since: clock.moment(trial.since),

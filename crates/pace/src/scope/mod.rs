@@ -8,7 +8,7 @@ mod admission;
 mod answers;
 mod stored;
 mod totals;
-mod transfer;
+pub(crate) mod transfer;
 
 use std::num::NonZeroU32;
 

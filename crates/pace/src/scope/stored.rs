@@ -7,7 +7,7 @@ use schema::working::Working;
 
 use super::{Context, Scopes, Shared, Sharing};
 use crate::assets::Assets;
-use crate::bucket::{Bucket, StoredBucket};
+use crate::bucket::StoredBucket;
 use crate::exits::{ExitState, ExitTable, Exits};
 use crate::knee::Knee;
 use crate::limit::Quotas;
@@ -24,7 +24,7 @@ pub(crate) fn save_scopes(scopes: &Scopes, cx: &Context, clock: ClockOffset) -> 
     let policy = scopes.exit_policy(cx);
     for state in exits.table.states() {
         let id = state.exit().0;
-        let bucket = state.bucket.save(&policy, clock);
+        let bucket = StoredBucket::of(&state.bucket, &policy, clock);
         let quotas = state.quotas.as_ref().map(|quotas| quotas.save(clock));
         let fingerprint = state.fingerprint.save();
         commitments.exits.push(commitments::Exit { id, fingerprint, bucket: bucket.committed, quotas });
@@ -32,7 +32,7 @@ pub(crate) fn save_scopes(scopes: &Scopes, cx: &Context, clock: ClockOffset) -> 
         working.exits.push((id, bucket.working));
     }
     if let Some(shared) = &scopes.shared {
-        let bucket = shared.bucket.save(&scopes.shared_policy(cx), clock);
+        let bucket = StoredBucket::of(&shared.bucket, &scopes.shared_policy(cx), clock);
         let why = match shared.reason {
             Sharing::Configured => WhyShared::Configured,
             Sharing::Suspected => WhyShared::Suspected,
@@ -99,11 +99,7 @@ fn restore_exits(
             working: working.get(&exit.id).map(|&bucket| bucket.clone()).unwrap_or_default(),
         };
         let quotas = exit.quotas.as_ref().map(|quotas| Quotas::restore(quotas, clock));
-        ExitState::new(
-            Bucket::restore(Some(ExitId(exit.id)), &stored, clock),
-            Fingerprint::restore(exit.fingerprint),
-            quotas,
-        )
+        ExitState::new(stored.restore(Some(ExitId(exit.id)), clock), Fingerprint::restore(exit.fingerprint), quotas)
     };
     commitments.exits.iter().map(restore).collect()
 }
@@ -126,5 +122,5 @@ fn restore_shared(
     };
     let learned = learned.shared.map(|shared| shared.bucket).unwrap_or_default();
     let stored = StoredBucket { committed, learned, working: working.shared.clone().unwrap_or_default() };
-    Some(Shared { bucket: Bucket::restore(None, &stored, clock), reason })
+    Some(Shared { bucket: stored.restore(None, clock), reason })
 }

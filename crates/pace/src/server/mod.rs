@@ -12,7 +12,6 @@
 mod answers;
 mod roster;
 mod stored;
-mod transfer;
 mod trial;
 mod view;
 

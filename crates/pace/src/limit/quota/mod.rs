@@ -22,13 +22,13 @@ use crate::{
 };
 use account::Account;
 use reading::{Reading, Trend};
-use routes::{Cost, Draw, Endpoint, Routes};
+use routes::{Cost, Draw, Endpoint, QuotaRoutes};
 use window::QuotaWindow;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Quotas {
     accounts: Vec<Account>,
-    routes: Routes,
+    routes: QuotaRoutes,
     /// Replies that have shown a quota. It wraps.
     readings: u32,
     /// The most that [`Self::rate`] gives for the free half of a quota. `None` until a reply has been read.
@@ -232,7 +232,7 @@ impl Quotas {
 
     pub fn restore(stored: &commitments::Quotas, clock: ClockOffset) -> Self {
         let accounts = stored.accounts.iter().map(|account| Account::restore(account, clock)).collect();
-        Self { accounts, routes: Routes::restore(stored), ..Self::default() }
+        Self { accounts, routes: QuotaRoutes::restore(stored), ..Self::default() }
     }
 
     /// The accounts that a request waits for and is charged to: its own, and a nested one while that is up to date.

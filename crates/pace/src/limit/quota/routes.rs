@@ -8,7 +8,7 @@ use crate::tuning::TUNING;
 use crate::{RequestForm, RequestInfo, Route};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Routes {
+pub(super) struct QuotaRoutes {
     /// The least recently answered is first.
     entries: Vec<Entry>,
     /// Set if the origin has quotas that this table is not told of, so that none is taken to cover the whole site.
@@ -53,7 +53,7 @@ pub(super) enum Cost {
     Refused,
 }
 
-impl Routes {
+impl QuotaRoutes {
     pub fn draw(&self, request: &RequestInfo) -> Draw {
         let endpoint = Endpoint::of(request);
         if let Some(position) = self.position(&endpoint) {
