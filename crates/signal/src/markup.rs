@@ -60,15 +60,14 @@ impl Scanner {
         }
     }
 
-    /// Counts the links in what has arrived, up to `most`. It looks only at the start of other tags, so it is much
-    /// quicker than [`Self::next`].
+    /// Counts the links in what has arrived, up to `most`. It skips other tags, so it is much quicker than [`Self::next`].
     pub fn count_links(&mut self, html: &[u8], most: usize) -> usize {
         let mut links = 0;
         while links < most {
             // A script, a style or a comment hides the links inside it.
             if self.end_tag.is_none() && self.searched == self.start {
                 let rest = html.get(self.start..).unwrap_or_default();
-                let at = self.start + find(b'<', rest).unwrap_or(rest.len());
+                let at = self.start + skip_plain_tags(rest);
                 let is_passed = match html.get(at + 1..).unwrap_or_default() {
                     [] | [_] | [b'!' | b's' | b'S', ..] => false,
                     [b'a' | b'A', next, ..] => {
@@ -153,6 +152,23 @@ impl<'a> Tag<'a> {
         }
         None
     }
+}
+
+/// The position of a `<` before which no link, script, style or comment opens, or else the end.
+fn skip_plain_tags(text: &[u8]) -> usize {
+    let may_open = |(&first, &second): (&u8, &u8)| {
+        let letter = second | 0x20;
+        (first == b'<') & ((letter == b'a') | (letter == b's') | (letter == b'!'))
+    };
+    let mut at = 0;
+    while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<17>) {
+        // Without an early exit, so that it is vectorised.
+        if block.iter().zip(&block[1..]).fold(false, |found, pair| found | may_open(pair)) {
+            break;
+        }
+        at += 16;
+    }
+    text.get(at..).and_then(|rest| find(b'<', rest)).map_or(text.len(), |found| at + found)
 }
 
 /// Most tokens are so short that calling `memchr` costs more than the search. This tests eight bytes at a time.

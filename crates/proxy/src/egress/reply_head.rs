@@ -37,16 +37,17 @@ pub fn scan(bytes: &[u8]) -> Scan {
     let Some(first) = lines.next() else { return Scan::Incomplete };
     let Some(status) = StatusLine::parse(&bytes[first.clone()]) else { return Scan::NotHttp };
     let mut is_regular = start == 0 && is_regular_status(without_cr(&bytes[first.clone()]));
-    let mut framing_fields = 0;
+    let (mut framing_fields, mut line_end_bytes) = (0, 0);
     for range in lines {
         let line = without_cr(&bytes[range.clone()]);
+        line_end_bytes += range.len() + 1 - line.len();
         if line.iter().all(|&byte| byte == b'\r') {
             is_regular &= line.is_empty() && framing_fields <= 1;
+            is_regular &= count_controls(&bytes[first.end + 1..=range.end]) == line_end_bytes;
             let repaired = (!is_regular).then(|| repair(&status, &bytes[first.end + 1..range.start]));
             let is_interim = status.code.starts_with(b"1") && status.code != b"101";
             return Scan::Head(Head { length: range.end + 1, is_interim, repaired });
         }
-        is_regular &= !has_control(line);
         if let Some(length) = value_of(line, CONTENT_LENGTH) {
             framing_fields += 1;
             is_regular &= (1..=MAX_DIGITS).contains(&length.len()) && length.iter().all(u8::is_ascii_digit);
@@ -79,7 +80,7 @@ impl<'a> StatusLine<'a> {
 
 fn is_regular_status(line: &[u8]) -> bool {
     let is_in_form = matches!(line.strip_prefix(b"HTTP/1."), Some([b'0' | b'1', b' ', b'1'..=b'9', _, _, b' ', ..]));
-    is_in_form && !has_control(line)
+    is_in_form && count_controls(line) == 0
 }
 
 fn repair(status: &StatusLine<'_>, lines: &[u8]) -> Vec<u8> {
@@ -190,9 +191,10 @@ fn value_of<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     Some(rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii())
 }
 
-/// Without an early exit, so that it is vectorised: every line of every reply passes here.
-fn has_control(line: &[u8]) -> bool {
-    line.iter().fold(false, |found, &byte| found | is_control(byte))
+/// Sums in bytes, so that it is vectorised: every reply's head passes here.
+fn count_controls(text: &[u8]) -> usize {
+    let count = |part: &[u8]| part.iter().map(|&byte| u8::from(is_control(byte))).sum::<u8>();
+    text.chunks(128).map(count).map(usize::from).sum()
 }
 
 fn is_control(byte: u8) -> bool {
