@@ -1,12 +1,14 @@
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from page_rig import PATIENCE, Curtsy, Site
+from page_rig import PATIENCE, Curtsy, Site, Start
 from playwright.sync_api import Browser, Page, expect, sync_playwright
+from servers import Bench
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -46,14 +48,32 @@ def port() -> Iterator[int]:
         server.shutdown()
 
 
+@pytest.fixture(scope="session")
+def crowd(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Curtsy]:
+    """Knows site000.test to site119.test, all on hold. Tests share it, so they only read."""
+    curtsy = Curtsy(tmp_path_factory.mktemp("crowd"), 'origins = [{ match = "*.cdn.test", group = "site099.test" }]')
+    try:
+        for n in range(120):
+            curtsy.hold(f"site{n:03}.test", 80000 if n == 77 else 600)
+        yield curtsy
+    finally:
+        curtsy.stop()
+
+
 @pytest.fixture
-def start(tmp_path: Path) -> Iterator[Callable[..., Curtsy]]:
+def start(tmp_path: Path) -> Iterator[Start]:
     started: list[Curtsy] = []
 
-    def start(config: str = "", token: str = "") -> Curtsy:
-        started.append(Curtsy(tmp_path, config, token))
+    def start(config: str = "", token: str = "", folder: Path | None = None, **variables: str) -> Curtsy:
+        started.append(Curtsy(folder or tmp_path / f"curtsy{len(started)}", config, token, **variables))
         return started[-1]
 
     yield start
     for curtsy in started:
         curtsy.stop()
+
+
+@pytest.fixture
+def bench(tmp_path: Path) -> Iterator[Bench]:
+    with ExitStack() as stack:
+        yield Bench(tmp_path, stack)

@@ -11,8 +11,11 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
+from playwright.sync_api import Page
+
 MARKUP = "<img src=x onerror=alert(1)>"
 PATIENCE = 20
+PHONE = {"width": 340, "height": 700}
 
 
 class Site(BaseHTTPRequestHandler):
@@ -32,7 +35,8 @@ class Site(BaseHTTPRequestHandler):
 
 
 class Curtsy:
-    def __init__(self, folder: Path, config: str, token: str) -> None:
+    def __init__(self, folder: Path, config: str = "", token: str = "", **more_variables: str) -> None:
+        folder.mkdir(exist_ok=True)
         (folder / "curtsy.toml").write_text(config)
         self.token = token
         variables = {
@@ -43,6 +47,7 @@ class Curtsy:
             "CURTSY_RESOLVE": "shop.test=127.0.0.1,news.test=127.0.0.1",
             "CURTSY_DEFAULTS__ROBOTS": "false",
             "CURTSY_DEFAULTS__RETRIES": "0",
+            **more_variables,
         }
         log = folder / "log"
         with log.open("w") as stderr:
@@ -71,6 +76,14 @@ class Curtsy:
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+Start = Callable[..., Curtsy]
+
+
+def refresh(page: Page) -> None:
+    """Saves waiting for the next load: the page loads at once when its tab comes back into view."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def ask(address: str, method: str, target: str, body: str | None, headers: dict[str, str]) -> bytes:

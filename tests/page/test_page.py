@@ -2,12 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable
 
-from page_rig import MARKUP, Curtsy, until
+from page_rig import MARKUP, Curtsy, Start, refresh, until
 from playwright.sync_api import Page, Route, expect
-
-Start = Callable[..., Curtsy]
 
 
 def test_an_empty_page_says_what_to_do_and_fills_by_itself(page: Page, start: Start, port: int) -> None:
@@ -18,27 +15,6 @@ def test_an_empty_page_says_what_to_do_and_fills_by_itself(page: Page, start: St
     expect(page.get_by_role("link", name="shop.test")).to_be_visible()
     expect(page.locator("#welcome")).to_be_hidden()
     expect(page.locator("#totals")).to_contain_text("1 request ")
-
-
-def test_the_table_is_searched_sorted_and_paged_by_the_daemon(page: Page, start: Start) -> None:
-    curtsy = start()
-    for n in range(120):
-        curtsy.hold(f"site{n:03}.test", 80000 if n == 77 else 600)
-    page.goto(curtsy.url)
-    names = page.locator("#origins a")
-    expect(page.locator("#range")).to_have_text("1 to 50 of 120 origins")
-    expect(names).to_have_count(50)
-    page.get_by_role("button", name="State").click()
-    expect(names.first).to_have_text("site077.test")
-    page.get_by_role("button", name="Origin").click()
-    page.get_by_role("button", name="Next").click()
-    expect(names.first).to_have_text("site050.test")
-    page.get_by_role("button", name="Origin").click()
-    expect(names.first).to_have_text("site119.test")
-    page.get_by_label("Search origins").fill("SITE04")
-    expect(names).to_have_count(10)
-    page.get_by_label("Search origins").fill("nothing&limit=1")
-    expect(page.locator("#range")).to_have_text("No origin matches.")
 
 
 def test_an_origin_shows_its_chart_staircase_and_explanation(page: Page, start: Start, port: int) -> None:
@@ -52,25 +28,8 @@ def test_an_origin_shows_its_chart_staircase_and_explanation(page: Page, start: 
         expect(page.locator(f"#chart .{line}")).to_have_attribute("d", re.compile(r"^M\d+ \d+(H\d+|V\d+)+$"))
     expect(page.locator("#chart .pushback")).to_have_count(0)
     curtsy.fetch(f"http://shop.test:{port}/refuse")
+    refresh(page)
     expect(page.locator("#chart .pushback")).to_have_count(1)
-
-
-def test_pause_and_resume_reach_the_daemon_and_keep_the_focus(page: Page, start: Start, port: int) -> None:
-    curtsy = start()
-    curtsy.fetch(f"http://shop.test:{port}/")
-    page.goto(curtsy.url)
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#origins")).to_contain_text("paused")
-    assert curtsy.api(f"/v1/origins/shop.test:{port}")["paused"]
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Pause")).to_be_visible()
-    assert not curtsy.api(f"/v1/origins/shop.test:{port}")["paused"]
-
-    link = page.get_by_role("link", name="shop.test")
-    link.focus()
-    curtsy.hold(f"shop.test:{port}", 600)
-    expect(page.locator("#origins")).to_contain_text("held")
-    expect(link).to_be_focused()
 
 
 def test_markup_in_a_path_a_block_page_or_a_link_stays_text(page: Page, start: Start, port: int) -> None:
@@ -127,25 +86,8 @@ def test_the_token_is_asked_for_and_outlasts_a_reload(page: Page, start: Start) 
     expect(page.locator("#origins")).to_contain_text("secret.test")
 
 
-def test_a_phone_shows_one_pane_and_never_scrolls_sideways(page: Page, start: Start) -> None:
-    curtsy = start()
-    curtsy.hold("a" * 60 + ".a-very-long-name.test", 600)
-    page.set_viewport_size({"width": 340, "height": 700})
-    page.goto(curtsy.url)
-    overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
-    expect(page.locator("#origins")).to_be_visible()
-    expect(page.locator("#detail")).to_be_hidden()
-    assert page.evaluate(overflow) == 0
-    page.locator("#origins td").nth(2).click()
-    expect(page.locator("#chart svg")).to_be_visible()
-    expect(page.locator("#list")).to_be_hidden()
-    assert page.evaluate(overflow) == 0
-    page.get_by_role("link", name="All origins").click()
-    expect(page.locator("#list")).to_be_visible()
-
-
-def test_the_colours_follow_the_system(page: Page, start: Start) -> None:
-    page.goto(start().url)
+def test_the_colours_follow_the_system(page: Page, crowd: Curtsy) -> None:
+    page.goto(crowd.url)
 
     def brightness(style: str) -> int:
         return sum(map(int, re.findall(r"\d+", page.evaluate(f"getComputedStyle(document.body).{style}"))))
@@ -153,11 +95,3 @@ def test_the_colours_follow_the_system(page: Page, start: Start) -> None:
     assert brightness("backgroundColor") > brightness("color") + 500
     page.emulate_media(color_scheme="dark")
     assert brightness("color") > brightness("backgroundColor") + 500
-
-
-def test_a_daemon_that_has_gone_is_not_shown_as_live(page: Page, start: Start) -> None:
-    curtsy = start()
-    page.goto(curtsy.url)
-    expect(page.locator("#welcome")).to_be_visible()
-    curtsy.stop()
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")

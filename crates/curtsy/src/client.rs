@@ -62,7 +62,7 @@ impl Api {
     }
 
     fn stored(store: Store, config: Config, folder: Option<Folder>) -> Result<Self> {
-        let admin = Admin { proxy: Proxy::new(config.proxy, store, Process::default())?, live: None };
+        let admin = Admin { proxy: Proxy::new(config.proxy, store, Process::default())?, live: None, invocation: None };
         Ok(Self::Stored { routes: admin.routes(), _folder: folder })
     }
 

@@ -16,12 +16,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::admin::Admin;
 use crate::cli::Usage;
 use crate::fingerprint::FingerprintFile;
+use crate::invocation::Invocation;
 use crate::reload::{LoadedSettings, Reloader, StartupSettings};
 
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
     pub reloader: Arc<Reloader>,
     pub owner: Owner,
+    pub invocation: Arc<Invocation>,
     _folder: Folder,
 }
 
@@ -54,6 +56,7 @@ impl Daemon {
         startup.adjust(&mut config);
         let loaded = LoadedSettings::of(&config);
         let fingerprint = FingerprintFile::create(folder.path(), id, &config.traffic);
+        let invocation = Arc::new(Invocation::of(&config));
         let process = Process { listening: listening.to_vec(), open_files: raise_file_limit(), fleet: config.fleet };
         let proxy = Proxy::new(config.proxy, store, process)?;
         let reloader = Arc::new(Reloader::new(proxy.clone(), sources, startup, loaded, fingerprint));
@@ -65,8 +68,9 @@ impl Daemon {
             tracing::warn!("Other commands will not find this daemon through {}: {error}", folder.path().display());
         }
         tokio::spawn(proxy.clone().serve(listener, ca.clone()));
-        tokio::spawn(Admin { proxy: proxy.clone(), live: Some((reloader.clone(), ca)) }.serve(admin_listener));
-        Ok(Self { proxy, reloader, owner, _folder: folder })
+        let live = Some((reloader.clone(), ca));
+        tokio::spawn(Admin { proxy: proxy.clone(), live, invocation: Some(invocation.clone()) }.serve(admin_listener));
+        Ok(Self { proxy, reloader, owner, invocation, _folder: folder })
     }
 
     pub async fn stop(self) {

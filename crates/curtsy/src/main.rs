@@ -7,6 +7,7 @@ mod commands;
 mod daemon;
 mod environment;
 mod fingerprint;
+mod invocation;
 mod java;
 mod lease;
 mod logging;

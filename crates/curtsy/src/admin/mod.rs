@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::invocation::Invocation;
 use crate::reload::Reloader;
 
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct Admin {
     pub proxy: Arc<Proxy>,
     /// `None` when a command runs the routes on the stored state.
     pub live: Option<(Arc<Reloader>, Arc<Ca>)>,
+    pub invocation: Option<Arc<Invocation>>,
 }
 
 /// The body of every error.

@@ -30,7 +30,7 @@ impl Admin {
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
             .route("/ca.pem", get(certificate))
-            .route("/v1/status", get(async |State(admin): State<Self>| Json(admin.proxy.reports.status())))
+            .route("/v1/status", get(status))
             .route("/v1/events", get(events))
             .route("/v1/buckets", get(buckets))
             .route("/v1/origins", get(origins))
@@ -62,6 +62,12 @@ async fn ready(State(admin): State<Admin>) -> JsonResult<Value> {
         return Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, "the daemon is shutting down".into()));
     }
     Ok(Json(json!({ "ready": true })))
+}
+
+async fn status(State(admin): State<Admin>) -> Json<Value> {
+    let mut status = json!(admin.proxy.reports.status());
+    status["command"] = json!(admin.invocation.as_deref());
+    Json(status)
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {

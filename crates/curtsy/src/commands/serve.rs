@@ -15,16 +15,16 @@ pub async fn serve(config: Config, sources: Sources) -> Result<()> {
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
-    let flag = config.file.as_ref().map(|file| format!(" --config {}", file.display())).unwrap_or_default();
     let (state, listen) = (config.state_dir.clone(), config.listen);
 
     let daemon = Daemon::start(config, sources, Ports::Configured).await?;
     let (proxy, admin) = (daemon.owner.proxy, daemon.owner.admin);
+    let curtsy = &daemon.invocation.prefix;
     let listen = std::net::SocketAddr::new(listen.ip(), proxy.port());
     tracing::info!("curtsy {} is listening on {listen}, with its state in {}", proxy::VERSION, state.display());
-    tracing::info!("Point a scraper at it with `curtsy run{flag} -- COMMAND`, or `eval \"$(curtsy env{flag})\"`");
+    tracing::info!("Point a scraper at it with `{curtsy} run -- COMMAND`, or `eval \"$({curtsy} env)\"`");
     tracing::info!("By hand: set http_proxy and https_proxy to http://{proxy}, and trust http://{admin}/ca.pem");
-    tracing::info!("Watch it at http://{admin}/ or with `curtsy status{flag}`");
+    tracing::info!("Watch it at http://{admin}/ or with `{curtsy} status`");
 
     loop {
         tokio::select! {

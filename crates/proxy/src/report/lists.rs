@@ -1,20 +1,22 @@
 //! Pages of many origins or buckets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use pace::Rate;
+use pace::{Phase, Rate};
 use serde::Deserialize;
 
-use super::rows::{bucket_row, keep_first, origin_row};
+use super::rows::{bucket_row, keep_first, lead_bucket, origin_row};
 use super::shapes::{Buckets, Origins};
 use crate::base::clock::Clock;
 use crate::control::ControlError;
 use crate::origin::{OriginHandle, OriginView};
+use crate::setup::Setup;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct OriginQuery {
-    /// Only origins whose name has this in it.
+    /// Only origins whose name has this in it, or that this URL or host belongs to.
     pub search: String,
     pub sort: Sort,
     pub reverse: bool,
@@ -29,6 +31,7 @@ pub enum Sort {
     #[default]
     LastUsed,
     Origin,
+    State,
     Rate,
     Knee,
     HeldFor,
@@ -77,9 +80,10 @@ pub fn buckets(mut origins: Vec<Arc<OriginHandle>>, cursor: Cursor<'_>, limit: O
     page
 }
 
-pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, clock: Clock) -> Origins {
+pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, setup: &Setup, clock: Clock) -> Origins {
     let search = query.search.trim().to_lowercase();
-    let matching = origins.into_iter().filter(|origin| origin.name.contains(&search));
+    let named = setup.lookup_name(&search).map(|(name, _)| name);
+    let matching = origins.into_iter().filter(|it| it.name.contains(&search) || named.as_ref() == Some(&it.name));
     let mut ranked: Vec<_> = matching.map(|origin| (origin.view(|view| rank(view, query.sort)), origin)).collect();
     let total = ranked.len();
     keep_first(&mut ranked, query.offset.saturating_add(page_size(query.limit)), |a, b| {
@@ -93,8 +97,9 @@ pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, clock: Cloc
 fn rank(view: &OriginView<'_>, sort: Sort) -> f64 {
     match sort {
         Sort::Origin => 0.0,
-        // In steps, so that busy origins do not trade places on every look.
-        Sort::LastUsed => -((view.now.since(view.last_used).as_secs() / 60) as f64),
+        Sort::State => state_rank(view),
+        // Busy origins tie, so that they do not trade places on every look.
+        Sort::LastUsed => -view.now.since(view.last_used).max(BUSY_WITHIN).as_secs_f64(),
         Sort::Rate => view.summary().rate.map_or(f64::MAX, Rate::get),
         Sort::Knee => view.summary().knee.map_or(0.0, Rate::get),
         Sort::HeldFor => view.summary().held_for.as_secs_f64(),
@@ -102,9 +107,27 @@ fn rank(view: &OriginView<'_>, sort: Sort) -> f64 {
     }
 }
 
+/// Origins in one state stand together: the paused, the held by their holds, the unseen, those being measured, the rest.
+fn state_rank(view: &OriginView<'_>) -> f64 {
+    let summary = view.summary();
+    if summary.paused {
+        f64::MAX
+    } else if !summary.held_for.is_zero() {
+        summary.held_for.as_secs_f64()
+    } else if view.history.unseen {
+        -1.0
+    } else if lead_bucket(&view.snapshot()).is_some_and(|lead| lead.phase != Phase::Cruise) {
+        -2.0
+    } else {
+        -3.0
+    }
+}
+
 fn page_size(asked: Option<usize>) -> usize {
     asked.unwrap_or(USUAL_PAGE).clamp(1, MAX_PAGE)
 }
 
+/// The status page shows a use this recent as "now".
+const BUSY_WITHIN: Duration = Duration::from_secs(3);
 const USUAL_PAGE: usize = 500;
 const MAX_PAGE: usize = 5000;

@@ -88,7 +88,7 @@ impl Reports {
     }
 
     pub fn origins(&self, query: &OriginQuery) -> Origins {
-        lists::origins(self.listed(), query, self.services.clock)
+        lists::origins(self.listed(), query, &self.setup.load(), self.services.clock)
     }
 
     pub fn exits(&self) -> Exits {

@@ -2,7 +2,7 @@
 
 import { unitOf } from "./words.js";
 
-/** @typedef {{time: number, rate: number | null, knee: number | null}} Point */
+/** @typedef {import("./timeline.js").Point} Point */
 /** @typedef {{x: (time: number) => number, y: (rate: number) => number}} Scales */
 
 const HEIGHT = 190;
@@ -11,13 +11,12 @@ const SHORTEST_SPAN_MS = 10000;
 const DAY_MS = 86400000;
 
 /**
- * @param {Reading[]} readings in any order
+ * @param {Point[]} timeline oldest first
  * @param {OriginEvent[]} pushbacks
  * @param {{now: number, seconds: number, width: number}} view
  */
-export function chart(readings, pushbacks, { now, seconds, width }) {
-  const all = readings.map((reading) => ({ ...reading, time: Math.min(Date.parse(reading.at), now) }));
-  all.sort((a, b) => a.time - b.time);
+export function chart(timeline, pushbacks, { now, seconds, width }) {
+  const all = timeline.map((point) => ({ ...point, time: Math.min(point.time, now) }));
   const start = Math.min(Math.max(all[0]?.time ?? now, now - seconds * 1000), now - SHORTEST_SPAN_MS);
   // The last reading before the start still holds at the start.
   const points = all.slice(Math.max(all.findLastIndex((point) => point.time <= start), 0));

@@ -1,87 +1,76 @@
-// One origin: why it has its rate, how that came about, and the button to pause it.
+// One origin: why it has its rate, and how that came about.
 
-import { Refusal, ask, daemonTime } from "./api.js";
+import { Failure, ask, daemonTime, originPath } from "./api.js";
 import { chart } from "./chart.js";
 import { find, show } from "./dom.js";
+import { PauseButton } from "./pause.js";
 import { sections } from "./sections.js";
+import { Timeline } from "./timeline.js";
 
-const MAX_SAMPLES = 2000;
 const COPIED_FOR_MS = 1500;
+/** @type {Record<number, string>} */
+const NO_SUCH_ORIGIN = { 400: "This is not an origin.", 404: "Nothing is known about this origin." };
 
 export class OriginDetail {
   /** @type {Explanation | null} */
   #told = null;
-  /**
-   * Changes seen while the origin is open. Its events leave out the small steps of a recovery.
-   * @type {Reading[]}
-   */
-  #samples = [];
+  #timeline = new Timeline();
+  #pane = find("detail", HTMLElement);
   #summary = find("summary", HTMLElement);
-  #pause = find("pause", HTMLButtonElement);
   #copy = find("copy", HTMLButtonElement);
   #span = find("span", HTMLSelectElement);
+  #pause;
 
-  /**
-   * @param {() => void} refresh
-   * @param {(message: string) => void} complain
-   */
-  constructor(refresh, complain) {
-    this.#span.addEventListener("change", () => this.#drawChart());
-    addEventListener("resize", () => this.#drawChart());
+  /** @param {() => void} refresh */
+  constructor(refresh) {
+    this.#pause = new PauseButton(refresh);
+    this.#span.addEventListener("change", () => this.drawChart());
+    addEventListener("resize", () => this.drawChart());
     this.#copy.addEventListener("click", () => this.#copySummary());
-    this.#pause.addEventListener("click", () => {
-      if (!this.#told) return;
-      const order = this.#told.paused ? "resume" : "pause";
-      ask(`${originPath(this.#told.origin)}/${order}`, "POST").then(refresh, (error) => {
-        complain(`Could not ${order} it: ${error.message}.`);
-      });
-    });
   }
 
   /**
    * @param {string} name
-   * @returns {Promise<Explanation | Refusal>} a refusal if there is no such origin
+   * @returns {Promise<Explanation | string>} a sentence if there is no such origin
    */
   static async fetch(name) {
     try {
       return await ask(originPath(name));
     } catch (error) {
-      if (error instanceof Refusal && [400, 404].includes(error.status)) return error;
+      const sentence = error instanceof Failure && NO_SUCH_ORIGIN[error.status];
+      if (sentence) return sentence;
       throw error;
     }
   }
 
   /**
    * @param {string} name
-   * @param {Explanation | Refusal | null} answer
+   * @param {Explanation | string | null} answer
+   * @param {ExitRow[]} exits
    */
-  render(name, answer) {
-    const told = answer instanceof Refusal ? null : answer;
-    if (told?.origin !== this.#told?.origin) this.#samples = [];
-    this.#told = told;
-    find("detail", HTMLElement).hidden = !answer;
-    find("history", HTMLElement).hidden = this.#pause.hidden = this.#copy.hidden = !told;
-    show(find("name", HTMLElement), [told?.origin ?? name]);
-    show(this.#summary, [answer instanceof Refusal ? answer.message : (told?.summary ?? "")]);
-    show(find("sections", HTMLElement), told ? sections(told) : []);
-    if (!told) return;
-    show(this.#pause, [told.paused ? "Resume" : "Pause"]);
-    // A server is paused through its hosts.
-    this.#pause.hidden = told.server_scope?.name === told.origin;
-    const last = this.#samples.at(-1);
-    if (last?.rate !== told.rate || last.knee !== told.knee) {
-      const sample = { at: new Date(daemonTime()).toISOString(), rate: told.rate, knee: told.knee };
-      this.#samples = [...this.#samples.slice(-MAX_SAMPLES), sample];
+  render(name, answer, exits) {
+    const told = typeof answer === "string" ? null : answer;
+    if (told?.origin !== this.#told?.origin) {
+      this.#timeline = new Timeline();
+      this.#pane.scrollTop = 0;
     }
-    this.#drawChart();
+    this.#told = told;
+    this.#pane.hidden = !answer;
+    find("history", HTMLElement).hidden = this.#copy.hidden = !told;
+    this.#pause.render(told);
+    show(find("name", HTMLElement), [told?.origin ?? name]);
+    show(this.#summary, [typeof answer === "string" ? answer : (told?.summary ?? "")]);
+    show(find("sections", HTMLElement), told ? sections(told, exits) : []);
+    if (told) this.#timeline.update(told, daemonTime());
   }
 
-  #drawChart() {
+  /** Apart from `render`, since it needs the pane's width, which a hidden pane lacks. */
+  drawChart() {
     const box = find("chart", HTMLElement);
     if (!this.#told || box.clientWidth === 0) return;
-    const { events } = this.#told;
+    const pushbacks = this.#told.events.filter((event) => event.kind === "pushback");
     const view = { now: daemonTime(), seconds: Number(this.#span.value), width: box.clientWidth };
-    show(box, [chart([...events, ...this.#samples], events.filter((event) => event.kind === "pushback"), view)]);
+    show(box, [chart(this.#timeline.points(), pushbacks, view)]);
   }
 
   async #copySummary() {
@@ -94,9 +83,4 @@ export class OriginDetail {
       getSelection()?.selectAllChildren(this.#summary);
     }
   }
-}
-
-/** @param {string} name */
-function originPath(name) {
-  return `v1/origins/${encodeURIComponent(name)}`;
 }

@@ -34,8 +34,22 @@ export function show(parent, children) {
     const [old, fresh] = [parent.childNodes[n], typeof child === "string" ? new Text(child) : child];
     if (!old) parent.appendChild(fresh);
     else if (old.isEqualNode(fresh)) return;
-    else if (old instanceof Element && old.cloneNode().isEqualNode(fresh.cloneNode())) show(old, [...fresh.childNodes]);
+    else if (old instanceof Element && fresh instanceof Element && old.tagName === fresh.tagName) imitate(old, fresh);
     else old.replaceWith(fresh);
   });
   while (parent.childNodes.length > children.length) parent.lastChild?.remove();
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} fresh
+ */
+function imitate(old, fresh) {
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  show(old, [...fresh.childNodes]);
 }

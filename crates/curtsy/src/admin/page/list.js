@@ -2,7 +2,9 @@
 
 import { daemonTime } from "./api.js";
 import { element, find, show } from "./dom.js";
-import { ago, count, knee, number, rate, state } from "./words.js";
+import { linkTo } from "./panes.js";
+import { badge, state } from "./states.js";
+import { ago, count, knee, number, rate } from "./words.js";
 
 const PAGE_SIZE = 50;
 
@@ -56,7 +58,10 @@ export class OriginList {
    */
   render({ origins, total }, chosen) {
     if (origins.length === 0 && this.#offset > 0) return this.#turnTo(0);
+    const focused = this.#rows.querySelector("a:focus")?.textContent;
     show(this.#rows, origins.map((origin) => originRow(origin, origin.origin === chosen)));
+    // Rows are reused by position, and the focus belongs to an origin.
+    if (focused) this.focus(focused);
     const direction = (this.#sort === "origin") === this.#reverse ? "descending" : "ascending";
     for (const heading of this.#headings) heading.ariaSort = heading.dataset.sort === this.#sort ? direction : null;
 
@@ -66,6 +71,12 @@ export class OriginList {
     this.#previous.hidden = this.#next.hidden = total <= PAGE_SIZE;
     this.#previous.disabled = this.#offset === 0;
     this.#next.disabled = end >= total;
+  }
+
+  /** @param {string} origin */
+  focus(origin) {
+    const links = [...this.#rows.querySelectorAll("a")];
+    links.find((link) => link.textContent === origin)?.focus({ preventScroll: true });
   }
 
   /** @param {number} offset */
@@ -81,16 +92,15 @@ export class OriginList {
  */
 function originRow(origin, isChosen) {
   const link = element("a", "", origin.origin);
-  link.setAttribute("href", `#${new URLSearchParams({ origin: origin.origin })}`);
+  link.setAttribute("href", linkTo(origin.origin));
   const exits = origin.exits > 1 ? `${count(origin.exits, "exit")}; ` : "";
   const demand = origin.set_by === "demand" && origin.rate !== null ? "; not all in use" : "";
   const note = origin.paused ? "nothing is sent" : origin.reason + demand;
-  const [word, tone] = state(origin);
   const row = element(
     "tr",
     "",
     element("td", "", link, element("small", "", exits + note)),
-    element("td", "word", element("span", tone, word)),
+    element("td", "word", badge(state(origin))),
     element("td", "number", rate(origin.rate)),
     element("td", "number", knee(origin)),
     element("td", "number optional", number(origin.queued)),

@@ -1,115 +1,69 @@
-// Keeps the page up to date.
+// Loads the page's data, and hands it to the parts that show it.
 
-import { Refusal, ask, daemonTime, hasToken, setToken } from "./api.js";
+import { ask, hasToken, setToken } from "./api.js";
+import { setInvocation } from "./commands.js";
 import { OriginDetail } from "./detail.js";
-import { find, show } from "./dom.js";
+import { find } from "./dom.js";
+import { ExitList } from "./exits.js";
 import { OriginList } from "./list.js";
-import { count, number, span } from "./words.js";
+import { showOverview } from "./overview.js";
+import { chosenOrigin, dropChoice, showChosenPane } from "./panes.js";
+import { Poller } from "./poller.js";
 
-const REFRESH_MS = 1000;
-/** A daemon with a great many origins spends at most a tenth of a core on an open page. */
-const REST_PER_WORK = 9;
-const COMPLAIN_FOR_MS = 8000;
-
+const poller = new Poller(load, askForToken);
+const refresh = () => poller.refresh();
 const list = new OriginList(refresh);
-const detail = new OriginDetail(refresh, complain);
+const detail = new OriginDetail(refresh);
+const exitList = new ExitList(refresh);
 const tokenField = find("token", HTMLInputElement);
 
-let timer = 0;
-let isLoading = false;
-/** The reader has asked for something else since the load under way began. */
-let isOutdated = false;
-let complaint = { text: "", until: 0 };
-/** What a wide screen shows until an origin is chosen. It stays put while the rows change places. */
-let firstOrigin = "";
-
-/** One load at a time, however fast someone types. */
-async function refresh() {
-  clearTimeout(timer);
-  isOutdated = isLoading;
-  if (isLoading) return;
-  isLoading = true;
-  const began = performance.now();
-  const goesOn = await load().then(() => true, explainFailure);
-  isLoading = false;
-  const rest = Math.max(REFRESH_MS, (performance.now() - began) * REST_PER_WORK);
-  if (isOutdated || (goesOn && !document.hidden)) timer = setTimeout(refresh, isOutdated ? 0 : rest);
-}
+/** The list's query and the pane's origin, as they are on show. */
+let onShow = { path: list.path, origin: "" };
 
 async function load() {
-  const chosen = new URLSearchParams(location.hash.slice(1)).get("origin");
-  /** @type {[Status, Origins]} */
-  const [status, page] = await Promise.all([ask("v1/status"), ask(list.path)]);
-  firstOrigin ||= page.origins[0]?.origin ?? "";
-  const name = chosen || firstOrigin;
-  const told = name ? await OriginDetail.fetch(name) : null;
-  if (isOutdated) return;
+  const { path } = list;
+  /** @type {[Status, Origins, Exits]} */
+  const [status, page, { exits }] = await Promise.all([ask("v1/status"), ask(path), ask("v1/exits")]);
+  const origin = originForPane(page, path);
+  const told = origin ? await OriginDetail.fetch(origin) : null;
+  if (poller.isOutdated) return;
 
+  onShow = { path, origin };
+  if (chosenOrigin() && chosenOrigin() !== origin) dropChoice();
+  setInvocation(status.command);
   showOnly(page.total === 0 && !list.isFiltered ? "welcome" : "board");
-  find("board", HTMLElement).classList.toggle("chosen", Boolean(chosen));
-  document.title = chosen ? `${chosen} · curtsy` : "curtsy";
-  showStatus(status);
-  list.render(page, name);
-  detail.render(name, told);
-}
-
-/** @param {Status} status */
-function showStatus({ fleet, listen, ...status }) {
-  const totals = [
-    count(Object.values(status.requests).reduce((sum, n) => sum + n, 0), "request"),
-    count(status.pushbacks, "pushback"),
-    `${number(status.queued)} queued`,
-    `up ${span(Math.max(daemonTime() - Date.parse(status.started_at), 0) / 1000)}`,
-    ...(fleet?.mode === "shared" ? [`fleet of ${fleet.instances}, sharing through Redis`] : []),
-    `version ${status.version}`,
-  ];
-  show(find("totals", HTMLElement), [totals.join(" · ")]);
-  // A proxy that listens on every address is reached at the one that served this page.
-  show(find("listen", HTMLElement), [`http://${listen?.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname)}`]);
-  showTrouble(false, [
-    fleet?.mode === "apart" ? `Redis is away: keeping to a 1/${fleet.instances} share of the last known rates.` : "",
-    status.saving ? "" : "The state cannot be saved; the log says why.",
-  ]);
+  showOverview(status);
+  exitList.render(exits, status.fleet !== null);
+  list.render(page, origin);
+  detail.render(origin, told, exits);
+  showChosenPane(list);
+  detail.drawChart();
 }
 
 /**
- * @param {unknown} error
- * @returns {boolean} whether trying again can help
+ * The pane keeps its origin while rows move by themselves, so that Pause does not change its meaning under the pointer.
+ * It takes the first row when the reader's own search, sort or paging leaves that origin out.
+ * @param {Origins} page
+ * @param {string} path
  */
-function explainFailure(error) {
-  if (error instanceof Refusal && error.status === 401) {
-    showOnly("sign-in");
-    showTrouble(false, []);
-    find("refused", HTMLElement).hidden = !hasToken();
-    tokenField.focus();
-    return false;
-  }
-  const cause = error instanceof Refusal ? `curtsy says: ${error.message}.` : "curtsy does not answer.";
-  showTrouble(true, [cause, "Trying again."]);
-  return true;
+function originForPane({ origins }, path) {
+  const origin = chosenOrigin() || onShow.origin;
+  const isLeftOut = path !== onShow.path && !origins.some((row) => row.origin === origin);
+  return origin && !isLeftOut ? origin : (origins[0]?.origin ?? "");
 }
 
-/** @param {string} text */
-function complain(text) {
-  complaint = { text, until: Date.now() + COMPLAIN_FOR_MS };
-  refresh();
-}
-
-/**
- * @param {boolean} isStale
- * @param {string[]} sentences
- */
-function showTrouble(isStale, sentences) {
-  const text = [Date.now() < complaint.until ? complaint.text : "", ...sentences].filter(Boolean).join(" ");
-  const banner = find("trouble", HTMLElement);
-  banner.hidden = !text;
-  show(banner, [text]);
-  document.body.classList.toggle("stale", isStale);
+function askForToken() {
+  showOnly("sign-in");
+  find("refused", HTMLElement).hidden = !hasToken();
+  tokenField.focus();
 }
 
 /** @param {"sign-in" | "welcome" | "board"} view */
 function showOnly(view) {
-  for (const id of ["sign-in", "welcome", "board"]) find(id, HTMLElement).hidden = id !== view;
+  for (const id of ["sign-in", "welcome"]) find(id, HTMLElement).hidden = id !== view;
+  // The exits are worth seeing before the first request too.
+  find("board", HTMLElement).hidden = view === "sign-in";
+  find("board", HTMLElement).classList.toggle("empty", view === "welcome");
 }
 
 find("sign-in", HTMLFormElement).addEventListener("submit", (event) => {
@@ -118,8 +72,10 @@ find("sign-in", HTMLFormElement).addEventListener("submit", (event) => {
   tokenField.value = "";
   refresh();
 });
+history.scrollRestoration = "manual";
 addEventListener("hashchange", () => {
-  scrollTo(0, 0);
+  // The list is there already, so the way back needs no answer from the daemon.
+  if (!chosenOrigin()) showChosenPane(list);
   refresh();
 });
 document.addEventListener("visibilitychange", refresh);

@@ -14,13 +14,22 @@ struct Page {
 }
 
 /// Each comes after those that it imports. They become one module, so their top-level names must differ.
-const MODULES: [&str; 8] = [
+const MODULES: &[&str] = &[
     include_str!("dom.js"),
     include_str!("words.js"),
+    include_str!("states.js"),
     include_str!("api.js"),
-    include_str!("chart.js"),
+    include_str!("banner.js"),
+    include_str!("commands.js"),
+    include_str!("poller.js"),
+    include_str!("overview.js"),
+    include_str!("panes.js"),
+    include_str!("exits.js"),
     include_str!("list.js"),
+    include_str!("timeline.js"),
+    include_str!("chart.js"),
     include_str!("sections.js"),
+    include_str!("pause.js"),
     include_str!("detail.js"),
     include_str!("main.js"),
 ];
@@ -39,7 +48,7 @@ impl Page {
             let lines = sources.iter().flat_map(|source| source.lines());
             lines.filter(|line| !line.starts_with("import ")).collect::<Vec<_>>().join("\n")
         };
-        let (style, script) = (joined(&[include_str!("page.css")]), joined(&MODULES));
+        let (style, script) = (joined(&[include_str!("page.css")]), joined(MODULES));
         let hash = |text: &str| format!("'sha256-{}'", STANDARD.encode(digest(&SHA256, text.as_bytes())));
         Self {
             html: include_str!("page.html")

@@ -1,8 +1,10 @@
 // What `curtsy explain` shows below its first paragraph.
 
 import { daemonTime } from "./api.js";
+import { commandNeeds, withCode } from "./commands.js";
 import { element } from "./dom.js";
-import { NONE, ago, bytes, count, knee, millis, number, rate, state } from "./words.js";
+import { badge, health, state } from "./states.js";
+import { NONE, ago, budgetAmount, count, knee, millis, number, rate } from "./words.js";
 
 /** @typedef {(Node | string)[]} Row */
 
@@ -10,31 +12,38 @@ const MAX_EVENTS = 15;
 /** @type {Record<string, string>} */
 const VERDICT_TONES = { ok: "good", fail: "bad" };
 
-/** @param {Explanation} told */
-export function sections(told) {
+/**
+ * @param {Explanation} told
+ * @param {ExitRow[]} exits
+ */
+export function sections(told, exits) {
   const now = daemonTime();
   const page = told.last_block_page;
   const events = told.events.filter((event) => event.kind !== "stage-started").slice(-MAX_EVENTS).reverse();
-  const advice = told.advice.map((text) => element("li", "", ...withCode(text)));
   return [
-    section("Advice", advice.length > 0 ? element("ul", "", ...advice) : null),
+    advice(told),
     staircase(told, now),
     section("Limits", grid({ Source: "word", Rate: "number", Why: "prose", "": "word good" },
       told.limits.map((limit) => [limit.source, rate(limit.rate), limit.detail, limit.binding ? "in force" : ""]))),
     server(told),
-    exits(told),
+    buckets(told, exits),
     section("Pushback seen", grid({ Signal: "word", Times: "number", Last: "number", Evidence: "prose" },
       told.signals.map((seen) => [seen.signal, number(seen.count), ago(seen.last_at, now), seen.evidence ?? ""]))),
     section("Last block page", page && grid({ When: "word", Path: "path", "Given away by": "prose" },
       [[ago(page.at, now), page.path, page.evidence ?? NONE]]), page?.excerpt ? element("pre", "", page.excerpt) : ""),
-    section("Budgets", grid({ For: "word", Used: "number", Of: "prose" }, told.budgets.map((budget) => {
-      const amount = budget.kind === "bytes" ? bytes : (/** @type {number} */ n) => count(n, "request");
-      return [budget.scope, amount(budget.used), `${amount(budget.limit)} per ${budget.period}`];
-    }))),
+    section("Budgets", grid({ For: "word", Used: "number", Of: "prose" }, told.budgets.map((budget) =>
+      [budget.scope, budgetAmount(budget, budget.used), `${budgetAmount(budget, budget.limit)} per ${budget.period}`]))),
     section("Recent events", grid({ When: "number faint", What: "prose" }, events.map((event) =>
       [ago(event.at, now), told.exits > 1 && event.exit ? `${event.exit}: ${event.text}` : event.text]))),
     section("Next probe", told.next_probe ? element("p", "", new Date(told.next_probe).toLocaleString()) : null),
   ];
+}
+
+/** @param {Explanation} told */
+function advice(told) {
+  const items = told.advice.map((text) => element("li", "", ...withCode(text)));
+  const needs = told.advice.some((text) => text.includes("`curtsy ")) ? commandNeeds() : [];
+  return section("Advice", items.length > 0 ? element("ul", "", ...items) : null, element("p", "faint", ...needs));
 }
 
 /**
@@ -61,15 +70,22 @@ function server({ server_scope: scope }) {
   return section("Hosts on one server", scope && grid(columns, [[scope.name, scope.hosts.join(", "), scope.evidence]]));
 }
 
-/** @param {Explanation} told */
-function exits(told) {
+/**
+ * @param {Explanation} told
+ * @param {ExitRow[]} exits
+ */
+function buckets(told, exits) {
   if (told.exits <= 1) return section("", null);
   const rows = told.buckets.map((bucket) => {
-    const [word, tone] = state(bucket);
+    // A bucket is named after an identity, which is of use while any of its exits is.
+    const own = exits.filter((exit) => exit.identity === bucket.exit);
+    if (own[0] && own.every((exit) => exit.health !== "up")) {
+      return [bucket.exit, badge(health(own[0])), NONE, knee(bucket), own[0].last_error ?? "out of use"];
+    }
     const name = bucket.exit === "*" ? "all together" : bucket.exit;
-    return [name, element("span", tone, word), rate(bucket.rate), knee(bucket), bucket.reason];
+    return [name, badge(state(bucket)), rate(bucket.rate), knee(bucket), bucket.reason];
   });
-  const title = rows.length < told.exits ? `Of ${number(told.exits)} exits, those on hold and the slowest` : "Exits";
+  const title = rows.length < told.exits ? `Of ${number(told.exits)} exits, those on hold and the slowest` : "By exit";
   return section(title, grid({ Exit: "word", State: "word", Rate: "number", Knee: "number", Why: "prose" }, rows));
 }
 
@@ -93,9 +109,4 @@ function grid(columns, rows) {
   const head = element("tr", "", ...Object.entries(columns).map(([title, kind]) => element("th", kind, title)));
   const body = rows.map((row) => element("tr", "", ...row.map((cell, n) => element("td", classes[n] ?? "", cell))));
   return element("div", "scroll", element("table", "", element("thead", "", head), element("tbody", "", ...body)));
-}
-
-/** @param {string} text with names of settings and commands between backticks */
-function withCode(text) {
-  return text.split("`").map((part, n) => (n % 2 === 1 ? element("code", "", part) : part));
 }

@@ -9,6 +9,39 @@ interface Status {
   pushbacks: number;
   saving: boolean;
   fleet: { mode: "shared" | "apart"; instances: number } | null;
+  command: Invocation;
+}
+
+/** Defined in `invocation.rs`. */
+interface Invocation {
+  prefix: string;
+  needs: string[];
+}
+
+interface Budget {
+  scope: string;
+  kind: string;
+  used: number;
+  limit: number;
+  period: string;
+}
+
+interface ExitRow {
+  name: string;
+  kind: string;
+  identity: string;
+  health: string;
+  last_error: string | null;
+  requests: number;
+  bytes: number;
+  wasted_bytes: number;
+  cost: number | null;
+  wasted_cost: number | null;
+  budgets: Budget[];
+}
+
+interface Exits {
+  exits: ExitRow[];
 }
 
 interface Pace {
@@ -47,14 +80,10 @@ interface Stage {
   verdict: string | null;
 }
 
-/** The origin's totals at one time. */
-interface Reading {
+interface OriginEvent {
   at: string;
   rate: number | null;
   knee: number | null;
-}
-
-interface OriginEvent extends Reading {
   exit: string | null;
   kind: string;
   text: string;
@@ -63,7 +92,7 @@ interface OriginEvent extends Reading {
 interface Explanation extends OriginRow {
   summary: string;
   limits: { source: string; rate: number; binding: boolean; detail: string }[];
-  budgets: { scope: string; kind: string; used: number; limit: number; period: string }[];
+  budgets: Budget[];
   staircase: { exit: string; started_at: string; running: boolean; stages: Stage[] } | null;
   next_probe: string | null;
   signals: { signal: string; count: number; last_at: string; evidence: string | null }[];

@@ -1,4 +1,4 @@
-// Numbers and states in the words that the commands use.
+// Numbers in the words that the commands use.
 
 /** @type {[number, string][]} */
 const RATE_UNITS = [[1, "s"], [60, "min"], [3600, "hour"], [86400, "day"]];
@@ -72,15 +72,9 @@ export function bytes(n) {
 }
 
 /**
- * A word or two, and the class that colours them.
- * @param {Pace & {exits?: number, exits_held?: number}} pace
- * @returns {[string, string]}
+ * @param {Budget} budget
+ * @param {number} n
  */
-export function state(pace) {
-  const { exits = 1, exits_held: held = 0 } = pace;
-  if (pace.paused) return ["paused", "warning"];
-  if (held > 0 && held < exits) return [`${number(held)} held`, "bad"];
-  if (pace.held_for > 0) return [`held ${span(pace.held_for)}`, "bad"];
-  if (pace.unseen) return ["unseen", "warning"];
-  return pace.phase === "cruise" ? ["cruising", "good"] : ["measuring", "warning"];
+export function budgetAmount(budget, n) {
+  return budget.kind === "bytes" ? bytes(n) : count(n, "request");
 }
