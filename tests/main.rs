@@ -33,5 +33,6 @@ mod run;
 mod samples;
 mod servers;
 mod signals;
+mod stoppages;
 mod transfer;
 mod tunnels;

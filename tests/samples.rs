@@ -117,7 +117,7 @@ impl Opened {
         assert!(reports.len() > 30);
         let mut differences = Vec::new();
         for (path, recorded) in reports {
-            self.compare(path, recorded, &self.admin_get(path).json(), &mut differences);
+            self.compare(path, &corrected(recorded.clone()), &self.admin_get(path).json(), &mut differences);
         }
         assert!(differences.is_empty(), "{}", differences.join("\n"));
     }
@@ -248,6 +248,20 @@ impl Deref for Opened {
     fn deref(&self) -> &Curtsy {
         &self.curtsy
     }
+}
+
+/// The releases that made the samples took no account of spent budgets: the proxy's, and that of one origin's only exit.
+fn corrected(mut report: Value) -> Value {
+    if report["set_by"] == "demand" {
+        report["set_by"] = "configuration".into();
+    }
+    if report["origin"] == format!("exit-budget.test:{PORT}") && report.get("exit").is_none() {
+        report["rate"] = 0.0.into();
+    }
+    if let Some(Value::Array(buckets)) = report.get_mut("buckets") {
+        *buckets = buckets.drain(..).map(corrected).collect();
+    }
+    report
 }
 
 /// Leaves out the events, to which [`Opened::save_each_origin`] adds.

@@ -75,7 +75,7 @@ pub use snapshot::{
 };
 pub use stage::{Phase, Stage, StageResult, StaircaseView, Trigger};
 pub use ticket::{Departure, RequestInfo, RequestKind, Ticket};
-pub use wait::{Cause, Wait};
+pub use wait::{Cause, Constraint, Wait};
 
 #[cfg(test)]
 mod fixtures;

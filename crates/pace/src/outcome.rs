@@ -88,7 +88,7 @@ impl Signal {
     }
 
     /// Whether a site that is simply down looks like this.
-    pub(crate) fn suggests_outage(self) -> bool {
+    pub fn suggests_outage(self) -> bool {
         matches!(self, Self::ServerError | Self::Timeout | Self::Reset | Self::ConnectionRefused)
     }
 }

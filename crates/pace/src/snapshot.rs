@@ -202,6 +202,29 @@ impl BucketView {
     }
 }
 
+impl Reason {
+    /// Who sets the rate, as long as demand fills it.
+    pub fn set_by(self) -> SetBy {
+        use LimitDetail::{FixedRate, MaxRate, MaxTotalRate, Path};
+        match self {
+            Self::Observing | Self::Unlimited => SetBy::Demand,
+            Self::FixedRate
+            | Self::StartRate
+            | Self::MaxRate
+            | Self::UnderLowerBound { .. }
+            | Self::OuterLimit(FixedRate | MaxRate | MaxTotalRate | Path) => SetBy::Configuration,
+            Self::HeldAsAsked
+            | Self::BackingOff(_)
+            | Self::OuterLimit(_)
+            | Self::Searching(_)
+            | Self::AtAnnouncedLimit
+            | Self::Recovering
+            | Self::UnderKnee { .. }
+            | Self::Shared => SetBy::Site,
+        }
+    }
+}
+
 impl SetBy {
     pub fn name(self) -> &'static str {
         match self {
@@ -223,13 +246,6 @@ impl Source {
             Self::Quota => "quota",
             Self::Path(_) => "path",
             Self::Route => "route",
-        }
-    }
-
-    pub fn set_by(self) -> SetBy {
-        match self {
-            Self::Knee | Self::Robots | Self::Quota | Self::Route => SetBy::Site,
-            Self::FixedRate | Self::MaxRate | Self::MaxTotalRate | Self::Path(_) => SetBy::Configuration,
         }
     }
 }

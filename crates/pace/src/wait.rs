@@ -1,6 +1,6 @@
 //! Why a request cannot leave, and which other requests that concerns.
 
-use crate::{ExitId, Moment};
+use crate::{ExitId, Moment, Source};
 
 /// Why a request cannot leave now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,14 @@ pub enum Cause {
     Concurrency,
     Paused,
     NoExit,
+}
+
+/// A wait, with what a report needs to know about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Constraint {
+    pub wait: Wait,
+    /// Set if it is a path's or a route's, and lets other requests pass.
+    pub source: Option<Source>,
 }
 
 /// A wait, with what the queue needs to know about it.
@@ -79,6 +87,17 @@ impl Blocked {
 
     pub fn at(self, obstacle: Obstacle) -> Self {
         Self { obstacle: Some(obstacle), ..self }
+    }
+}
+
+impl From<Blocked> for Constraint {
+    fn from(blocked: Blocked) -> Self {
+        let source = match blocked.obstacle {
+            Some(Obstacle::Path(path)) => Some(Source::Path(path)),
+            Some(Obstacle::Route(_)) => Some(Source::Route),
+            _ => None,
+        };
+        Self { wait: blocked.wait, source }
     }
 }
 

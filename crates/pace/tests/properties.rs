@@ -220,6 +220,39 @@ impl Bench {
         assert_eq!((self.waiting.len(), self.finished.len()), (0, self.asked), "waiters were lost");
     }
 
+    /// Removes only what is reported for the oldest waiter, again and again. That must get everyone out.
+    fn remove_reported_causes(&mut self) {
+        let mut removals = 0;
+        while let Some((&id, &(_, request))) = self.waiting.first_key_value() {
+            let constraint = self.origin.constraint(self.now, &self.rules, &request);
+            let has_tickets = !self.in_flight.is_empty() || !self.connecting.is_empty();
+            let (sent, wait) = (self.sent.len(), constraint.map(|constraint| constraint.wait));
+            match wait {
+                Some(Wait { cause: Cause::Paused, .. }) => {
+                    assert!(self.paused);
+                    self.step(Step::Pause(false));
+                }
+                Some(Wait { cause: Cause::NoExit, .. }) => {
+                    let exit = request.exit.unwrap_or(ExitId(0));
+                    assert!(!self.rules.pool.is_up(exit) && (request.exit.is_some() || !self.rules.pool.any_up()));
+                    self.step(Step::SetUp(exit.0, true));
+                }
+                Some(Wait { until: Some(until), .. }) => self.step(Step::Wait(until.since(self.now))),
+                Some(Wait { until: None, cause }) => {
+                    assert!(has_tickets, "{cause:?} waits for an answer, and none is due");
+                    self.step(if self.in_flight.is_empty() {
+                        Step::Depart(0)
+                    } else {
+                        Step::Answer(0, Report::default())
+                    });
+                }
+                None => panic!("request {id} waits, and no cause is reported"),
+            }
+            removals = if self.sent.len() > sent { 0 } else { removals + 1 };
+            assert!(removals < 200, "request {id} still waits for {wait:?}");
+        }
+    }
+
     /// Only intervals of ten seconds and more are kept across a crash.
     fn assert_no_faster_than(&self, rate: Rate, burst: u32, counts: impl Fn(ExitId, &RequestInfo) -> bool) {
         let crashes = if rate.interval() >= Duration::from_secs(10) { &[][..] } else { &self.crashes };
@@ -355,5 +388,16 @@ proptest! {
         for id in (0..exits).map(ExitId).filter(|_| policy.rate != RateMode::Unlimited) {
             bench.assert_no_faster_than(EACH, policy.burst, |exit, _| exit == id);
         }
+    }
+
+    #[test]
+    fn removing_the_reported_causes_lets_every_waiter_leave(
+        policy in policy(),
+        exits in prop::sample::select(&[1, 1, 2, 3, 20]),
+        steps in prop::collection::vec(step(), 0..200),
+    ) {
+        let mut bench = Bench::new(policy, exits);
+        steps.into_iter().for_each(|step| bench.step(step));
+        bench.remove_reported_causes();
     }
 }

@@ -1,7 +1,7 @@
 //! Prometheus counters, with a bounded set of origins as labels.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use pace::{Signal, Trigger};
 use parking_lot::Mutex;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
+use strum::VariantArray;
 
 use crate::base::outcome::RequestOutcome;
 
@@ -27,6 +28,9 @@ struct Families {
     probes: IntCounterVec,
     wait: HistogramVec,
     latency: HistogramVec,
+    /// Kept apart from the series, which are dropped when their label goes to another origin.
+    all_requests: [AtomicU64; RequestOutcome::COUNT],
+    all_pushbacks: AtomicU64,
 }
 
 /// One origin's series, looked up once so that a request takes no lock to be counted.
@@ -54,6 +58,8 @@ impl Metrics {
             probes: counter("curtsy_probes_total", "Probes started.", "trigger")?,
             wait: histogram("curtsy_wait_seconds", "Time that a client's request spent queued.", &WAIT_BOUNDS)?,
             latency: histogram("curtsy_upstream_latency_seconds", "Time to a site's first byte.", &LATENCY_BOUNDS)?,
+            all_requests: Default::default(),
+            all_pushbacks: AtomicU64::new(0),
         });
         let registry = Registry::new();
         for counters in [&families.requests, &families.pushbacks, &families.probes] {
@@ -89,17 +95,15 @@ impl Metrics {
 
     /// Clients' requests by outcome, and pushbacks in all.
     pub fn totals(&self) -> (BTreeMap<String, u64>, u64) {
-        let mut requests = BTreeMap::new();
-        for (outcome, count) in by_label(&self.families.requests, "outcome").filter(|(_, count)| *count > 0) {
-            *requests.entry(outcome).or_default() += count;
-        }
-        (requests, by_label(&self.families.pushbacks, "signal").map(|(_, count)| count).sum())
+        let counts = RequestOutcome::VARIANTS.iter().zip(&self.families.all_requests);
+        let requests = counts.map(|(outcome, count)| (outcome.name().to_owned(), count.load(Relaxed)));
+        (requests.filter(|(_, count)| *count > 0).collect(), self.families.all_pushbacks.load(Relaxed))
     }
 
     /// Drops an origin's own series, which frees its label.
     pub fn remove(&self, origin: &str) {
         self.labelled.lock().remove(origin);
-        let Families { requests, pushbacks, probes, wait, latency } = &*self.families;
+        let Families { requests, pushbacks, probes, wait, latency, .. } = &*self.families;
         for counters in [requests, pushbacks, probes] {
             remove_origin(counters, origin);
         }
@@ -135,6 +139,7 @@ impl Series {
     pub fn count_request(&self, outcome: RequestOutcome, waited: Duration) {
         let counter = || self.families.requests.with_label_values(&[&*self.label, outcome.name()]);
         self.requests[outcome as usize].get_or_init(counter).inc();
+        self.families.all_requests[outcome as usize].fetch_add(1, Relaxed);
         self.wait.observe(waited.as_secs_f64());
     }
 
@@ -144,18 +149,12 @@ impl Series {
 
     pub fn count_pushback(&self, signal: Signal) {
         self.families.pushbacks.with_label_values(&[&*self.label, signal.name()]).inc();
+        self.families.all_pushbacks.fetch_add(1, Relaxed);
     }
 
     pub fn count_probe(&self, trigger: Trigger) {
         self.families.probes.with_label_values(&[&*self.label, trigger.name()]).inc();
     }
-}
-
-fn by_label(family: &IntCounterVec, name: &'static str) -> impl Iterator<Item = (String, u64)> {
-    family.collect().into_iter().flat_map(|mut family| family.take_metric()).filter_map(move |metric| {
-        let label = metric.get_label().iter().find(|label| label.name() == name)?;
-        Some((label.value().to_owned(), metric.get_counter().get_value() as u64))
-    })
 }
 
 fn remove_origin<T: MetricVecBuilder>(family: &MetricVec<T>, origin: &str) {
@@ -165,5 +164,22 @@ fn remove_origin<T: MetricVecBuilder>(family: &MetricVec<T>, origin: &str) {
         if labels.get("origin") == Some(&origin) {
             let _ = family.remove(&labels);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn totals_do_not_fall_when_an_origin_loses_its_label() {
+        let metrics = Metrics::new(1).unwrap();
+        for origin in ["a.test", "b.test"] {
+            let series = metrics.series_for(&origin.into());
+            series.count_request(RequestOutcome::Ok, Duration::ZERO);
+            series.count_pushback(Signal::TooManyRequests);
+        }
+        metrics.remove("a.test");
+        assert_eq!(metrics.totals(), ([("ok".to_owned(), 2)].into(), 2));
     }
 }

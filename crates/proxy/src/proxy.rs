@@ -19,7 +19,7 @@ use crate::egress::{ConnectionPool, ExitRecords, Sessions, Supervisor};
 use crate::fleet_link::FleetLink;
 use crate::fleet_task::{self, FleetTask};
 use crate::metrics::Metrics;
-use crate::origin::{OriginHandle, OriginTable, Regrouper, Servers};
+use crate::origin::{Budgets, OriginHandle, OriginTable, Regrouper, Servers};
 use crate::persist::{OpenError, Store};
 use crate::probe::{Probes, Scheduler};
 use crate::report::Reports;
@@ -85,6 +85,7 @@ impl Proxy {
         let supervisor = Arc::new(Supervisor::new(services.clone()));
 
         let (max_clients, max_idle_connections) = divide_files(process.open_files);
+        let budgets = Budgets { setup: setup.clone(), ledger: ledger.clone() };
         let (prober_sender, needs_prober) = mpsc::unbounded_channel();
         let forwarder = Arc::new(Forwarder {
             setup: setup.clone(),
@@ -93,6 +94,7 @@ impl Proxy {
             regrouper: regrouper.clone(),
             servers: servers.clone(),
             ledger: ledger.clone(),
+            budgets: budgets.clone(),
             supervisor: supervisor.clone(),
             sessions: Sessions::new(),
             connections: ConnectionPool::new(max_idle_connections),
@@ -125,7 +127,7 @@ impl Proxy {
             last_complaint: String::new(),
         });
         let control = Arc::new(Control { setup, origins, regrouper, servers, supervisor, exit_records, services });
-        let reports = Reports::new(control.clone(), ledger);
+        let reports = Reports::new(control.clone(), budgets);
         let unstarted = Mutex::new(Some(Tasks { fleet, needs_prober }));
         Ok(Arc::new(Self { control, reports, probes, forwarder, server, scheduler, unstarted }))
     }

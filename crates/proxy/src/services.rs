@@ -24,6 +24,7 @@ pub struct Services {
     pub shutdown: CancellationToken,
     pub exits_changed: Notify,
     queued: AtomicUsize,
+    waiting: AtomicUsize,
 }
 
 impl Services {
@@ -38,10 +39,20 @@ impl Services {
             shutdown: CancellationToken::new(),
             exits_changed: Notify::new(),
             queued: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
         }
     }
 
-    /// Requests waiting, over all origins.
+    /// Clients' requests that wait, whatever for.
+    pub fn waiting(&self) -> usize {
+        self.waiting.load(Relaxed)
+    }
+
+    pub fn count_waiting(&self, change: isize) {
+        self.waiting.fetch_add(change.cast_unsigned(), Relaxed);
+    }
+
+    /// Requests in the queues of all origins, curtsy's own too.
     pub fn queued(&self) -> usize {
         self.queued.load(Relaxed)
     }

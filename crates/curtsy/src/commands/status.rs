@@ -152,6 +152,7 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
         lower_bound: origin.lower_bound,
         held_for: if origin.exits_held == origin.exits { origin.held_for } else { 0.0 },
         queued: origin.queued,
+        waiting_for: origin.waiting_for.clone(),
         reason: origin.reason.clone(),
         set_by: origin.set_by.clone(),
         measured_at: None,
@@ -170,6 +171,7 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
     let manner =
         if exits.len() < origin.buckets.len() { "one limit for all exits" } else { "each exit is paced by itself" };
     let reason = match origin.exits_held {
+        _ if is_stopped(&total) => origin.reason.clone(),
         _ if exits.len() < origin.buckets.len() => format!("{manner}; {}", origin.reason),
         0 => manner.to_owned(),
         held => format!("{manner}; {} on hold", words::number(held)),
@@ -188,12 +190,20 @@ pub fn add_origin(table: &mut Table, origin: &OriginRow, name: &str, names_exit:
     }
 }
 
+/// Whether requests wait for something other than what the rate and the holds in the table show.
+fn is_stopped(bucket: &BucketRow) -> bool {
+    bucket.waiting_for.as_deref().is_some_and(|cause| !["pace", "quota", "hold"].contains(&cause))
+}
+
 fn bucket_cells(bucket: &BucketRow, origin: &str, exit: &str) -> [Cell; 7] {
     let reason = &bucket.reason;
     let why = match bucket.held_for {
         _ if bucket.paused => Cell::toned("paused", Tone::Warning),
+        held if held > 0.0 && is_stopped(bucket) => {
+            Cell::toned(format!("{reason}; on hold for {}", words::span(held)), Tone::Bad)
+        }
         held if held > 0.0 => Cell::toned(format!("{reason}; {} left", words::span(held)), Tone::Bad),
-        _ if bucket.unseen => Cell::toned(reason, Tone::Warning),
+        _ if is_stopped(bucket) || bucket.unseen => Cell::toned(reason, Tone::Warning),
         _ => reason.into(),
     };
     [

@@ -20,7 +20,7 @@ pub fn number(n: impl TryInto<u64> + Display) -> String {
 }
 
 pub fn rate(per_second: f64) -> String {
-    Rate::per_second(per_second).to_string()
+    if per_second > 0.0 { Rate::per_second(per_second).to_string() } else { "0/s".to_owned() }
 }
 
 pub fn knee(per_second: Option<f64>, is_lower_bound: bool) -> String {

@@ -12,14 +12,14 @@ pub(crate) fn describe_bucket(bucket: &Bucket, policy: &EffectivePolicy, outer: 
     let own_rate = bucket.rate(policy);
     let outer = outer.filter(|limit| own_rate.is_none_or(|own| limit.rate <= own));
     let held_for = bucket.hold.until().since(policy.now);
-    let (set_by, reason) = if policy.configured.observe {
-        (SetBy::Demand, Reason::Observing)
+    let reason = if policy.configured.observe {
+        Reason::Observing
     } else if !held_for.is_zero() && bucket.hold.was_asked() {
-        (SetBy::Site, Reason::HeldAsAsked)
+        Reason::HeldAsAsked
     } else if let Some(Episode { signal, .. }) = episode(bucket) {
-        (SetBy::Site, Reason::BackingOff(signal))
+        Reason::BackingOff(signal)
     } else if let Some(limit) = outer {
-        (limit.source.set_by(), Reason::OuterLimit(limit.detail))
+        Reason::OuterLimit(limit.detail)
     } else {
         own_reason(bucket, policy)
     };
@@ -32,7 +32,7 @@ pub(crate) fn describe_bucket(bucket: &Bucket, policy: &EffectivePolicy, outer: 
         lower_bound: knee.is_some_and(|knee| knee.is_lower_bound()),
         measured_at: knee.map(|knee| knee.measured_at),
         held_for,
-        set_by: if is_limited_by_demand { SetBy::Demand } else { set_by },
+        set_by: if is_limited_by_demand { SetBy::Demand } else { reason.set_by() },
         reason,
     }
 }
@@ -63,31 +63,29 @@ fn is_saturated(bucket: &Bucket, policy: &EffectivePolicy) -> bool {
     bucket.pacer.was_saturated() && free_since + TUNING.idle_after > policy.now
 }
 
-fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> (SetBy, Reason) {
+fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> Reason {
     if bucket.is_blind(policy) {
-        return (SetBy::Configuration, Reason::MaxRate);
+        return Reason::MaxRate;
     }
     let phase = bucket.state(policy).phase(policy);
     if phase != Phase::Cruise {
-        return (SetBy::Site, Reason::Searching(phase));
+        return Reason::Searching(phase);
     }
     if bucket.staircase.is_some() {
-        return (SetBy::Site, Reason::AtAnnouncedLimit);
+        return Reason::AtAnnouncedLimit;
     }
     if bucket.is_cut() {
-        return (SetBy::Site, Reason::Recovering);
+        return Reason::Recovering;
     }
     let margin = policy.configured.margin;
     match policy.regime {
-        Regime::Unlimited | Regime::HoldOnly => (SetBy::Demand, Reason::Unlimited),
-        Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit => (SetBy::Configuration, Reason::FixedRate),
+        Regime::Unlimited | Regime::HoldOnly => Reason::Unlimited,
+        Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit => Reason::FixedRate,
         Regime::Measured => match bucket.knee().or(policy.pool_knee) {
-            None => (SetBy::Configuration, Reason::StartRate),
-            Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => (SetBy::Configuration, Reason::MaxRate),
-            Some(knee) if knee.is_lower_bound() => {
-                (SetBy::Configuration, Reason::UnderLowerBound { margin: knee.margin(margin) })
-            }
-            Some(_) => (SetBy::Site, Reason::UnderKnee { margin }),
+            None => Reason::StartRate,
+            Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => Reason::MaxRate,
+            Some(knee) if knee.is_lower_bound() => Reason::UnderLowerBound { margin: knee.margin(margin) },
+            Some(_) => Reason::UnderKnee { margin },
         },
     }
 }

@@ -17,18 +17,14 @@ pub(crate) fn forecast(
     request: &RequestInfo,
     ahead: impl Fn(Option<Obstacle>) -> usize,
 ) -> Wait {
-    if origin.paused {
-        return Wait { until: None, cause: Cause::Paused };
-    }
-    let cx = Context { now, rules, limits: &origin.limits };
-    let policy = origin.scopes.exit_policy(&cx);
-    let alone = match origin.scopes.route(request, &policy, &cx) {
-        Ok(_) => Wait { until: Some(now), cause: Cause::Pace },
-        Err(blocked) => blocked.wait,
+    let alone = match origin.constraint(now, rules, request) {
+        Some(constraint) => constraint.wait,
+        None => Wait { until: Some(now), cause: Cause::Pace },
     };
-    if alone.cause == Cause::NoExit || rules.policy.observe {
+    if matches!(alone.cause, Cause::Paused | Cause::NoExit) || rules.policy.observe {
         return alone;
     }
+    let policy = origin.scopes.exit_policy(&Context { now, rules, limits: &origin.limits });
     let queued = time_for_those_ahead(origin, request, &policy, rules, ahead);
     if queued.is_zero() {
         return alone;

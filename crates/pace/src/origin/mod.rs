@@ -219,6 +219,11 @@ impl Origin {
         holds.chain(resets).max().unwrap_or_default()
     }
 
+    /// The total rate without the exits that do not count, such as one that has failed and is about to be tried again.
+    pub fn rate_through(&self, now: Moment, rules: &Rules, counts: impl Fn(ExitId) -> bool) -> Option<Rate> {
+        crate::scope::rate_through(&self.scopes, &Context { now, rules, limits: &self.limits }, counts)
+    }
+
     /// Whether the site is down through this exit, or for `None` through every exit.
     pub fn is_down(&self, exit: Option<ExitId>) -> bool {
         let mut own = self.scopes.exits.buckets().filter(|bucket| exit.is_none() || bucket.exit() == exit).peekable();

@@ -12,14 +12,23 @@ use crate::ticket::RetryCost;
 use crate::tuning::TUNING;
 use crate::wait::{Blocked, Unblocked};
 use crate::{
-    Cause, Departure, EventKind, ExitId, Moment, Outcome, Report, RequestInfo, RequestKind, Rules, Scope, Signal,
-    Ticket, Wait,
+    Cause, Constraint, Departure, EventKind, ExitId, Moment, Outcome, Report, RequestInfo, RequestKind, Rules, Scope,
+    Signal, Ticket, Wait,
 };
 
 impl Origin {
     /// Picks an exit and takes a slot, or says what to wait for.
     pub fn admit(&mut self, now: Moment, rules: &Rules, request: &RequestInfo) -> Result<Ticket, Wait> {
         self.try_admit(now, rules, request).map_err(|blocked| blocked.wait)
+    }
+
+    /// What [`Self::admit`] would make the request wait for.
+    pub fn constraint(&self, now: Moment, rules: &Rules, request: &RequestInfo) -> Option<Constraint> {
+        if self.paused {
+            return Some(Blocked::pending(Cause::Paused).into());
+        }
+        let cx = Context { now, rules, limits: &self.limits };
+        self.scopes.route(request, &self.scopes.exit_policy(&cx), &cx).err().map(Into::into)
     }
 
     /// Call just before the request is written, and again for as long as it says to wait.

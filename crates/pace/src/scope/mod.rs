@@ -26,7 +26,7 @@ use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Route, Rules}
 
 pub(crate) use answers::{Aftermath, Change, LeadKnee};
 pub(crate) use stored::{keep_committed_rates, restore_scopes, save_scopes};
-pub(crate) use totals::{reported_buckets, total_knee, total_rate};
+pub(crate) use totals::{rate_through, reported_buckets, total_knee, total_rate};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Scopes {

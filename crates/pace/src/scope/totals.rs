@@ -1,13 +1,18 @@
 //! The rate and the knee of all exits together.
 
 use super::{Context, Scopes};
-use crate::Rate;
 use crate::bucket::Bucket;
 use crate::exits::ExitState;
 use crate::rate::lower;
+use crate::{ExitId, Rate};
 
 /// `None` is unlimited.
 pub(crate) fn total_rate(scopes: &Scopes, cx: &Context) -> Option<Rate> {
+    rate_through(scopes, cx, |_| true)
+}
+
+/// The same, of those exits in use that `counts`.
+pub(crate) fn rate_through(scopes: &Scopes, cx: &Context, counts: impl Fn(ExitId) -> bool) -> Option<Rate> {
     if cx.rules.policy.observe {
         return None;
     }
@@ -15,7 +20,8 @@ pub(crate) fn total_rate(scopes: &Scopes, cx: &Context) -> Option<Rate> {
     let rate_of = |state: &ExitState| {
         lower(state.bucket.rate(&policy), state.quotas.as_ref().and_then(|quotas| quotas.binding_rate(cx.now)))
     };
-    let exits = working_exits(scopes, cx).filter_map(rate_of).reduce(sum).or(policy.ceiling(None));
+    let counted = working_exits(scopes, cx).filter(|state| counts(state.exit()));
+    let exits = counted.filter_map(rate_of).reduce(sum).or(policy.ceiling(None));
     let shared = scopes.shared_bucket().and_then(|bucket| bucket.rate(&scopes.shared_policy(cx)));
     let quota = cx.limits.quotas().and_then(|quotas| quotas.binding_rate(cx.now));
     let ramp = scopes.ramp_rate(&policy, cx.rules);

@@ -15,3 +15,4 @@ pub mod target;
 pub mod tls;
 pub mod upload;
 mod verifier;
+pub mod wait_cause;

@@ -15,7 +15,7 @@ use schema::records;
 use store::Kind;
 
 use account::Account;
-pub use account::{Accounts, BudgetLine};
+pub use account::{Accounts, BudgetLine, Exhausted};
 
 use crate::services::Services;
 

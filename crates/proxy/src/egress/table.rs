@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use super::exit::{Exit, fingerprint};
+use super::health::Condition;
 use crate::base::hash;
 
 /// The pacing core sees identities. This maps them to the exits behind them.
@@ -72,6 +73,16 @@ impl ExitTable {
         let exits = self.by_identity.get(&id)?;
         let start = if exits.len() > 1 { self.turn.fetch_add(1, Relaxed) } else { 0 };
         first_usable(exits, start, now, |_| true)
+    }
+
+    /// The exits with this identity, or for `None` all.
+    pub fn behind(&self, id: Option<ExitId>) -> &[Arc<Exit>] {
+        id.map_or(&self.members, |id| self.by_identity.get(&id).map_or(&[], Vec::as_slice))
+    }
+
+    /// Whether one of those is neither down, disabled nor out of budget.
+    pub fn works(&self, id: Option<ExitId>, now: Moment) -> bool {
+        self.behind(id).iter().any(|exit| exit.condition(now) == Condition::Up)
     }
 
     /// A usable exit that is none of these.

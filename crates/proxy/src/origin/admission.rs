@@ -182,7 +182,7 @@ impl Drop for Waiter<'_> {
 }
 
 /// The wait of a request that is first in line.
-pub(super) fn outlook(view: &OriginView<'_>, request: &RequestInfo) -> Wait {
+fn outlook(view: &OriginView<'_>, request: &RequestInfo) -> Wait {
     Queue::<()>::default().forecast(view.now, view.replica.pacing(), view.replica.rules(), request)
 }
 

@@ -22,6 +22,8 @@ pub struct History {
     pub refused_from_the_start: u8,
     /// Why the site seems to need `intercept = false`, in words.
     pub obstacle: Option<Box<str>>,
+    /// How many attempts have failed since the last reply of any kind, and what the last one's client was told.
+    pub failures: Option<Box<(u32, String)>>,
 }
 
 /// What keeps a site from answering over curtsy's own TLS connection.
@@ -97,6 +99,17 @@ impl History {
         self.sightings.iter().any(|seen| seen.signal == signal)
     }
 
+    pub fn add_failure(&mut self, sentence: String) {
+        let failures = self.failures.get_or_insert_default();
+        **failures = (failures.0.saturating_add(1), sentence);
+    }
+
+    /// Why the site cannot be reached, unless the failures are too few to tell from chance.
+    pub fn lasting_failure(&self) -> Option<&str> {
+        let (count, sentence) = self.failures.as_deref()?;
+        (*count >= FAILURES_THAT_LAST || !self.has_answered).then_some(sentence)
+    }
+
     pub fn last_at(&self) -> Option<Moment> {
         self.events.back().map(|entry| entry.at)
     }
@@ -163,6 +176,7 @@ impl History {
             has_answered: history.has_answered,
             refused_from_the_start: history.refused_from_the_start,
             obstacle: history.obstacle.map(Into::into),
+            failures: None,
         }
     }
 }
@@ -245,3 +259,4 @@ impl Entry {
 }
 
 const MAX_EVENTS: usize = 64;
+const FAILURES_THAT_LAST: u32 = 3;

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::history::{Entry, History};
 use super::stalls::Stalls;
+use super::waiters::Waiters;
 use crate::base::kept_request::Memory;
 use crate::base::target::Target;
 use crate::fleet_link::Command;
@@ -25,6 +26,8 @@ pub struct Details {
     pub pages: Memory,
     pub history: History,
     pub stalls: Stalls,
+    /// Set while requests wait, and for a moment longer.
+    pub waiters: Option<Box<Waiters>>,
     pub last_target: Option<Arc<Target>>,
     pub last_used: Moment,
     /// Clients' requests lately, by which the busiest origins get metric series.
@@ -52,6 +55,7 @@ impl Details {
             pages: Memory::default(),
             history: History::default(),
             stalls: Stalls::default(),
+            waiters: None,
             last_target: None,
             last_used: now,
             recent_requests: 0,

@@ -2,23 +2,19 @@
 
 use pace::{Rate, Source, Stage};
 
-use super::rows::{budget_rows, lead_bucket, origin_row};
+use super::origin_rows::{OriginRows, lead_bucket};
+use super::rows::budget_rows;
 use super::sentences::Sentences;
 use super::shapes::{
     BlockPageRow, EventRow, Explanation, LimitRow, ServerScope, SignalRow, StageRow, Staircase, millis,
 };
 use crate::base::clock::Clock;
-use crate::budget::Accounts;
-use crate::origin::{OriginView, ServerView};
+use crate::origin::{Budgets, OriginView, ServerView};
 
-/// `budgets` are the proxy's and the origin's.
-pub fn explain(
-    view: &OriginView<'_>,
-    budgets: [&Accounts; 2],
-    server: Option<ServerView>,
-    clock: Clock,
-) -> Explanation {
-    let (now, rule, history, snapshot) = (view.now, view.rule, view.history, view.snapshot());
+pub fn explain(view: &OriginView<'_>, budgets: &Budgets, server: Option<ServerView>, clock: Clock) -> Explanation {
+    let rows = OriginRows::new(view, budgets, clock);
+    let (now, rule, history, snapshot) = (view.now, view.rule, view.history, &rows.snapshot);
+    let accounts = [budgets.setup.load().accounts.clone(), budgets.of_origin(view)];
     let limit = |limit: &pace::Limit| LimitRow {
         source: limit.source.name().to_owned(),
         rate: limit.rate.get(),
@@ -32,12 +28,13 @@ pub fn explain(
     };
     let sentences = Sentences {
         name: view.name,
-        snapshot: &snapshot,
+        snapshot,
+        stoppage: rows.stoppage.as_ref(),
         policy: &rule.policy.pace,
         history,
         policies_differ: view.replica.policies_differ(),
         idle_for: now.since(view.last_used),
-        measured_on: lead_bucket(&snapshot).and_then(|lead| lead.measured_at).map(|at| clock.date(at)),
+        measured_on: lead_bucket(snapshot).and_then(|lead| lead.measured_at).map(|at| clock.date(at)),
     };
     // One that has reached a limit that the site announced goes no further, and its open stage shows nothing.
     let is_shown = |stage: &&Stage, running| running || stage.verdict.is_some();
@@ -49,14 +46,14 @@ pub fn explain(
         summary += &format!(" That rate is for the {hosts} hosts of {name} together, which take turns.");
     }
     Explanation {
-        now: origin_row(view, &snapshot, clock),
+        now: rows.total(),
         summary,
         shared_limit: snapshot.shared_limit,
         margin: rule.policy.pace.margin,
         window: snapshot.window.as_secs_f64(),
         latency_baseline_ms: snapshot.latency_baseline.map(millis),
         limits: snapshot.limits.iter().map(limit).collect(),
-        budgets: budgets.into_iter().flat_map(|accounts| budget_rows(accounts, now)).collect(),
+        budgets: accounts.iter().flat_map(|accounts| budget_rows(accounts, now)).collect(),
         staircase: staircase.map(|staircase| Staircase {
             exit: staircase.exit.and_then(|id| rule.exits.identity(id)).map_or("*", |name| name).to_owned(),
             trigger: staircase.trigger.name().to_owned(),

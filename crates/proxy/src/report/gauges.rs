@@ -6,10 +6,10 @@ use pace::Moment;
 use prometheus::{CounterVec, GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
 use super::labels::Sums;
-use crate::budget::{Accounts, Ledger};
+use crate::budget::Accounts;
 use crate::egress::{Condition, ExitTable};
 use crate::metrics::OTHER;
-use crate::origin::OriginTable;
+use crate::origin::{Budgets, OriginTable};
 use crate::services::Services;
 use crate::setup::Setup;
 
@@ -24,7 +24,7 @@ struct Scrape {
 pub fn render(
     setup: &Setup,
     origins: &OriginTable,
-    ledger: &Ledger,
+    budgets: &Budgets,
     rest: Option<Sums>,
     services: &Services,
 ) -> prometheus::Result<String> {
@@ -33,8 +33,8 @@ pub fn render(
     let mut sums = Vec::from_iter(rest.map(|sums| (OTHER.into(), sums)));
     for origin in services.metrics.labelled().iter().filter_map(|name| origins.resident(name)) {
         origin.view(|view| {
-            scrape.add_budgets(&ledger.accounts("origin", view.name, view.rule.policy.budget));
-            sums.push((view.name.to_string(), Sums::default().with(view)));
+            scrape.add_budgets(&budgets.of_origin(view));
+            sums.push((view.name.to_string(), Sums::default().with(view, budgets)));
         });
     }
     scrape.add_origins(&sums)?;
@@ -62,10 +62,16 @@ impl Scrape {
         let rate = self.gauge("curtsy_rate_per_second", "The rate in force, summed over exits.", &["origin"])?;
         let knee = self.gauge("curtsy_knee_per_second", "The measured knee, summed over exits.", &["origin"])?;
         let hold = self.gauge("curtsy_hold_seconds", "What is left of the longest hold.", &["origin"])?;
-        let queue = self.gauge("curtsy_queue_depth", "Requests waiting for their turn.", &["origin"])?;
+        let queue = self.gauge("curtsy_queue_depth", "Requests that are waiting.", &["origin"])?;
+        let waiting =
+            self.gauge("curtsy_waiting_requests", "Waiting requests, by what they wait for.", &["origin", "cause"])?;
         for (label, sums) in origins {
-            let values =
-                [(&rate, sums.rate), (&knee, sums.knee), (&hold, Some(sums.hold)), (&queue, Some(sums.queued as f64))];
+            let mut queued = 0.0;
+            for (cause, count) in sums.waiting.entries() {
+                waiting.with_label_values(&[label, cause.name()]).set(count as f64);
+                queued += count as f64;
+            }
+            let values = [(&rate, sums.rate), (&knee, sums.knee), (&hold, Some(sums.hold)), (&queue, Some(queued))];
             for (gauge, value) in values {
                 if let Some(value) = value {
                     gauge.with_label_values(&[label]).set(value);

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use pace::Rate;
 use parking_lot::Mutex;
 
+use crate::base::wait_cause::ByCause;
 use crate::metrics::Metrics;
-use crate::origin::{OriginHandle, OriginView};
+use crate::origin::{self, Budgets, OriginHandle, OriginView};
 
 #[derive(Default)]
 pub struct Labels {
@@ -21,7 +22,7 @@ pub struct Sums {
     pub knee: Option<f64>,
     /// The longest.
     pub hold: f64,
-    pub queued: usize,
+    pub waiting: ByCause<usize>,
 }
 
 impl Labels {
@@ -30,24 +31,24 @@ impl Labels {
     }
 
     /// This also labels stored origins, so that their knees and holds show before any request has come.
-    pub fn sum_up_the_rest(&self, origins: &[Arc<OriginHandle>]) {
+    pub fn sum_up_the_rest(&self, origins: &[Arc<OriginHandle>], budgets: &Budgets) {
         let mut rest = None::<Sums>;
         for origin in origins.iter().filter(|origin| !origin.has_own_series()) {
-            rest = Some(origin.view(|view| rest.unwrap_or_default().with(view)));
+            rest = Some(origin.view(|view| rest.unwrap_or_default().with(view, budgets)));
         }
         *self.rest.lock() = rest;
     }
 }
 
 impl Sums {
-    pub fn with(self, view: &OriginView<'_>) -> Self {
+    pub fn with(self, view: &OriginView<'_>, budgets: &Budgets) -> Self {
         let summary = view.summary();
-        let add = |sum: Option<f64>, rate: Option<Rate>| rate.map(|rate| rate.get() + sum.unwrap_or(0.0)).or(sum);
+        let add = |sum: Option<f64>, rate: Option<f64>| rate.map(|rate| rate + sum.unwrap_or(0.0)).or(sum);
         Self {
-            rate: add(self.rate, summary.rate),
-            knee: add(self.knee, summary.knee),
+            rate: add(self.rate, view.working_rate()),
+            knee: add(self.knee, summary.knee.map(Rate::get)),
             hold: self.hold.max(summary.held_for.as_secs_f64()),
-            queued: self.queued + view.replica.queued(),
+            waiting: self.waiting + origin::waiting_by_cause(view, budgets),
         }
     }
 }

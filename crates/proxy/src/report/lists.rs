@@ -6,12 +6,12 @@ use std::time::Duration;
 use pace::{Phase, Rate};
 use serde::Deserialize;
 
-use super::rows::{bucket_row, keep_first, lead_bucket, origin_row};
+use super::origin_rows::{OriginRows, lead_bucket};
+use super::rows::keep_first;
 use super::shapes::{Buckets, Origins};
 use crate::base::clock::Clock;
 use crate::control::ControlError;
-use crate::origin::{OriginHandle, OriginView};
-use crate::setup::Setup;
+use crate::origin::{Budgets, OriginHandle, OriginView};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -55,7 +55,13 @@ impl<'a> Cursor<'a> {
     }
 }
 
-pub fn buckets(mut origins: Vec<Arc<OriginHandle>>, cursor: Cursor<'_>, limit: Option<usize>, clock: Clock) -> Buckets {
+pub fn buckets(
+    mut origins: Vec<Arc<OriginHandle>>,
+    cursor: Cursor<'_>,
+    limit: Option<usize>,
+    budgets: &Budgets,
+    clock: Clock,
+) -> Buckets {
     let limit = page_size(limit);
     origins.retain(|origin| *origin.name >= *cursor.origin);
     // Every origin has a row, so this many are enough for the page and for knowing whether another follows.
@@ -64,13 +70,13 @@ pub fn buckets(mut origins: Vec<Arc<OriginHandle>>, cursor: Cursor<'_>, limit: O
     for origin in origins {
         let rows_given = if *origin.name == *cursor.origin { cursor.rows_given } else { 0 };
         origin.view(|view| {
-            let snapshot = view.snapshot();
-            for (index, bucket) in snapshot.buckets.iter().enumerate().skip(rows_given) {
+            let rows = OriginRows::new(view, budgets, clock);
+            for (index, bucket) in rows.snapshot.buckets.iter().enumerate().skip(rows_given) {
                 if page.buckets.len() == limit {
                     page.next = Some(format!("{}/{index}", view.name));
                     break;
                 }
-                page.buckets.push(bucket_row(view, &snapshot, bucket, index == 0, clock));
+                page.buckets.push(rows.bucket(bucket, index == 0));
             }
         });
         if page.next.is_some() {
@@ -80,9 +86,9 @@ pub fn buckets(mut origins: Vec<Arc<OriginHandle>>, cursor: Cursor<'_>, limit: O
     page
 }
 
-pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, setup: &Setup, clock: Clock) -> Origins {
+pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, budgets: &Budgets, clock: Clock) -> Origins {
     let search = query.search.trim().to_lowercase();
-    let named = setup.lookup_name(&search).map(|(name, _)| name);
+    let named = budgets.setup.load().lookup_name(&search).map(|(name, _)| name);
     let matching = origins.into_iter().filter(|it| it.name.contains(&search) || named.as_ref() == Some(&it.name));
     let mut ranked: Vec<_> = matching.map(|origin| (origin.view(|view| rank(view, query.sort)), origin)).collect();
     let total = ranked.len();
@@ -90,7 +96,8 @@ pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, setup: &Set
         let order = b.0.total_cmp(&a.0).then_with(|| a.1.name.cmp(&b.1.name));
         if query.reverse { order.reverse() } else { order }
     });
-    let row = |(_, origin): &(f64, Arc<OriginHandle>)| origin.view(|view| origin_row(view, &view.snapshot(), clock));
+    let row =
+        |(_, origin): &(f64, Arc<OriginHandle>)| origin.view(|view| OriginRows::new(view, budgets, clock).total());
     Origins { origins: ranked.iter().skip(query.offset).map(row).collect(), total }
 }
 
@@ -100,10 +107,10 @@ fn rank(view: &OriginView<'_>, sort: Sort) -> f64 {
         Sort::State => state_rank(view),
         // Busy origins tie, so that they do not trade places on every look.
         Sort::LastUsed => -view.now.since(view.last_used).max(BUSY_WITHIN).as_secs_f64(),
-        Sort::Rate => view.summary().rate.map_or(f64::MAX, Rate::get),
+        Sort::Rate => view.working_rate().unwrap_or(f64::MAX),
         Sort::Knee => view.summary().knee.map_or(0.0, Rate::get),
         Sort::HeldFor => view.summary().held_for.as_secs_f64(),
-        Sort::Queued => view.replica.waiting() as f64,
+        Sort::Queued => view.waiting() as f64,
     }
 }
 

@@ -6,6 +6,7 @@ mod explain;
 mod gauges;
 mod labels;
 mod lists;
+mod origin_rows;
 mod rows;
 mod sentences;
 mod shapes;
@@ -20,16 +21,15 @@ pub use lists::{OriginQuery, Sort};
 pub use shapes::*;
 
 use crate::base::notices::Notice;
-use crate::budget::Ledger;
 use crate::control::{Control, ControlError};
-use crate::origin::{OriginHandle, OriginTable};
+use crate::origin::{Budgets, OriginHandle, OriginTable};
 use crate::services::Services;
 use crate::setup::{ServerName, Setup};
 
 pub struct Reports {
     setup: Arc<ArcSwap<Setup>>,
     origins: Arc<OriginTable>,
-    ledger: Arc<Ledger>,
+    budgets: Budgets,
     /// For finding an origin by what someone has typed.
     control: Arc<Control>,
     services: Arc<Services>,
@@ -38,9 +38,9 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub(crate) fn new(control: Arc<Control>, ledger: Arc<Ledger>) -> Self {
+    pub(crate) fn new(control: Arc<Control>, budgets: Budgets) -> Self {
         let (setup, origins, services) = (control.setup.clone(), control.origins.clone(), control.services.clone());
-        Self { setup, origins, ledger, control, labels: Labels::default(), started_at: services.clock.now(), services }
+        Self { setup, origins, budgets, control, labels: Labels::default(), started_at: services.clock.now(), services }
     }
 
     pub fn status(&self) -> Status {
@@ -54,7 +54,7 @@ impl Reports {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             listen: self.setup.load().network.guard.own.load().first().copied(),
             started_at: services.clock.date(self.started_at),
-            queued: services.queued(),
+            queued: services.waiting(),
             requests,
             pushbacks,
             saving: services.store.is_saving(),
@@ -84,11 +84,11 @@ impl Reports {
                 origin => vec![origin?],
             },
         };
-        Ok(lists::buckets(origins, cursor, limit, self.services.clock))
+        Ok(lists::buckets(origins, cursor, limit, &self.budgets, self.services.clock))
     }
 
     pub fn origins(&self, query: &OriginQuery) -> Origins {
-        lists::origins(self.listed(), query, &self.setup.load(), self.services.clock)
+        lists::origins(self.listed(), query, &self.budgets, self.services.clock)
     }
 
     pub fn exits(&self) -> Exits {
@@ -99,18 +99,15 @@ impl Reports {
     pub async fn explain(&self, origin: &str) -> Result<Explanation, ControlError> {
         let origin = self.control.known_origin(origin).await?;
         let server = self.control.servers.view(&origin.name);
-        Ok(origin.view(|view| {
-            let accounts = self.ledger.accounts("origin", view.name, view.rule.policy.budget);
-            explain::explain(view, [&self.setup.load().accounts, &accounts], server, self.services.clock)
-        }))
+        Ok(origin.view(|view| explain::explain(view, &self.budgets, server, self.services.clock)))
     }
 
     /// In Prometheus's text format.
     pub fn metrics(&self) -> prometheus::Result<String> {
         if self.origins.count() <= MAX_SUMMED_LIVE {
-            self.labels.sum_up_the_rest(&self.origins.all());
+            self.labels.sum_up_the_rest(&self.origins.all(), &self.budgets);
         }
-        gauges::render(&self.setup.load(), &self.origins, &self.ledger, self.labels.rest(), &self.services)
+        gauges::render(&self.setup.load(), &self.origins, &self.budgets, self.labels.rest(), &self.services)
     }
 
     /// All but the controllers of servers that have no hosts left.
@@ -125,7 +122,7 @@ impl Reports {
         let origins = self.origins.all();
         labels::favour_the_busiest(&origins, &self.services.metrics);
         if origins.len() > MAX_SUMMED_LIVE {
-            self.labels.sum_up_the_rest(&origins);
+            self.labels.sum_up_the_rest(&origins, &self.budgets);
         }
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pace::{BucketView, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, StageResult};
 
-use super::rows::lead_bucket;
+use super::origin_rows::lead_bucket;
 use crate::base::local_reply::spoken;
-use crate::origin::History;
+use crate::base::wait_cause::WaitCause;
+use crate::origin::{Description, History};
 
 pub struct Sentences<'a> {
     pub name: &'a str,
     pub snapshot: &'a Snapshot,
+    pub stoppage: Option<&'a (WaitCause, Description)>,
     pub policy: &'a Policy,
     pub history: &'a History,
     /// Among the instances of a fleet.
@@ -31,7 +33,7 @@ impl Sentences<'_> {
         if self.policy.observe {
             return format!("Requests to {} are observed, and not paced.", self.name);
         }
-        let cause = if self.snapshot.paused { None } else { self.cause() };
+        let cause = if self.snapshot.paused { None } else { self.standstill().or_else(|| self.cause()) };
         let has_quota = self.snapshot.limits.iter().any(|limit| limit.source == Source::Quota);
         let quota = has_quota.then(|| "We keep within the quota that its answers announce.".to_owned());
         let sentences = [Some(self.pace()), cause, quota, self.measurement(), self.hold()];
@@ -40,7 +42,7 @@ impl Sentences<'_> {
 
     pub fn advice(&self) -> Vec<String> {
         let (name, lead) = (self.name, self.lead());
-        let is_paced = !self.policy.observe && !self.snapshot.paused;
+        let is_paced = !self.policy.observe && !self.snapshot.paused && self.stoppage.is_none();
         let is_cruising = is_paced && self.policy.rate == RateMode::Auto && !self.is_measuring();
         let tried =
             lead.filter(|lead| is_cruising && lead.lower_bound && self.binds(Source::Knee)).and_then(|lead| lead.knee);
@@ -56,7 +58,9 @@ impl Sentences<'_> {
         // In a tunnel the scraper makes its own handshake.
         let obstacle = self.history.obstacle.as_deref().filter(|_| !self.history.unseen);
         let is_needed = |note: &&Note| obstacle.is_none() || **note != Note::NeverAnswered;
-        let mut advice = Vec::from_iter(obstacle.map(str::to_owned));
+        let stoppage = self.stoppage.filter(|(cause, it)| *cause != WaitCause::Paused && it.remedy.is_some());
+        let mut advice = Vec::from_iter(stoppage.map(|(_, description)| description.sentence()));
+        advice.extend(obstacle.map(str::to_owned));
         advice.extend(self.snapshot.notes.iter().filter(is_needed).map(worded));
         let mut say = |applies: bool, text: &str| advice.extend(applies.then(|| text.to_owned()));
         say(self.snapshot.paused, &format!("`curtsy resume {name}` lets requests through again."));
@@ -118,6 +122,18 @@ impl Sentences<'_> {
         };
         let for_now = if self.is_measuring() { "For now we" } else { "We" };
         format!("{for_now} send {name} at most {}{manner}.", in_words(rate, "request"))
+    }
+
+    /// Why fewer requests leave than the rate allows, though there are more to send.
+    fn standstill(&self) -> Option<String> {
+        let sentence = match self.stoppage?.0 {
+            WaitCause::Budget => "Just now we send nothing, because a budget that we set ourselves is spent.",
+            WaitCause::Exit => "Just now requests wait, because they have no working address to be sent from.",
+            WaitCause::Concurrency => "Just now we send fewer, because we wait for earlier answers to end.",
+            WaitCause::Outage => "It is down, or we cannot reach it.",
+            _ => return None,
+        };
+        Some(sentence.to_owned())
     }
 
     /// What makes the rate this one, unless that is the knee or a quota.

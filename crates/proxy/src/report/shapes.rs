@@ -49,6 +49,8 @@ pub struct BucketRow {
     pub held_for: f64,
     /// Requests wait for their origin, not for an exit, so they count in the origin's first row.
     pub queued: usize,
+    /// What most of this instance's waiting requests wait for.
+    pub waiting_for: Option<String>,
     pub reason: String,
     pub set_by: String,
     pub measured_at: Option<Timestamp>,
@@ -75,6 +77,8 @@ pub struct OriginRow {
     pub lower_bound: bool,
     pub held_for: f64,
     pub queued: usize,
+    /// What most of this instance's waiting requests wait for.
+    pub waiting_for: Option<String>,
     pub reason: String,
     pub set_by: String,
     pub paused: bool,

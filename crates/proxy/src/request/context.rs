@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pace::{Moment, RequestInfo, RequestKind};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -15,9 +16,10 @@ use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::target::Target;
+use crate::base::wait_cause::{WaitCause, WaitTimes};
 use crate::budget::{Accounts, Ledger, Payers};
 use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
-use crate::origin::{Deadline, OriginHandle, OriginTable, Regrouper, Servers};
+use crate::origin::{Budgets, Deadline, OriginHandle, OriginTable, Regrouper, Servers, Waiting};
 use crate::services::Services;
 use crate::setup::{Rule, Setup};
 
@@ -29,6 +31,7 @@ pub struct Forwarder {
     pub regrouper: Arc<Regrouper>,
     pub servers: Arc<Servers>,
     pub ledger: Arc<Ledger>,
+    pub budgets: Budgets,
     pub supervisor: Arc<Supervisor>,
     pub sessions: Sessions,
     pub connections: ConnectionPool,
@@ -62,6 +65,24 @@ pub struct RequestContext {
     pub(super) exit_failures: Option<Box<ExitFailures>>,
     waited: Duration,
     waiting_since: Option<Moment>,
+    /// `None` until it first has to wait. Under a lock, since the wait itself borrows the context.
+    waits: Mutex<Option<Box<Waits>>>,
+}
+
+#[derive(Default)]
+struct Waits {
+    current: Option<Waiting>,
+    earlier: WaitTimes,
+}
+
+impl Waits {
+    fn times(&self) -> WaitTimes {
+        self.current.as_ref().map_or(self.earlier, |current| self.earlier + current.times())
+    }
+
+    fn end_current(&mut self) {
+        *self = Self { earlier: self.times(), current: None };
+    }
 }
 
 /// What has gone wrong with exits since the site was last reached.
@@ -112,6 +133,7 @@ impl RequestContext {
             exit_failures: None,
             waited: Duration::ZERO,
             waiting_since: None,
+            waits: Mutex::default(),
         })
     }
 
@@ -148,6 +170,31 @@ impl RequestContext {
     pub(super) fn stop_waiting(&mut self) {
         self.waited = self.waited();
         self.waiting_since = None;
+        self.stop_counting_as_waiting();
+    }
+
+    /// Shows a client's request in the reports, until it stops waiting or ends.
+    pub(super) fn count_as_waiting(&self, awaits: WaitCause) {
+        if !self.is_for_a_client() {
+            return;
+        }
+        let mut waits = self.waits.lock();
+        let waits = waits.get_or_insert_default();
+        if !waits.current.as_ref().is_some_and(|current| current.is_for(&self.origin, awaits)) {
+            waits.end_current();
+            waits.current = Some(Waiting::begin(&self.origin, &self.forwarder.budgets, self.info, awaits));
+        }
+    }
+
+    pub(super) fn stop_counting_as_waiting(&mut self) {
+        if let Some(waits) = self.waits.get_mut() {
+            waits.end_current();
+        }
+    }
+
+    /// Its waits so far, by cause. `None` if it has had none.
+    pub fn wait_times(&self) -> Option<WaitTimes> {
+        self.waits.lock().as_deref().map(Waits::times)
     }
 
     pub(super) fn payers<'a>(&'a self, exit: &'a Exit) -> Payers<'a> {

@@ -12,6 +12,7 @@ use super::upstream::UpstreamRequest;
 use super::wait::next_attempt;
 use crate::base::headers::Directives;
 use crate::base::kept_request::KeptRequest;
+use crate::base::wait_cause::WaitCause;
 use crate::egress::Exit;
 use crate::origin::Deadline;
 
@@ -32,6 +33,7 @@ pub enum Checked {
 /// Without a `tested` kind it is a health check.
 pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, tested: Option<KindId>) -> Checked {
     client.start_waiting();
+    client.count_as_waiting(if tested.is_some() { WaitCause::Experiment } else { WaitCause::Hold });
     let kind = if tested.is_some() { RequestKind::Control } else { RequestKind::HealthCheck };
     let begun = begin(&client.forwarder, kept, kind, client.pinned_exit.clone(), client.deadline.at).await;
     let Some(mut context) = begun else { return Checked::Unknown };

@@ -97,7 +97,7 @@ async fn wait_for(context: &mut RequestContext, event: impl Future) -> bool {
     context.start_waiting();
     let (services, event) = (context.services(), pin!(event));
     tokio::select! {
-        _ = heartbeat::during(context, Awaited::Turn, event) => true,
+        _ = heartbeat::during(context, Awaited::Experiment, event) => true,
         () = services.clock.sleep_until(context.deadline.at) => false,
         () = services.shutdown.cancelled() => false,
     }

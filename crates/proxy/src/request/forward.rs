@@ -12,6 +12,7 @@ use super::heartbeat::{self, Awaited};
 use super::retry::{self, Next, Replay, RetryCause, Used};
 use super::wait::{Attempt, next_attempt};
 use crate::base::local_reply::LocalReply;
+use crate::base::outcome::RequestOutcome;
 use crate::egress::Failure;
 use crate::origin::{Obstacle, Permit};
 
@@ -133,8 +134,11 @@ pub(super) fn assign_blame(
         failover::reached_site(context, &attempt.exit);
     }
     let outcome = failure.outcome();
-    let evidence = failure.reply(&context.target, &attempt.exit.name).to_string();
-    note_signal(context, outcome, Some(evidence), matches!(failure, Failure::Tls(_) | Failure::Broken(_)));
+    let reply = failure.reply(&context.target, &attempt.exit.name);
+    if reply.outcome == RequestOutcome::UpstreamError {
+        context.origin.note_failure(reply.to_string());
+    }
+    note_signal(context, outcome, Some(reply.to_string()), matches!(failure, Failure::Tls(_) | Failure::Broken(_)));
     if matches!(failure, Failure::NoClientCertificate) {
         context.origin.note_obstacle(Obstacle::ClientCertificate);
     } else if failure.is_incompatible_tls() {

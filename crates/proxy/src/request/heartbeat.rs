@@ -7,12 +7,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::poll_immediate;
 use pace::{Cause, Moment, Wait};
 
 use super::context::RequestContext;
-use super::failover;
 use crate::base::activity::Activity;
-use crate::origin;
+use crate::base::wait_cause::WaitCause;
+use crate::origin::{self, Blocker};
 
 /// The connection of a request that may have signs of life.
 #[derive(Clone)]
@@ -23,24 +24,32 @@ pub struct Heartbeat {
 
 #[derive(Clone, Copy)]
 pub enum Awaited {
-    /// The request's turn, or a step of an experiment.
     Turn,
+    /// A step of an experiment.
+    Experiment,
     /// The end of a delay that the site asked of this request alone.
-    Delay { until: Moment },
+    Delay {
+        until: Moment,
+    },
     /// robots.txt. From `overdue` on only its turn counts, and not a site that is slow to answer.
-    Robots { overdue: Moment },
+    Robots {
+        overdue: Moment,
+    },
 }
 
-/// Runs `wait`, with a beat each second for as long as the wait earns one.
-pub async fn during<F: Future>(context: &RequestContext, awaited: Awaited, wait: Pin<&mut F>) -> F::Output {
+/// Runs `wait`. Unless that is over at once, the request counts as waiting, and has a beat each second that earns one.
+pub async fn during<F: Future>(context: &RequestContext, awaited: Awaited, mut wait: Pin<&mut F>) -> F::Output {
+    if let Some(output) = poll_immediate(wait.as_mut()).await {
+        return output;
+    }
+    context.count_as_waiting(awaited.cause());
     let Some(heartbeat) = &context.heartbeat else { return wait.await };
     let mut is_beating = false;
-    // Nothing is allocated for a request that does not wait.
-    let beats = async { Box::pin(heartbeat.run(context, awaited, &mut is_beating)).await };
     let output = tokio::select! {
         biased;
         output = wait => output,
-        never = beats => match never {},
+        // In a box, so that it takes no room in a request that does not wait.
+        never = Box::pin(heartbeat.run(context, awaited, &mut is_beating)) => match never {},
     };
     if is_beating {
         // This leaves the site the whole of the client's timeout to answer in.
@@ -53,6 +62,17 @@ pub async fn during<F: Future>(context: &RequestContext, awaited: Awaited, wait:
 pub fn once(context: &RequestContext) {
     if let Some(heartbeat) = &context.heartbeat {
         heartbeat.beat_if_earned(context, Awaited::Turn);
+    }
+}
+
+impl Awaited {
+    fn cause(self) -> WaitCause {
+        match self {
+            Self::Turn => WaitCause::Pace,
+            Self::Experiment => WaitCause::Experiment,
+            Self::Delay { .. } => WaitCause::Retry,
+            Self::Robots { .. } => WaitCause::Robots,
+        }
     }
 }
 
@@ -69,12 +89,15 @@ impl Heartbeat {
     }
 
     fn beat_if_earned(&self, context: &RequestContext, awaited: Awaited) -> bool {
-        let now = context.now();
-        let has_budget = context.setup.accounts.exhausted(now).is_none() && context.accounts.exhausted(now).is_none();
-        let is_earned = has_budget
-            && failover::has_a_working_exit(context)
-            && origin::waits_unless_down(&context.origin, &context.info)
-                .is_some_and(|waits| earns_a_beat(awaited, &waits, self.arrived, now));
+        let (budgets, request) = (&context.forwarder.budgets, &context.info);
+        let is_earned = context.origin.view(|view| {
+            let wait = match Blocker::of_request(view, budgets, request) {
+                Some(Blocker::Controller(constraint)) => Some(constraint.wait),
+                Some(_) => return false,
+                None => None,
+            };
+            !origin::is_down(view, request.exit) && earns_a_beat(awaited, wait, self.arrived, view.now)
+        });
         if is_earned {
             self.connection.ask_for_beat();
         }
@@ -82,22 +105,22 @@ impl Heartbeat {
     }
 }
 
-/// `waits` are those at the request's origin and at its server.
-fn earns_a_beat(awaited: Awaited, waits: &[Wait], arrived: Moment, now: Moment) -> bool {
+/// `wait` is the one at the request's origin or at its server.
+fn earns_a_beat(awaited: Awaited, wait: Option<Wait>, arrived: Moment, now: Moment) -> bool {
     let end = arrived + LONGEST;
-    let is_bearable = |wait: &Wait| match wait.cause {
+    let is_bearable = |wait: Wait| match wait.cause {
         // The limit on requests in flight is part of the pace.
         Cause::Pace | Cause::Concurrency => true,
         Cause::Hold | Cause::Quota => wait.until.is_none_or(|until| until <= end),
         Cause::Paused | Cause::NoExit => false,
     };
-    let blocks = |wait: &Wait| wait.cause == Cause::Hold || wait.until.is_some_and(|until| until > now);
+    let blocks = |wait: Wait| wait.cause == Cause::Hold || wait.until.is_some_and(|until| until > now);
     let is_awaited = match awaited {
-        Awaited::Turn => true,
+        Awaited::Turn | Awaited::Experiment => true,
         Awaited::Delay { until } => until <= end,
-        Awaited::Robots { overdue } => now < overdue || waits.iter().any(blocks),
+        Awaited::Robots { overdue } => now < overdue || wait.is_some_and(blocks),
     };
-    (arrived + FIRST_AFTER..end).contains(&now) && is_awaited && waits.iter().all(is_bearable)
+    (arrived + FIRST_AFTER..end).contains(&now) && is_awaited && wait.is_none_or(is_bearable)
 }
 
 const FIRST_AFTER: Duration = Duration::from_secs(2);
@@ -117,38 +140,37 @@ mod tests {
         Wait { cause, until: Some(at(until)) }
     }
 
-    fn beats_at(now: u64, awaited: Awaited, waits: &[Wait]) -> bool {
-        earns_a_beat(awaited, waits, at(0), at(now))
+    fn beats_at(now: u64, awaited: Awaited, wait: Wait) -> bool {
+        earns_a_beat(awaited, Some(wait), at(0), at(now))
     }
 
     #[test]
     fn beats_begin_after_two_seconds_and_end_after_ten_minutes() {
-        let beats = [1, 2, 599, 600].map(|now| beats_at(now, Awaited::Turn, &[wait(Cause::Pace, 3000)]));
+        let beats = [1, 2, 599, 600].map(|now| beats_at(now, Awaited::Turn, wait(Cause::Pace, 3000)));
         assert_eq!(beats, [false, true, true, false]);
     }
 
     #[test]
     fn a_wait_that_the_site_asked_for_earns_beats_only_if_it_ends_in_time() {
         for (until, expected) in [(600, true), (601, false)] {
-            assert_eq!(beats_at(300, Awaited::Turn, &[wait(Cause::Hold, until)]), expected);
-            assert_eq!(beats_at(300, Awaited::Turn, &[wait(Cause::Quota, until)]), expected);
-            assert_eq!(beats_at(300, Awaited::Turn, &[wait(Cause::Pace, 301), wait(Cause::Hold, until)]), expected);
-            assert_eq!(beats_at(300, Awaited::Delay { until: at(until) }, &[wait(Cause::Pace, 300)]), expected);
+            assert_eq!(beats_at(300, Awaited::Turn, wait(Cause::Hold, until)), expected);
+            assert_eq!(beats_at(300, Awaited::Turn, wait(Cause::Quota, until)), expected);
+            assert_eq!(beats_at(300, Awaited::Delay { until: at(until) }, wait(Cause::Pace, 300)), expected);
         }
     }
 
     #[test]
     fn a_wait_with_no_known_end_earns_beats_unless_it_is_for_a_resume_or_an_exit() {
         let beats = [Cause::Concurrency, Cause::Hold, Cause::Paused, Cause::NoExit]
-            .map(|cause| beats_at(5, Awaited::Turn, &[Wait { cause, until: None }]));
+            .map(|cause| beats_at(5, Awaited::Turn, Wait { cause, until: None }));
         assert_eq!(beats, [true, true, false, false]);
     }
 
     #[test]
     fn an_overdue_robots_txt_earns_beats_only_while_it_waits_for_its_turn() {
         let robots = Awaited::Robots { overdue: at(3) };
-        assert!(beats_at(2, robots, &[wait(Cause::Pace, 2)]));
-        assert!(!beats_at(5, robots, &[wait(Cause::Pace, 5)]));
-        assert!(beats_at(5, robots, &[wait(Cause::Hold, 30)]));
+        assert!(beats_at(2, robots, wait(Cause::Pace, 2)));
+        assert!(!beats_at(5, robots, wait(Cause::Pace, 5)));
+        assert!(beats_at(5, robots, wait(Cause::Hold, 30)));
     }
 }

@@ -11,6 +11,7 @@ use super::failover::{self, Route};
 use super::heartbeat::{self, Awaited};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
+use crate::base::wait_cause::WaitCause;
 use crate::budget::Payers;
 use crate::egress::{Condition, Exit};
 use crate::origin::{self, NotAdmitted, Permit};
@@ -37,12 +38,13 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
         tokio::time::sleep(LOOK_AGAIN).await;
         return Ok(false);
     }
-    let (forwarder, payers) = (&context.forwarder, context.payers(&attempt.exit));
-    let has_budget = payers.iter().any(|payer| payer.any());
+    let has_budget = context.payers(&attempt.exit).iter().any(|payer| payer.any());
     // The charge waits for the disk, so it comes before the last look at holds.
-    let is_paid = has_budget && Box::pin(charge(context, payers)).await?;
+    let is_paid = has_budget && Box::pin(charge(context, context.payers(&attempt.exit))).await?;
     let mut may_leave = (is_paid || !has_budget || context.is_observing())
         && heartbeat::during(context, Awaited::Turn, pin!(attempt.permit.depart())).await;
+    context.stop_counting_as_waiting();
+    let (forwarder, payers) = (&context.forwarder, context.payers(&attempt.exit));
     if may_leave && attempt.permit.has_turn() {
         // The server had the last word, and may have made it wait.
         may_leave = !origin::is_held(&context.origin, attempt.exit.id, context.info.template);
@@ -65,6 +67,7 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
 async fn charge(context: &RequestContext, payers: Payers<'_>) -> Result<bool, LocalReply> {
     let ledger = &context.forwarder.ledger;
     let patience = context.deadline.at.since(context.now()).max(LEAST_WAIT_FOR_A_CHARGE);
+    context.count_as_waiting(WaitCause::Storage);
     if let Ok(is_paid) = tokio::time::timeout(patience, ledger.charge_request(payers)).await {
         return Ok(is_paid);
     }
@@ -79,10 +82,12 @@ async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
     loop {
         let now = context.now();
         let Route { mut only, is_open } = failover::route(context, now)?;
+        context.info.exit = only.as_ref().map(|exit| exit.id);
         if let Some(budget) = context.setup.accounts.exhausted(now).or_else(|| context.accounts.exhausted(now))
             && !context.is_observing()
         {
-            Box::pin(wait_briefly(context, budget.until, context.deadline.at, budget.reply(now))).await?;
+            Box::pin(wait_briefly(context, WaitCause::Budget, budget.until, context.deadline.at, budget.reply(now)))
+                .await?;
             continue;
         }
         if !is_open {
@@ -153,12 +158,13 @@ async fn wait_for_an_exit(context: &mut RequestContext, only: Option<Arc<Exit>>)
             Some(budget) => (context.deadline.at, budget.reply(now)),
             None => (failover::give_up_on_exits_at(context), failover::no_exit(context, candidates)),
         };
-    wait_briefly(context, back_at, give_up_at, reply).await
+    wait_briefly(context, WaitCause::Exit, back_at, give_up_at, reply).await
 }
 
 /// Waits for something that should end at `until`, but only for a moment, since a reload or an order can end it early.
 async fn wait_briefly(
     context: &mut RequestContext,
+    cause: WaitCause,
     until: Moment,
     give_up_at: Moment,
     reply: LocalReply,
@@ -170,6 +176,7 @@ async fn wait_briefly(
     if services.shutdown.is_cancelled() {
         return Err(LocalReply::shutting_down());
     }
+    context.count_as_waiting(cause);
     services.clock.sleep_until(until.min(give_up_at).min(now + LOOK_AGAIN)).await;
     context.follow_reloads().await;
     Ok(())

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use http::Method;
-use pace::{ExitId, RequestKind};
+use pace::{ExitId, RequestInfo, RequestKind, Route};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
@@ -18,8 +18,9 @@ use super::tunnel_turns::TunnelTurns;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::stream::Stream;
+use crate::base::wait_cause::WaitCause;
 use crate::budget::Accounts;
-use crate::origin::{self, OriginHandle};
+use crate::origin::{self, Budgets, OriginHandle, Waiting};
 use crate::request::{ByteMeter, RequestContext, SiteTunnel, TunnelRequest, forward};
 use crate::services::Services;
 
@@ -35,6 +36,7 @@ pub struct TunnelLimits<'a> {
 /// What both directions of a tunnel share.
 pub struct Flow<'a> {
     services: &'a Services,
+    budgets: &'a Budgets,
     origin: Arc<OriginHandle>,
     limits: Option<&'a TunnelLimits<'a>>,
     /// When bytes last moved; `None` during a wait, which is no fault of either side's.
@@ -105,7 +107,7 @@ pub async fn splice(server: &Server, client: Stream, site: Stream, meter: ByteMe
     let _working = server.working.token();
     let (limits, moved) = (limits.as_ref(), Mutex::new(Some(Instant::now())));
     let turns = limits.and_then(|limits| limits.turns.as_ref());
-    let flow = Flow { services, origin, limits, moved, meter: Mutex::new(meter) };
+    let flow = Flow { services, budgets: &server.forwarder.budgets, origin, limits, moved, meter: Mutex::new(meter) };
     let ((mut from_client, mut to_client), (mut from_site, mut to_site)) =
         (tokio::io::split(client), tokio::io::split(site));
     let up = async {
@@ -151,7 +153,11 @@ impl Flow<'_> {
     /// Call before passing on the client's bytes.
     pub async fn obey_limits(&self) -> io::Result<()> {
         let Some(TunnelLimits { exit, budgets, .. }) = self.limits else { return Ok(()) };
-        self.stalled(origin::until_unheld(&self.origin, *exit)).await;
+        if origin::is_held(&self.origin, *exit, Route::default()) {
+            let request = RequestInfo { exit: Some(*exit), ..RequestInfo::default() };
+            let _waiting = Box::new(Waiting::begin(&self.origin, self.budgets, request, WaitCause::Hold));
+            self.stalled(origin::until_unheld(&self.origin, *exit)).await;
+        }
         if !budgets.is_empty() {
             self.meter.lock().settle();
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fleet::{Context, Replica};
-use pace::{ClockOffset, Moment, Snapshot, Summary};
+use pace::{ClockOffset, Moment, Rate, Snapshot, Summary};
 use parking_lot::Mutex;
 use schema::Document;
 use store::Kind;
@@ -15,12 +15,13 @@ use tokio::sync::Notify;
 
 use super::history::History;
 use super::state::{Details, Wakeup};
+use super::waiters::Waiters;
 use crate::base::hash;
 use crate::base::kept_request::Memory;
 use crate::base::target::Target;
 use crate::persist::Persistent;
 use crate::services::Services;
-use crate::setup::Rule;
+use crate::setup::{Rule, ServerName};
 
 pub struct OriginHandle {
     pub name: Arc<str>,
@@ -54,6 +55,7 @@ pub struct OriginView<'a> {
     pub replica: &'a FleetReplica,
     pub history: &'a History,
     pub pages: &'a Memory,
+    pub waiters: Option<&'a Waiters>,
     pub last_used: Moment,
     pub last_target: Option<&'a Arc<Target>>,
     /// The controller of the server that it is a member of.
@@ -97,6 +99,7 @@ impl OriginHandle {
             replica: &state.replica,
             history: &details.history,
             pages: &details.pages,
+            waiters: details.waiters.as_deref(),
             last_used: details.last_used,
             last_target: details.last_target.as_ref(),
             server: state.server.as_ref(),
@@ -216,6 +219,30 @@ impl OriginView<'_> {
             Some(server) => own.on_server(server.view(|view| view.snapshot())),
             None => own,
         }
+    }
+
+    /// Requests a second through the exits that work, which is 0 if none does. `None` is unlimited.
+    pub fn working_rate(&self) -> Option<f64> {
+        let (exits, now) = (&self.rule.exits, self.now);
+        if !exits.works(None, now) {
+            return Some(0.0);
+        }
+        let own = self.replica.pacing().rate_through(now, self.replica.rules(), |id| exits.works(Some(id), now));
+        let servers = self.server.and_then(|server| server.view(|view| view.working_rate()));
+        own.map(Rate::get).into_iter().chain(servers).reduce(f64::min)
+    }
+
+    /// Clients' requests that wait on this instance, whatever for.
+    pub fn waiting_here(&self) -> usize {
+        self.waiters.map_or(0, Waiters::count)
+    }
+
+    /// The same, with those that other instances have in the fleet's queue. A server has only its queue.
+    pub fn waiting(&self) -> usize {
+        if ServerName::parse(self.name).is_some() {
+            return self.replica.waiting();
+        }
+        self.waiting_here() + self.replica.waiting() - self.replica.waiting_here()
     }
 
     /// A member is measured by its server's probe.

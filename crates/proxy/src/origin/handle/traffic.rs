@@ -49,6 +49,7 @@ impl OriginHandle {
             if let Some(latency) = latency {
                 details.series(&self.name, &self.services).count_latency(latency);
             }
+            details.history.failures = None;
             start(&mut details.pages)
         })
     }
@@ -104,6 +105,11 @@ impl OriginHandle {
         }
     }
 
+    /// An attempt got no reply, and neither curtsy nor an exit was the cause.
+    pub fn note_failure(&self, sentence: String) {
+        self.with_details(|details| details.history.add_failure(sentence));
+    }
+
     /// Says once that the site seems to need `intercept = false`, unless it has answered without that.
     pub fn note_obstacle(self: &Arc<Self>, obstacle: Obstacle) {
         let is_news = self.with_details(|Details { history, .. }| {
@@ -129,7 +135,7 @@ impl OriginHandle {
 
     /// Some of its traffic passes in a tunnel, where no status can be seen.
     pub fn note_tunnel(&self) {
-        self.with_details(|details| details.history.unseen = true);
+        self.with_details(|Details { history, .. }| (history.unseen, history.failures) = (true, None));
     }
 
     pub fn count_request(&self, outcome: RequestOutcome, waited: Duration) {
@@ -155,7 +161,7 @@ impl OriginHandle {
     }
 
     /// For what has no bearing on the pace.
-    pub(super) fn with_details<T>(&self, change: impl FnOnce(&mut Details) -> T) -> T {
+    pub(in crate::origin) fn with_details<T>(&self, change: impl FnOnce(&mut Details) -> T) -> T {
         change(&mut self.state.lock().details)
     }
 }
