@@ -18,12 +18,21 @@ fn a_probe_with_no_daemon_reports_its_stages_and_stores_the_knee() {
     let run = home.run(&["probe", &site.url("/list"), "--stages", "2/s,240/m,8/s", "--requests", "4"]).succeeds();
     assert_has(&run.stderr, "about 12 requests in 4s");
     let words = run.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    for part in ["2/s 4×200", "4 B 0 ok", "fail", "skipped", "Knee 2/s", "Rate to use 1.2/s", "Pool total 2.4/s"] {
+    for part in [
+        "2/s 4×200",
+        "4 B 0 ok",
+        "fail: too-many-requests",
+        "skipped",
+        "Knee 2/s",
+        "Rate to use 1.2/s",
+        "Pool total 2.4/s",
+    ] {
         assert_has(&words, part);
     }
     let explanation = home.run(&["explain", &site.origin()]).succeeds().stdout;
     assert_has(&explanation, "its limit at about 2 requests a second");
     assert_has(&explanation, ": it pushed back at 4/s.");
+    assert_has(&explanation, "fail: too-many-requests");
 }
 
 #[test]
@@ -33,6 +42,7 @@ fn a_probe_without_a_knee_fails_but_still_reports() {
     let report: Value = serde_json::from_str(&run.fails(1, "no stage was clean").stdout).unwrap();
     assert!(report["knee"].is_null() && report["recommended"].is_null());
     assert!(report["stages"][0]["soft_blocks"].as_u64() >= Some(1));
+    assert_eq!(report["stages"][0]["failed_by"], "block-page");
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub use server::{Experiment, Finding, HostAnswer, Role, Server, Standing};
 pub use snapshot::{
     BucketView, Limit, LimitDetail, Note, QuotaScope, Reason, RouteLimit, SetBy, Snapshot, Source, Summary,
 };
-pub use stage::{Phase, Stage, StageResult, StaircaseView, Trigger};
+pub use stage::{Phase, Remaining, Stage, StageResult, StaircaseView, Trigger};
 pub use ticket::{Departure, RequestInfo, RequestKind, Ticket};
 pub use wait::{Cause, Constraint, Wait};
 

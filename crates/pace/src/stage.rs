@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use schema::history;
 
-use crate::{ClockOffset, ExitId, Moment, Rate};
+use crate::{ClockOffset, ExitId, Moment, Rate, Signal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaircaseView {
@@ -17,6 +17,16 @@ pub struct StaircaseView {
     pub lower_bound: bool,
     /// The latest stages, the one under way included.
     pub stages: Vec<Stage>,
+    /// `None` once it has ended.
+    pub remaining: Option<Remaining>,
+}
+
+/// What a staircase still takes if the site keeps refusing the last rate that it refused, and no lower one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Remaining {
+    pub requests: u32,
+    /// Without holds.
+    pub time: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +41,7 @@ pub struct Stage {
     pub soft_blocks: u32,
     /// `None` while it is under way.
     pub verdict: Option<StageResult>,
+    pub failed_by: Option<Signal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
@@ -91,6 +102,7 @@ impl Stage {
             median_bytes: self.median_bytes,
             soft_blocks: self.soft_blocks,
             verdict: self.verdict.map(|verdict| verdict.name().to_owned()),
+            failed_by: self.failed_by.map(|signal| signal.name().to_owned()),
         }
     }
 
@@ -106,6 +118,7 @@ impl Stage {
             median_bytes: stored.median_bytes,
             soft_blocks: stored.soft_blocks,
             verdict: stored.verdict.as_ref().map(|verdict| verdict.parse().unwrap_or(StageResult::Skipped)),
+            failed_by: stored.failed_by.as_ref().and_then(|signal| signal.parse().ok()),
         })
     }
 }
@@ -133,6 +146,7 @@ impl StaircaseView {
             knee: stored.knee.map(Rate::from),
             lower_bound: stored.lower_bound,
             stages: stored.stages.iter().filter_map(Stage::restore).collect(),
+            remaining: None,
         })
     }
 }
@@ -153,6 +167,7 @@ mod tests {
             median_bytes: Some(900),
             soft_blocks: 0,
             verdict: Some(StageResult::Fail),
+            failed_by: Some(Signal::Latency),
         };
         assert_eq!(Stage::restore(&history::Stage { phase: "not-invented-yet".into(), ..stage.save() }), None);
         assert_eq!(Stage::restore(&stage.save()), Some(stage));

@@ -83,4 +83,6 @@ pub struct Stage {
     pub median_bytes: Option<u64>,
     pub soft_blocks: u32,
     pub verdict: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_by: Option<String>,
 }

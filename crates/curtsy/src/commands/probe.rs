@@ -88,26 +88,27 @@ impl Progress {
     }
 
     fn show(&mut self, report: &ProbeReport) {
+        let left = report.seconds_left.map(|left| format!("; about {} left", words::span(left))).unwrap_or_default();
         if self.bar.is_hidden() {
             for stage in report.stages.iter().skip(self.stages_printed).take_while(|stage| stage.verdict.is_some()) {
-                let (rate, verdict) = (words::rate(stage.rate), stage.verdict.as_deref().unwrap_or_default());
+                let (rate, verdict) = (words::rate(stage.rate), stages::verdict(stage));
                 if report.running {
-                    remark(format_args!("{} at {rate}: {}, {verdict}", stage.phase, stages::statuses(stage)));
+                    remark(format_args!("{} at {rate}: {}, {verdict}{left}", stage.phase, stages::statuses(stage)));
                 }
                 self.stages_printed += 1;
             }
             return;
         }
-        // Pushback makes a staircase longer than was expected, and the bar must not look finished meanwhile.
-        self.bar.set_length(u64::from(report.expected_requests).max(u64::from(report.requests) * 21 / 20));
+        self.bar.set_length(report.expected_requests.max(report.requests).into());
         self.bar.set_position(report.requests.into());
-        self.bar.set_message(match report.stages.last() {
+        let activity = match report.stages.last() {
             _ if report.held_for > 0.0 => format!("the site pushed back; waiting {}", words::span(report.held_for)),
             Some(stage) => {
                 printable(&format!("{} at {}: {}", stage.phase, words::rate(stage.rate), stages::statuses(stage)))
             }
             None => String::new(),
-        });
+        };
+        self.bar.set_message(activity + &left);
     }
 }
 

@@ -29,12 +29,21 @@ pub fn table(stages: &[StageRow]) -> Table {
             if stage.requests > 0 { words::number(stage.soft_blocks).into() } else { NONE.into() },
             match stage.verdict.as_deref() {
                 Some("ok") => Cell::toned("ok", Tone::Good),
-                Some("fail") => Cell::toned("fail", Tone::Bad),
-                other => Cell::toned(other.unwrap_or("under way"), Tone::Faint),
+                Some("fail") => Cell::toned(verdict(stage), Tone::Bad),
+                _ => Cell::toned(verdict(stage), Tone::Faint),
             },
         ]);
     }
     table
+}
+
+/// `ok`, `fail: latency`.
+pub fn verdict(stage: &StageRow) -> String {
+    let verdict = stage.verdict.as_deref().unwrap_or("under way");
+    match &stage.failed_by {
+        Some(signal) => format!("{verdict}: {signal}"),
+        None => verdict.to_owned(),
+    }
 }
 
 /// `38×200 2×429`.

@@ -283,7 +283,7 @@ impl Bucket {
         if let Some(staircase) = self.active_search(policy) {
             let opens_at = answer.retry_after.map(|span| now + span);
             let refusal = Refusal { sent: answer.sent, rate: answer.rate.unwrap_or(from), opens_at };
-            let progress = staircase.on_refusal(refusal, policy);
+            let progress = staircase.on_refusal(refusal, signal, policy);
             reaction.finished = self.follow_search(progress, policy, journal);
         } else {
             self.aimd.cut(ceiling, policy.configured.min_rate);

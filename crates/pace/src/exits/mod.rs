@@ -272,6 +272,7 @@ mod tests {
     fn finish(exits: &mut Exits, rules: &Rules, exit: u64, trigger: Trigger, per_second: f64) -> Coverage {
         exits.table.get_mut(ExitId(exit)).unwrap().bucket.set_knee(Some(knee(per_second)));
         let record = StaircaseView {
+            remaining: None,
             exit: Some(ExitId(exit)),
             trigger,
             started_at: at(0.0),

@@ -36,7 +36,7 @@ pub(super) fn snapshot(origin: &Origin, cx: &Context) -> Snapshot {
         rate,
         buckets,
         limits,
-        staircase: staircase_on_show(origin),
+        staircase: staircase_on_show(origin, cx),
         next_probe: origin.next_probe(cx.rules),
         window: scopes.probed_policy(cx).memory(probed.and_then(Bucket::knee)),
         latency_baseline: probed.and_then(|bucket| bucket.detectors().latency.baseline()),
@@ -62,14 +62,15 @@ fn bucket_views(scopes: &Scopes, outer: Option<&Limit>, cx: &Context) -> Vec<Buc
 }
 
 /// The search under way, or else the last.
-fn staircase_on_show(origin: &Origin) -> Option<StaircaseView> {
+fn staircase_on_show(origin: &Origin, cx: &Context) -> Option<StaircaseView> {
     if let Some((_, staircase)) = origin.scopes.probed_route() {
-        return Some(StaircaseView { running: true, ..staircase.view(None) });
+        return Some(staircase.view(None, &origin.scopes.exit_policy(cx).for_route()));
     }
     let last = origin.prober.last_record();
     let Some(bucket) = origin.scopes.probed_bucket() else { return last.cloned() };
     let Some(staircase) = bucket.staircase() else { return last.cloned() };
-    let current = StaircaseView { running: origin.probing(), ..staircase.view(bucket.exit()) };
+    let current =
+        StaircaseView { running: origin.probing(), ..staircase.view(bucket.exit(), &origin.scopes.probed_policy(cx)) };
     // A probe that found nothing stays on show until the one that follows it has something to show.
     let has_just_begun = current.trigger == Trigger::First && current.stages.len() <= 1;
     match last {

@@ -15,7 +15,10 @@ use crate::detect::Cycle;
 use crate::effective_policy::EffectivePolicy;
 use crate::knee::{Basis, Knee};
 use crate::tuning::TUNING;
-use crate::{ClockOffset, ExitId, Moment, Phase, Rate, RequestKind, Stage, StageResult, StaircaseView, Trigger};
+use crate::{
+    ClockOffset, ExitId, Moment, Phase, Rate, Remaining, RequestKind, Signal, Stage, StageResult, StaircaseView,
+    Trigger,
+};
 
 /// Runs the stages that a method chooses, and keeps their record.
 #[derive(Clone, Debug)]
@@ -194,7 +197,8 @@ impl Staircase {
         self.proceed(next, policy.now)
     }
 
-    pub fn on_refusal(&mut self, refusal: Refusal, policy: &EffectivePolicy) -> Progress {
+    pub fn on_refusal(&mut self, refusal: Refusal, signal: Signal, policy: &EffectivePolicy) -> Progress {
+        self.tally.note_signal(signal);
         self.close_stage(StageResult::Fail);
         let next = match &mut self.method {
             Method::Adaptive(search) => search.on_refusal(refusal, &self.stage, &self.curve, policy),
@@ -246,11 +250,36 @@ impl Staircase {
     }
 
     /// The record so far, with the stage under way.
-    pub fn view(&self, exit: Option<ExitId>) -> StaircaseView {
+    pub fn view(&self, exit: Option<ExitId>, policy: &EffectivePolicy) -> StaircaseView {
         let mut stages = self.done.clone();
         stages.push(self.tally.to_stage(self.phase(), self.rate(), None));
         let Self { trigger, started_at, .. } = *self;
-        StaircaseView { exit, trigger, started_at, running: true, knee: None, lower_bound: false, stages }
+        let remaining = Some(self.remaining(policy));
+        StaircaseView { exit, trigger, started_at, running: true, knee: None, lower_bound: false, stages, remaining }
+    }
+
+    /// Lets a copy of the method pass each stage, until it finishes or reaches the rate that was refused.
+    fn remaining(&self, policy: &EffectivePolicy) -> Remaining {
+        let (mut method, mut plan) = (self.method.clone(), self.stage.plan);
+        let mut done = if self.is_textbook() { self.tally.requests() } else { self.stage.progress.answers() };
+        let mut remaining = Remaining::default();
+        for _ in 0..MAX_STAGES {
+            let rest = StagePlan { length: plan.length.saturating_sub(done), ..plan };
+            remaining.requests = remaining.requests.saturating_add(rest.length);
+            remaining.time = remaining.time.saturating_add(rest.span());
+            let (next, refused) = match &mut method {
+                Method::Adaptive(search) => (search.on_stage_passed(plan, plan.rate, policy), search.refused_rate()),
+                Method::Textbook(textbook) => {
+                    (textbook.on_stage_passed(&CurrentStage::new(plan, policy.now), policy.now + plan.span()), None)
+                }
+            };
+            match next {
+                Next::Stage(next) if refused.is_none_or(|refused| next.rate < refused) => plan = next,
+                _ => break,
+            }
+            done = 0;
+        }
+        remaining
     }
 
     /// The final record.
@@ -263,7 +292,7 @@ impl Staircase {
         }
         let lower_bound = knee.is_some_and(|knee| knee.is_lower_bound());
         let knee = knee.map(|knee| knee.rate);
-        StaircaseView { exit, trigger, started_at, running: false, knee, lower_bound, stages }
+        StaircaseView { exit, trigger, started_at, running: false, knee, lower_bound, stages, remaining: None }
     }
 
     pub fn save(&self, clock: ClockOffset) -> working::Staircase {
@@ -357,10 +386,33 @@ mod tests {
     #[test]
     fn a_false_alarm_climbs_again_from_half_the_refused_rate_and_keeps_the_record() {
         let mut staircase = climbing_from(8.0);
-        staircase.on_refusal(Refusal { sent: at(1.0), rate: rate(8.0), opens_at: None }, &policy_at(1.0));
+        staircase.on_refusal(
+            Refusal { sent: at(1.0), rate: rate(8.0), opens_at: None },
+            Signal::Latency,
+            &policy_at(1.0),
+        );
         staircase.restart(Restart::FalseAlarm(LimiterState::Rested), &policy_at(2.0));
         assert_eq!((staircase.phase(), staircase.rate()), (Phase::Climb, rate(4.0)));
-        assert_eq!(staircase.view(None).stages[0].verdict, Some(StageResult::Fail));
+        let first = &staircase.view(None, &policy_at(2.0)).stages[0];
+        assert_eq!((first.verdict, first.failed_by), (Some(StageResult::Fail), Some(Signal::Latency)));
+    }
+
+    #[test]
+    fn what_remains_falls_by_one_with_each_clean_answer_also_after_a_refusal() {
+        let policy = policy_at(0.0);
+        let (mut staircase, mut refused) = (climbing_from(1.0), climbing_from(8.0));
+        refused.on_refusal(Refusal { sent: at(0.0), rate: rate(8.0), opens_at: None }, Signal::Reset, &policy);
+        let Remaining { requests, time } = staircase.remaining(&policy);
+        assert_eq!((requests, time), crate::estimate(policy.configured, &Plan::default()));
+        for staircase in [&mut staircase, &mut refused] {
+            let all = staircase.remaining(&policy).requests;
+            assert!(all > 100);
+            for left in (1..=all).rev() {
+                assert_eq!(staircase.remaining(&policy).requests, left);
+                staircase.on_clean(&clean_at(0.0), &policy);
+            }
+        }
+        assert!(refused.rate() >= rate(8.0));
     }
 
     #[test]

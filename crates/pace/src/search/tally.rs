@@ -13,6 +13,7 @@ pub(super) struct Tally {
     requests: u32,
     soft_blocks: u32,
     statuses: Vec<(u16, u32)>,
+    last_signal: Option<Signal>,
     /// Microseconds and bytes of evenly spread answers; 0 where unknown.
     samples: Vec<(u32, u32)>,
     /// The samples have been thinned by half this many times.
@@ -24,6 +25,13 @@ impl Tally {
         self.requests = self.requests.saturating_add(1);
         if answer.outcome == Outcome::Pushback(Signal::BlockPage) {
             self.soft_blocks = self.soft_blocks.saturating_add(1);
+        }
+        if let Outcome::Pushback(signal)
+        | Outcome::Failure(signal)
+        | Outcome::Denial(signal)
+        | Outcome::Unrelated(signal) = answer.outcome
+        {
+            self.note_signal(signal);
         }
         if let Some(status) = answer.status {
             match self.statuses.binary_search_by_key(&status, |&(status, _)| status) {
@@ -43,6 +51,10 @@ impl Tally {
         }
     }
 
+    pub fn note_signal(&mut self, signal: Signal) {
+        self.last_signal = Some(signal);
+    }
+
     pub fn requests(&self) -> u32 {
         self.requests
     }
@@ -59,6 +71,7 @@ impl Tally {
             median_bytes: percentile(self.samples.iter().map(|s| s.1), 50),
             soft_blocks: self.soft_blocks,
             verdict,
+            failed_by: self.last_signal.filter(|_| verdict == Some(StageResult::Fail)),
         }
     }
 

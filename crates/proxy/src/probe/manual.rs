@@ -8,7 +8,7 @@ use std::time::Duration;
 use configuration::SoftBlockRule;
 use fleet::Order;
 use http::Uri;
-use pace::{Limit, Plan, Rate, Route, Source};
+use pace::{Limit, Moment, Plan, Rate, Remaining, Route, Source, Trigger};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use signal::{Checks, SoftBlock};
@@ -51,8 +51,9 @@ struct Job {
     driver: ProbeDriver,
     /// The driver's origin, or the server that it takes turns on.
     measured: Arc<OriginHandle>,
-    expected_requests: u32,
-    expected_time: Duration,
+    started_at: Moment,
+    /// All of it, as it was expected to be at the start.
+    planned: Remaining,
     stop: Notify,
     result: OnceLock<ProbeReport>,
 }
@@ -76,7 +77,6 @@ impl Probes {
         let plan = plan(&request, exit, Route::of(false, driver.url.path())).map_err(|why| invalid(&why))?;
         self.check_can_start(&driver).await?;
         let (requests, time) = origin.view(|view| pace::estimate(&view.rule.policy.pace, &plan));
-        let allowed_part = (f64::from(driver.max_requests.max(1)) / f64::from(requests)).min(1.0);
 
         let _one_at_a_time = self.starting.lock().await;
         let running = self.jobs.lock().iter().filter(|job| job.is_running()).count();
@@ -90,8 +90,8 @@ impl Probes {
         let mut jobs = self.jobs.lock();
         let job = Arc::new(Job {
             id: jobs.back().map_or(1, |last| last.id + 1),
-            expected_requests: requests.min(driver.max_requests),
-            expected_time: Duration::try_from_secs_f64(time.as_secs_f64() * allowed_part).unwrap_or(time),
+            started_at: self.forwarder.services.clock.now(),
+            planned: at_most(driver.max_requests, Remaining { requests, time }),
             driver,
             measured,
             stop: Notify::new(),
@@ -179,7 +179,7 @@ impl Job {
             let _ = self.measured.order(if error.is_some() { Order::AbandonProbe } else { Order::StopProbe }).await;
         }
         let error = error.or_else(|| origin.view(announced_limit)).or_else(|| self.cache_warning());
-        let report = ProbeReport { running: false, error, ..self.report() };
+        let report = ProbeReport { running: false, error, seconds_left: None, ..self.report() };
         forwarder.services.store.flush().await;
         let _ = self.result.set(report);
     }
@@ -207,6 +207,13 @@ impl Job {
         let exits = if snapshot.shared_limit { 1 } else { rule.exits.identities() };
         let recommended = knee.map(|knee| knee.get() * rule.policy.pace.margin);
         let max_total = rule.policy.pace.max_total_rate.map_or(100.0f64.max(recommended.unwrap_or(0.0)), Rate::get);
+        let (sent, held_for) = (self.driver.sent.load(Relaxed), view.summary().held_for);
+        let remaining = staircase
+            .filter(|staircase| staircase.trigger == Trigger::Manual)
+            .and_then(|staircase| staircase.remaining)
+            .map(|remaining| at_most(self.driver.max_requests.saturating_sub(sent), remaining));
+        let seconds_left = remaining.map(|remaining| remaining.time.as_secs_f64() + held_for.as_secs_f64());
+        let seconds_spent = view.now.since(self.started_at).as_secs_f64();
         ProbeReport {
             id: self.id,
             running: true,
@@ -217,14 +224,23 @@ impl Job {
             recommended,
             exits,
             total: recommended.map(|rate| (rate * exits as f64).min(max_total)),
-            requests: self.driver.sent.load(Relaxed),
-            expected_requests: self.expected_requests,
-            expected_seconds: self.expected_time.as_secs_f64(),
-            held_for: view.summary().held_for.as_secs_f64(),
+            requests: sent,
+            expected_requests: remaining.map_or(self.planned.requests, |left| sent.saturating_add(left.requests)),
+            expected_seconds: seconds_left.map_or(self.planned.time.as_secs_f64(), |left| seconds_spent + left),
+            seconds_left,
+            held_for: held_for.as_secs_f64(),
             stages: staircase.iter().flat_map(|staircase| &staircase.stages).map(StageRow::from).collect(),
             error: None,
         }
     }
+}
+
+/// The part of `whole` that so many requests cover.
+fn at_most(requests: u32, whole: Remaining) -> Remaining {
+    if whole.requests <= requests {
+        return whole;
+    }
+    Remaining { requests, time: (whole.time / whole.requests).saturating_mul(requests) }
 }
 
 /// A staircase that reaches a limit which the site announced waits there, and gives no knee.

@@ -169,6 +169,8 @@ pub struct StageRow {
     pub soft_blocks: u32,
     /// `None` while the stage is under way.
     pub verdict: Option<String>,
+    /// The signal that failed it.
+    pub failed_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -213,6 +215,8 @@ pub struct ProbeReport {
     pub requests: u32,
     pub expected_requests: u32,
     pub expected_seconds: f64,
+    /// `None` once it has ended.
+    pub seconds_left: Option<f64>,
     pub held_for: f64,
     pub stages: Vec<StageRow>,
     pub error: Option<String>,
@@ -251,6 +255,7 @@ impl From<&pace::Stage> for StageRow {
             median_bytes: stage.median_bytes,
             soft_blocks: stage.soft_blocks,
             verdict: stage.verdict.map(|verdict| verdict.name().to_owned()),
+            failed_by: stage.failed_by.map(|signal| signal.name().to_owned()),
         }
     }
 }

@@ -57,7 +57,8 @@ function staircase({ staircase: stairs }, now) {
   const rows = stairs.stages.map((stage) => {
     const statuses = Object.entries(stage.statuses).map(([status, answers]) => `${answers}×${status}`).join(" ");
     const blocks = stage.soft_blocks > 0 ? `, ${count(stage.soft_blocks, "block page")}` : "";
-    const verdict = element("span", VERDICT_TONES[stage.verdict ?? ""] ?? "faint", stage.verdict ?? "under way");
+    const result = stage.failed_by ? `${stage.verdict}: ${stage.failed_by}` : (stage.verdict ?? "under way");
+    const verdict = element("span", VERDICT_TONES[stage.verdict ?? ""] ?? "faint", result);
     return [stage.phase, rate(stage.rate), statuses + blocks, millis(stage.p50_ms), millis(stage.p95_ms), verdict];
   });
   const title = stairs.running ? "Staircase under way" : `Last staircase, begun ${ago(stairs.started_at, now)}`;

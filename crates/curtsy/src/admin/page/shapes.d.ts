@@ -78,6 +78,7 @@ interface Stage {
   p95_ms: number | null;
   soft_blocks: number;
   verdict: string | null;
+  failed_by: string | null;
 }
 
 interface OriginEvent {
