@@ -3,15 +3,18 @@
 import json
 import re
 
+import pytest
 from page_rig import MARKUP, Curtsy, Start, refresh, until
 from playwright.sync_api import Page, Route, expect
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_an_empty_page_says_what_to_do_and_fills_by_itself(page: Page, start: Start, port: int) -> None:
     curtsy = start()
     page.goto(curtsy.url)
     expect(page.locator("#welcome")).to_contain_text(f"http://{curtsy.proxy}")
     curtsy.fetch(f"http://shop.test:{port}/")
+    page.clock.run_for(1000)
     expect(page.get_by_role("link", name="shop.test")).to_be_visible()
     expect(page.locator("#welcome")).to_be_hidden()
     expect(page.locator("#totals")).to_contain_text("1 request ")

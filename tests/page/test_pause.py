@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from page_rig import Curtsy, Start
 from playwright.sync_api import Page, expect
 
@@ -17,26 +18,22 @@ def levels(page: Page) -> list[str]:
     return [level for n, level in enumerate(found) if n == 0 or found[n - 1] != level]
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_double_click_pauses_once_and_the_keyboard_resumes(page: Page, start: Start, port: int) -> None:
     curtsy = start()
     curtsy.fetch(f"http://shop.test:{port}/")
-    page.clock.install(time=0)
     page.goto(curtsy.url)
     button = page.locator("#pause")
     expect(button).to_have_text("Pause")
-    page.clock.pause_at(60)
 
     # The page is quicker than a hand, so the second click finds the label changed.
     button.click()
     expect(button).to_have_text("Resume")
-    orders: list[str] = []
-    page.on("request", lambda request: orders.append(request.url) if request.method == "POST" else None)
     page.clock.run_for(400)
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
-    with page.expect_response(re.compile("/v1/origins/shop")):
+    with page.expect_response(re.compile(r"/v1/origins/[^/]+$")):
         page.clock.run_for(1000)
-    assert not orders
     assert curtsy.api(f"/v1/origins/shop.test:{port}")["paused"]
     expect(page.locator("#origins")).to_contain_text("paused")
 

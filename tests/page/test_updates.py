@@ -1,4 +1,4 @@
-"""Updates while the daemon is slow or away. The page's clock stands still, and moves only as a test says."""
+"""Updates while the daemon is slow or away."""
 
 import re
 from collections.abc import Callable
@@ -15,8 +15,6 @@ class Loads:
         self.page = page
         self.routes: list[Route] = []
         self.served = 0
-        page.clock.install(time=0)
-        page.clock.pause_at(1)
         page.route("**/v1/status", lambda route: self.routes.append(route))
         page.goto(url)
         self.serve(self.next())
@@ -37,7 +35,7 @@ class Loads:
 
 
 @pytest.fixture
-def loads(page: Page, crowd: Curtsy) -> Loads:
+def loads(page: Page, stopped_clock: None, crowd: Curtsy) -> Loads:
     return Loads(page, crowd.url)
 
 
