@@ -5,7 +5,9 @@ import { chart } from "./chart.js";
 import { find, show } from "./dom.js";
 import { PauseButton } from "./pause.js";
 import { sections } from "./sections.js";
+import { badge, state, stateNote } from "./states.js";
 import { Timeline } from "./timeline.js";
+import { number } from "./words.js";
 
 const COPIED_FOR_MS = 1500;
 /** @type {Record<number, string>} */
@@ -59,6 +61,7 @@ export class OriginDetail {
     find("history", HTMLElement).hidden = this.#copy.hidden = !told;
     this.#pause.render(told);
     show(find("name", HTMLElement), [told?.origin ?? name]);
+    show(find("state", HTMLElement), told ? stateLine(told) : []);
     show(this.#summary, [typeof answer === "string" ? answer : (told?.summary ?? "")]);
     show(find("sections", HTMLElement), told ? sections(told, exits) : []);
     if (told) this.#timeline.update(told, daemonTime());
@@ -83,4 +86,10 @@ export class OriginDetail {
       getSelection()?.selectAllChildren(this.#summary);
     }
   }
+}
+
+/** @param {OriginRow} origin */
+function stateLine(origin) {
+  const queued = origin.queued > 0 ? ` · ${number(origin.queued)} queued` : "";
+  return [badge(state(origin)), `${queued} · ${stateNote(origin)}`];
 }

@@ -3,7 +3,7 @@
 import { daemonTime } from "./api.js";
 import { element, find, show } from "./dom.js";
 import { linkTo } from "./panes.js";
-import { badge, state } from "./states.js";
+import { badge, state, stateNote } from "./states.js";
 import { ago, count, knee, number, rate } from "./words.js";
 
 const PAGE_SIZE = 50;
@@ -93,13 +93,10 @@ export class OriginList {
 function originRow(origin, isChosen) {
   const link = element("a", "", origin.origin);
   link.setAttribute("href", linkTo(origin.origin));
-  const exits = origin.exits > 1 ? `${count(origin.exits, "exit")}; ` : "";
-  const demand = origin.set_by === "demand" && origin.rate !== null ? "; not all in use" : "";
-  const note = origin.paused ? "nothing is sent" : origin.reason + demand;
   const row = element(
     "tr",
     "",
-    element("td", "", link, element("small", "", exits + note)),
+    element("td", "", link, element("small", "", stateNote(origin))),
     element("td", "word", badge(state(origin))),
     element("td", "number", rate(origin.rate)),
     element("td", "number", knee(origin)),

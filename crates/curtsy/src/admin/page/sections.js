@@ -84,7 +84,9 @@ function buckets(told, exits) {
       return [bucket.exit, badge(health(own[0])), NONE, knee(bucket), own[0].last_error ?? "out of use"];
     }
     const name = bucket.exit === "*" ? "all together" : bucket.exit;
-    return [name, badge(state(bucket)), rate(bucket.rate), knee(bucket), bucket.reason];
+    // What requests wait for is the origin's, and only a stoppage holds for each of its exits.
+    const pace = { ...bucket, stopped_by: told.stopped_by, waiting_for: null };
+    return [name, badge(state(pace)), rate(bucket.rate), knee(bucket), bucket.reason];
   });
   const title = rows.length < told.exits ? `Of ${number(told.exits)} exits, those on hold and the slowest` : "By exit";
   return section(title, grid({ Exit: "word", State: "word", Rate: "number", Knee: "number", Why: "prose" }, rows));

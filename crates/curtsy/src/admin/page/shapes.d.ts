@@ -59,6 +59,8 @@ interface Pace {
 interface OriginRow extends Pace {
   origin: string;
   queued: number;
+  waiting_for: string | null;
+  stopped_by: string | null;
   last_used: string;
   exits: number;
   exits_held: number;

@@ -4,6 +4,8 @@
 /** @typedef {{from: number, to: number}} Stop a span in which nothing could be sent */
 
 const MAX_SAMPLES = 2000;
+/** What holds when an origin is opened is drawn back this far, so that it makes a line and not a dot. */
+const LEAD_IN_MS = 10000;
 /** The daemon records these without the origin's totals. */
 const PAUSE_KINDS = ["paused", "resumed"];
 
@@ -17,6 +19,11 @@ export class Timeline {
   #samples = [];
   /** @type {Stop[]} */
   #pauses = [];
+  /**
+   * Holds and stoppages. No event marks their ends, so only those that the page has seen are known.
+   * @type {Stop[]}
+   */
+  #stoppages = [];
 
   /**
    * @param {Explanation} told
@@ -24,22 +31,31 @@ export class Timeline {
    */
   update(told, now) {
     const events = told.events.map((event) => ({ ...event, time: Date.parse(event.at) }));
+    const seenAt = this.#readings.length === 0 ? now - LEAD_IN_MS : now;
     const readings = [...events.filter((event) => !PAUSE_KINDS.includes(event.kind)), ...this.#samples];
     readings.sort((a, b) => a.time - b.time);
     const last = readings.at(-1);
     if (last?.rate !== told.rate || last.knee !== told.knee) {
-      // The browser's clock may be a little behind the daemon's.
-      const sample = { time: Math.max(now, last?.time ?? now), rate: told.rate, knee: told.knee };
+      const sample = { time: Math.max(seenAt, last?.time ?? seenAt), rate: told.rate, knee: told.knee };
       this.#samples = [...this.#samples.slice(-MAX_SAMPLES), sample];
       readings.push(sample);
     }
     this.#readings = readings;
     this.#pauses = pauses(events.filter((event) => PAUSE_KINDS.includes(event.kind)), told.paused);
+
+    const isHeld = told.exits_held > 0 && told.exits_held === told.exits;
+    const heldAt = isHeld ? events.findLast((event) => event.kind === "held")?.time : undefined;
+    const open = this.#stoppages.find((stop) => stop.to === Infinity);
+    if (isHeld || told.stopped_by) {
+      if (!open) this.#stoppages = [...this.#stoppages.slice(-MAX_SAMPLES), { from: heldAt ?? seenAt, to: Infinity }];
+    } else if (open) {
+      open.to = now;
+    }
   }
 
   /** @returns {Point[]} oldest first, with a rate of zero wherever nothing could be sent */
   points() {
-    const stops = this.#pauses;
+    const stops = [...this.#pauses, ...this.#stoppages];
     const edges = stops.flatMap((stop) => [stop.from, stop.to]).filter(Number.isFinite);
     const times = [...this.#readings.map((reading) => reading.time), ...edges].sort((a, b) => a - b);
     return times.map((time) => {

@@ -32,6 +32,7 @@ export function unitOf(perSecond) {
 /** @param {number | null} perSecond */
 export function rate(perSecond) {
   if (perSecond === null) return "any";
+  if (perSecond === 0) return "0";
   const [seconds, unit] = unitOf(perSecond);
   const amount = perSecond * seconds;
   return `${amount < 100 ? Number(amount.toPrecision(3)) : Math.round(amount)}/${unit}`;
