@@ -60,10 +60,14 @@ Settings that the running proxy does not have are refused with status 2.
 
 Examples:
   curtsy run -- scrapy crawl shop
-  curtsy run --rate 2/s -- wget -r https://example.com/")]
+  curtsy run --rate 2/s -- wget -r https://example.com/
+  curtsy run --report report.json -- python scraper.py")]
     Run {
         #[command(flatten)]
         pace: Pace,
+        /// Write what the run got and cost to this file, as JSON
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<OsString>,

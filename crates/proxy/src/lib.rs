@@ -9,6 +9,7 @@ mod ca;
 mod fleet_link;
 mod metrics;
 mod persist;
+mod run_ports;
 
 mod services;
 
@@ -40,6 +41,7 @@ mod proxy;
 
 pub use base::local_reply::spoken;
 pub use base::notices::{NOTICES, Notice};
+pub use base::run_counts::RunCounts;
 pub use ca::{Ca, CaError, to_pem};
 pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
 pub use egress::Condition;
@@ -47,7 +49,7 @@ pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
 pub use server::{
-    ACCESS, RequestCounter, RunReport, TunnelProtocol, detect_protocol, escape_target, listen, reachable, same_secret,
+    ACCESS, RequestCounter, TunnelProtocol, detect_protocol, escape_target, listen, reachable, same_secret,
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

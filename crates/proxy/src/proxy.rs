@@ -22,10 +22,10 @@ use crate::metrics::Metrics;
 use crate::origin::{Budgets, OriginHandle, OriginTable, Regrouper, Servers};
 use crate::persist::{OpenError, Store};
 use crate::probe::{Probes, Scheduler};
-use crate::report::Reports;
+use crate::report::{Reports, RunReport};
 use crate::request::Forwarder;
 use crate::robots::RobotsFiles;
-use crate::server::{self, RunReport, Server};
+use crate::server::{self, Server};
 use crate::services::Services;
 use crate::setup::Setup;
 
@@ -104,17 +104,10 @@ impl Proxy {
         let robots = Arc::new(RobotsFiles::new(forwarder.clone()));
         let probes = Arc::new(Probes::new(forwarder.clone(), robots.clone()));
         let scheduler = Arc::new(Scheduler::new(forwarder.clone(), robots.clone(), probes.clone()));
-        let (replay_memory, working, run_ports) = Default::default();
+        let (replay_memory, working) = Default::default();
         let room = Arc::new(Semaphore::new(max_clients));
-        let server = Arc::new(Server {
-            forwarder: forwarder.clone(),
-            robots,
-            replay_memory,
-            working,
-            max_clients,
-            room,
-            run_ports,
-        });
+        let server =
+            Arc::new(Server { forwarder: forwarder.clone(), robots, replay_memory, working, max_clients, room });
         let fleet = process.fleet.map(|settings| FleetTask {
             settings,
             membership,
@@ -153,11 +146,12 @@ impl Proxy {
 
     /// Gives a `curtsy run` a port of its own at `address`, or lets it keep the one that it has.
     pub fn serve_run(&self, id: u64, address: SocketAddr, ca: Arc<Ca>) -> std::io::Result<RunReport> {
-        server::serve_run(&self.server, id, address, ca)
+        let (run, listen) = server::serve_run(&self.server, id, address, ca)?;
+        Ok(self.reports.run(&run, listen))
     }
 
     pub fn end_run(&self, id: u64) {
-        self.server.run_ports.release(id);
+        self.forwarder.services.run_ports.release(id);
     }
 
     /// Keeps queues, holds and knees. Calls must not overlap.

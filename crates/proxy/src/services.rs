@@ -12,6 +12,7 @@ use crate::base::notices::Notices;
 use crate::fleet_link::FleetLink;
 use crate::metrics::Metrics;
 use crate::persist::Store;
+use crate::run_ports::RunPorts;
 
 pub struct Services {
     pub clock: Clock,
@@ -19,6 +20,7 @@ pub struct Services {
     pub notices: Notices,
     pub store: Store,
     pub metrics: Metrics,
+    pub run_ports: RunPorts,
     pub runtime: Handle,
     /// Cancelled when the proxy begins to stop.
     pub shutdown: CancellationToken,
@@ -35,6 +37,7 @@ impl Services {
             notices: Notices::default(),
             store,
             metrics,
+            run_ports: RunPorts::default(),
             runtime: Handle::current(),
             shutdown: CancellationToken::new(),
             exits_changed: Notify::new(),

@@ -9,9 +9,9 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport};
+use proxy::reachable;
+use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport, RunOrigins, RunReport};
 use proxy::transfer::{Export, ImportReport, MAX_EXPORT_BYTES, parse_export};
-use proxy::{RunReport, reachable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -45,6 +45,7 @@ impl Admin {
             .route("/v1/probes/{id}", get(probe))
             .route("/v1/probes/{id}/stop", post(stop_probe))
             .route("/v1/runs/{id}", post(claim_run_port))
+            .route("/v1/runs/{id}/origins", get(run_origins))
             .route("/v1/runs/{id}/end", post(end_run))
             .route("/v1/feedback", post(feedback))
             .route("/v1/export", get(export))
@@ -164,6 +165,10 @@ async fn claim_run_port(State(admin): State<Admin>, Path(id): Path<u64>, body: B
     let address = SocketAddr::new(reachable(listen).ip(), parse::<RunPort>(&body)?.port);
     let refuse = |error| Rejection(StatusCode::CONFLICT, format!("cannot open a port for the run: {error}"));
     Ok(Json(admin.proxy.serve_run(id, address, ca).map_err(refuse)?))
+}
+
+async fn run_origins(State(admin): State<Admin>, Path(id): Path<u64>) -> JsonResult<RunOrigins> {
+    Ok(Json(admin.proxy.reports.run_origins(id)?))
 }
 
 async fn end_run(State(admin): State<Admin>, Path(id): Path<u64>) -> Json<Value> {

@@ -7,7 +7,6 @@ mod explain;
 mod interrupt;
 mod probe;
 mod run;
-mod run_port;
 mod serve;
 mod setup;
 mod stages;
@@ -27,7 +26,9 @@ pub async fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Demo => demo::demo().await?,
         Command::Serve { .. } => serve::serve(config()?, sources).await?,
-        Command::Run { command, .. } => return run::run(config()?, &sources, &command).await,
+        Command::Run { command, report, .. } => {
+            return run::run(config()?, &sources, &command, report.as_deref()).await;
+        }
         Command::Env(output) => setup::env(&config()?, output.json)?,
         Command::Status { watch: true, all, output } => status::watch(&sources, all, output.json).await?,
         Command::Status { all, output, .. } => status::status(config()?, all, output.json).await?,

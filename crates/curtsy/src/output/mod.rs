@@ -1,6 +1,7 @@
 //! Writing for people and for programs. `println!` would panic on a closed pipe.
 
 mod screen;
+mod status_line;
 mod table;
 pub mod words;
 
@@ -10,6 +11,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 pub use screen::{Canvas, Screen, Tone};
+pub use status_line::StatusLine;
 pub use table::{Cell, Column, Table};
 pub use words::count;
 
@@ -24,7 +26,8 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 
 /// A remark, on stderr.
 pub fn remark(text: impl Display) {
-    let _ = writeln!(io::stderr(), "curtsy: {}", printable(&text.to_string()));
+    // In one write, so that it does not mix with the output of a run's program.
+    let _ = io::stderr().write_all(format!("curtsy: {}\n", printable(&text.to_string())).as_bytes());
 }
 
 /// Replaces control characters, so that text from a site or a file cannot send escape sequences to the terminal.

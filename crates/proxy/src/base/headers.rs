@@ -1,5 +1,6 @@
 //! Which header fields cross the proxy, and the ones that it reads or adds.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{
@@ -9,6 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
 use crate::base::local_reply::LocalReply;
+use crate::base::run::Run;
 
 pub const OUTCOME: HeaderName = HeaderName::from_static("curtsy-outcome");
 pub const EXIT: HeaderName = HeaderName::from_static("curtsy-exit");
@@ -26,9 +28,16 @@ pub struct Directives {
     pub session: Option<Box<str>>,
     /// A hash of who asks: a `curtsy run`, or else a proxy user, address and User-Agent. 0 for curtsy's own requests.
     pub client: u64,
+    /// The `curtsy run` that it is counted for.
+    pub run: Option<Arc<Run>>,
 }
 
 impl Directives {
+    /// For a request of curtsy's own that a run's traffic has caused.
+    pub fn for_run(run: Option<Arc<Run>>) -> Self {
+        Self { run, ..Self::default() }
+    }
+
     /// These, with the request's own on top.
     pub fn overlaid(&self, fields: &HeaderMap) -> Result<Self, LocalReply> {
         let mut directives = self.clone();

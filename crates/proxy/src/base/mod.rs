@@ -10,6 +10,8 @@ pub mod kept_request;
 pub mod local_reply;
 pub mod notices;
 pub mod outcome;
+pub mod run;
+pub mod run_counts;
 pub mod stream;
 pub mod target;
 pub mod tls;

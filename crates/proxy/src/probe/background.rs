@@ -113,7 +113,9 @@ impl Scheduler {
         let target = Target::of(&url).ok()?;
         // Under a wildcard, a full URL measures only the host that it names.
         let is_this_origin = *self.forwarder.setup.load().lookup(&target).0 == *origin.name;
-        is_this_origin.then(|| ProbeDriver::new(origin.clone(), url, Arc::new(target), max_requests))
+        let mut driver = ProbeDriver::new(origin.clone(), url, Arc::new(target), max_requests);
+        driver.is_automatic = true;
+        is_this_origin.then_some(driver)
     }
 }
 

@@ -23,6 +23,8 @@ pub struct ProbeDriver {
     pub target: Arc<Target>,
     pub soft_block: Option<Arc<SoftBlockRule>>,
     pub max_requests: u32,
+    /// Nobody asked for the probe, so its requests count as added to a run that uses the origin.
+    pub is_automatic: bool,
     pub sent: AtomicU32,
     /// A cache gave the latest answer.
     pub is_cached: AtomicBool,
@@ -50,6 +52,7 @@ impl ProbeDriver {
             url,
             target,
             soft_block: None,
+            is_automatic: false,
             max_requests,
             sent,
             is_cached,
@@ -109,8 +112,13 @@ impl ProbeDriver {
     }
 
     async fn fetch(&self, forwarder: &Arc<Forwarder>) -> Result<(), LocalReply> {
+        let run = if self.is_automatic {
+            forwarder.services.run_ports.find(|run| run.has_used(&self.origin.name))
+        } else {
+            None
+        };
         let context =
-            RequestContext::begin(forwarder, self.target.clone(), Directives::default(), RequestKind::Probe).await?;
+            RequestContext::begin(forwarder, self.target.clone(), Directives::for_run(run), RequestKind::Probe).await?;
         let Counted(context, _) = &mut Counted(context, &self.sent);
         let mut request = UpstreamRequest::own(&self.url, &self.target, None);
         request.soft_block = self.soft_block.clone();

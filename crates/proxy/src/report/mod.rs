@@ -8,6 +8,7 @@ mod labels;
 mod lists;
 mod origin_rows;
 mod rows;
+mod runs;
 mod sentences;
 mod shapes;
 
@@ -18,6 +19,7 @@ use pace::Moment;
 
 use labels::Labels;
 pub use lists::{OriginQuery, Sort};
+pub use runs::*;
 pub use shapes::*;
 
 use crate::base::notices::Notice;

@@ -15,6 +15,7 @@ use super::retry::Limits;
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
+use crate::base::run_counts::RunCounts;
 use crate::base::target::Target;
 use crate::base::wait_cause::{WaitCause, WaitTimes};
 use crate::budget::{Accounts, Ledger, Payers};
@@ -143,6 +144,12 @@ impl RequestContext {
 
     pub fn now(&self) -> Moment {
         self.services().clock.now()
+    }
+
+    pub(super) fn count_for_run(&self, change: impl Fn(&mut RunCounts)) {
+        if let Some(run) = &self.directives.run {
+            run.count(&self.origin.name, change);
+        }
     }
 
     pub fn is_observing(&self) -> bool {

@@ -12,6 +12,7 @@ use super::upstream::UpstreamRequest;
 use super::wait::next_attempt;
 use crate::base::headers::Directives;
 use crate::base::kept_request::KeptRequest;
+use crate::base::run::Run;
 use crate::base::wait_cause::WaitCause;
 use crate::egress::Exit;
 use crate::origin::Deadline;
@@ -35,7 +36,15 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
     client.start_waiting();
     client.count_as_waiting(if tested.is_some() { WaitCause::Experiment } else { WaitCause::Hold });
     let kind = if tested.is_some() { RequestKind::Control } else { RequestKind::HealthCheck };
-    let begun = begin(&client.forwarder, kept, kind, client.pinned_exit.clone(), client.deadline.at).await;
+    let begun = begin(
+        &client.forwarder,
+        client.directives.run.clone(),
+        kept,
+        kind,
+        client.pinned_exit.clone(),
+        client.deadline.at,
+    )
+    .await;
     let Some(mut context) = begun else { return Checked::Unknown };
     context.heartbeat.clone_from(&client.heartbeat);
     send(context, kept, tested).await
@@ -45,9 +54,9 @@ pub async fn send_control(client: &mut RequestContext, kept: &Arc<KeptRequest>, 
 ///
 /// If the site is silent to it too, the origin's stalls show that.
 pub fn spawn_control(client: &RequestContext, kept: Arc<KeptRequest>, exit: Arc<Exit>, before: Moment) {
-    let forwarder = client.forwarder.clone();
+    let (forwarder, run) = (client.forwarder.clone(), client.directives.run.clone());
     tokio::spawn(async move {
-        if let Some(context) = begin(&forwarder, &kept, RequestKind::HealthCheck, Some(exit), before).await {
+        if let Some(context) = begin(&forwarder, run, &kept, RequestKind::HealthCheck, Some(exit), before).await {
             send(context, &kept, None).await;
         }
     });
@@ -64,12 +73,14 @@ pub fn health_check_for(context: &RequestContext, request: &UpstreamRequest, exi
 
 async fn begin(
     forwarder: &Arc<Forwarder>,
+    run: Option<Arc<Run>>,
     kept: &KeptRequest,
     kind: RequestKind,
     exit: Option<Arc<Exit>>,
     deadline: Moment,
 ) -> Option<RequestContext> {
-    let mut context = RequestContext::begin(forwarder, kept.target.clone(), Directives::default(), kind).await.ok()?;
+    let mut context =
+        RequestContext::begin(forwarder, kept.target.clone(), Directives::for_run(run), kind).await.ok()?;
     context.pinned_exit = exit;
     context.deadline = Deadline { at: deadline, is_strict: true };
     Some(context)

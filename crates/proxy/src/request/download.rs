@@ -118,6 +118,14 @@ impl ReplyBody {
         }
     }
 
+    /// Call when the client is given the head. A body that then does not arrive whole counts as incomplete.
+    pub fn expect_to_end(&mut self) {
+        let is_whole = self.is_buffered_whole();
+        if let Source::Site(download) = &mut self.source {
+            download.meter.is_incomplete = !is_whole;
+        }
+    }
+
     pub fn keep_as_control(&mut self, slot: ControlSlot, request: Arc<KeptRequest>) {
         let is_whole = self.is_buffered_whole();
         if let Source::Site(download) = &mut self.source {
@@ -282,6 +290,8 @@ impl Download {
     /// The connection is freed before the permit, so that the next in line finds it.
     fn end(&mut self) {
         self.has_ended = true;
+        // An error has taken the connection away.
+        self.meter.is_incomplete &= self.connection.is_none();
         let forwarder = &self.meter.forwarder;
         if let Some(connection) = self.connection.take() {
             forwarder.connections.put_back(connection, forwarder.services.clock.now());

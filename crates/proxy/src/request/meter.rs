@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{Forwarder, RequestContext};
+use crate::base::run::Run;
 use crate::budget::BudgetLine;
 use crate::egress::Exit;
 use crate::origin::OriginHandle;
@@ -16,6 +17,9 @@ pub struct ByteMeter {
     pub idle: Duration,
     /// The bytes bought a refusal or a block page.
     pub is_waste: bool,
+    /// The client has the reply's head, and the body has not ended.
+    pub is_incomplete: bool,
+    run: Option<Arc<Run>>,
     exit: Arc<Exit>,
     budgets: [Option<BudgetLine>; 2],
     bytes: u64,
@@ -27,20 +31,25 @@ const CHARGE_EVERY: u64 = 1 << 20;
 
 impl ByteMeter {
     pub fn new(context: &RequestContext, exit: Arc<Exit>, bytes: u64) -> Self {
-        Self {
+        let meter = Self {
             forwarder: context.forwarder.clone(),
             origin: context.origin.clone(),
             idle: context.rule.policy.timeouts.idle,
             is_waste: false,
+            is_incomplete: false,
+            run: context.directives.run.clone(),
             exit,
             budgets: [context.setup.accounts.bytes.clone(), context.accounts.bytes.clone()],
             bytes,
             charged: 0,
-        }
+        };
+        meter.count_for_run(bytes);
+        meter
     }
 
     pub fn add(&mut self, bytes: u64) {
         self.bytes += bytes;
+        self.count_for_run(bytes);
         if self.bytes - self.charged >= CHARGE_EVERY {
             self.settle();
         }
@@ -55,6 +64,13 @@ impl ByteMeter {
         }
         self.forwarder.supervisor.charge_traffic(&self.exit);
     }
+
+    /// At once, since a run may ask for its report before the proxy has noticed that a tunnel has closed.
+    fn count_for_run(&self, bytes: u64) {
+        if let Some(run) = &self.run {
+            run.count(&self.origin.name, |counts| counts.count_bytes(bytes, self.exit.cost(bytes)));
+        }
+    }
 }
 
 impl Drop for ByteMeter {
@@ -62,6 +78,14 @@ impl Drop for ByteMeter {
         self.settle();
         if self.is_waste {
             self.exit.usage.count_waste(self.bytes);
+        }
+        if let Some(run) = &self.run
+            && (self.is_waste || self.is_incomplete)
+        {
+            run.count(&self.origin.name, |counts| {
+                counts.wasted_bytes += if self.is_waste { self.bytes } else { 0 };
+                counts.incomplete += u64::from(self.is_incomplete);
+            });
         }
     }
 }

@@ -78,6 +78,10 @@ pub async fn classify(
     {
         body.keep_as_control(slot, kept);
     }
+    // A 403 withholds the page even if it does not depend on the rate.
+    if context.is_for_a_client() && (outcome.is_pushback() || head.status == StatusCode::FORBIDDEN) {
+        context.count_for_run(|counts| counts.refusals += 1);
+    }
     body.account_as(outcome.is_pushback(), verdict.sample);
     let looks_fine = head.status.is_success() || head.status.is_redirection();
     let may_rewrite = !request.soft_block(&context.rule.policy).pass && !context.is_observing();

@@ -58,6 +58,9 @@ pub async fn depart(context: &mut RequestContext, attempt: &mut Attempt) -> Resu
     if may_leave {
         attempt.exit.usage.count_request();
         attempt.has_departed = true;
+        if context.departures > 0 || !context.is_for_a_client() {
+            context.count_for_run(|counts| counts.count_added(context.info.kind));
+        }
         context.departures += 1;
     }
     Ok(may_leave)

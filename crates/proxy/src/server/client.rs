@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::runs::{Run, RunPorts};
+use super::auth::{self, User};
 use crate::base::activity::Activity;
 use crate::base::hash;
 use crate::base::headers::Directives;
 use crate::base::local_reply::LocalReply;
+use crate::base::run::Run;
 use crate::base::stream::Stream;
 use crate::base::target::Target;
 use crate::base::upload::ReplayMemory;
@@ -33,7 +34,6 @@ pub struct Server {
     pub max_clients: usize,
     /// A permit for each client that may still connect, on whichever port.
     pub room: Arc<Semaphore>,
-    pub run_ports: RunPorts,
 }
 
 pub struct Client {
@@ -94,15 +94,15 @@ impl Client {
         Arc::new(Self { server, peer, run, tunnel, handover, activity, owner: 0.into(), last_target })
     }
 
+    /// Asked again on a connection that is open, since a reload may have shut its client out.
+    pub fn authorize(&self, setup: &Setup, login: Option<&HeaderValue>) -> Result<User, LocalReply> {
+        auth::check_client(&setup.access, self.peer.ip())?;
+        auth::check_user(&setup.access, login)
+    }
+
     /// The value of [`Directives::client`] for a request with these fields.
     pub fn identify(&self, user: u64, fields: &HeaderMap) -> u64 {
         client_id(self.run.as_ref().map(|run| run.id), user, self.peer.ip(), fields)
-    }
-
-    pub fn count_for_run(&self) {
-        if let Some(run) = &self.run {
-            run.count_request();
-        }
     }
 
     pub fn target_of(&self, url: &Uri) -> Result<Arc<Target>, LocalReply> {

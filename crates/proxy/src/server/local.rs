@@ -1,7 +1,6 @@
 //! Requests that a scraper makes to its own tools on this machine. They are passed on at once, and are no site's traffic.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 
 use configuration::Host;
 use http::header::{PROXY_AUTHORIZATION, USER_AGENT};
@@ -12,7 +11,6 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::auth;
 use super::client::Client;
 use crate::base::headers;
 use crate::base::local_reply::LocalReply;
@@ -37,10 +35,7 @@ pub fn tool_for(client: &Client, head: &Parts) -> Option<Vec<SocketAddr>> {
 }
 
 pub async fn pass_on(client: &Client, tool: &[SocketAddr], head: Parts, body: Incoming) -> Response<ReplyBody> {
-    let setup = Arc::clone(&client.server.setup());
-    let access = &setup.access;
-    let user = auth::check_client(access, client.peer.ip())
-        .and_then(|()| auth::check_user(access, head.headers.get(PROXY_AUTHORIZATION)));
+    let user = client.authorize(&client.server.setup(), head.headers.get(PROXY_AUTHORIZATION));
     let reply = match user {
         Ok(_) => exchange(tool, head, body).await.map_err(|error| {
             LocalReply::new(RequestOutcome::UpstreamError, format!("The local server did not answer ({error})."))

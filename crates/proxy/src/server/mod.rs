@@ -14,7 +14,6 @@ mod local;
 mod ping;
 mod record;
 mod relay;
-mod runs;
 mod tls_requests;
 mod tunnel;
 mod tunnel_turns;
@@ -34,15 +33,15 @@ use client::{Client, Handover};
 pub use detect::{TunnelProtocol, detect_protocol};
 pub use escape::escape_target;
 pub use record::ACCESS;
-use runs::RunPort;
-pub use runs::RunReport;
 pub use tls_requests::RequestCounter;
 
 use crate::base::local_reply::LocalReply;
 use crate::base::notices::Hint;
 use crate::base::outcome::RequestOutcome;
+use crate::base::run::Run;
 use crate::base::stream::Stream;
 use crate::ca::Ca;
+use crate::run_ports::RunPort;
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -65,9 +64,14 @@ pub async fn serve(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>) {
 }
 
 /// Serves a `curtsy run` on a port of its own at `address`, which is any port if that has 0.
-pub fn serve_run(server: &Arc<Server>, id: u64, address: SocketAddr, ca: Arc<Ca>) -> io::Result<RunReport> {
+pub fn serve_run(
+    server: &Arc<Server>,
+    id: u64,
+    address: SocketAddr,
+    ca: Arc<Ca>,
+) -> io::Result<(Arc<Run>, SocketAddr)> {
     let wanted = Some(address.port()).filter(|&port| port != 0);
-    server.run_ports.claim(id, wanted, Instant::now(), || {
+    server.services().run_ports.claim(id, wanted, Instant::now(), || {
         // The listener takes a descriptor, as a client does.
         let place = server.room.clone().try_acquire_owned().map_err(io::Error::other)?;
         let listener = listen(address)?;

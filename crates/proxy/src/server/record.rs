@@ -1,11 +1,12 @@
 //! Every request is counted and logged exactly once, also when its client hangs up.
 
-use http::{HeaderValue, Method, Response, Uri};
+use http::{HeaderValue, Method, Response, StatusCode, Uri};
 use tokio::time::Instant;
 
 use super::client::Client;
 use crate::base::headers;
 use crate::base::outcome::RequestOutcome;
+use crate::base::run::Run;
 use crate::request::ReplyBody;
 use crate::request::RequestContext;
 
@@ -14,7 +15,7 @@ pub struct Record<'a> {
     pub context: Option<RequestContext>,
     /// `None` for a CONNECT that was accepted, which is no request to a site.
     outcome: Option<RequestOutcome>,
-    status: Option<u16>,
+    status: Option<StatusCode>,
     line: Option<Box<(Method, String, Instant)>>,
 }
 
@@ -26,6 +27,9 @@ impl<'a> Record<'a> {
         // The query is left out, since it often holds a key.
         let line = || Box::new((method.clone(), url.path().escape_debug().to_string(), Instant::now()));
         let line = client.server.setup().access_log.then(line);
+        if let Some(run) = &client.run {
+            run.begin_request();
+        }
         Self { client, context: None, outcome: Some(RequestOutcome::Abandoned), status: None, line }
     }
 
@@ -36,7 +40,8 @@ impl<'a> Record<'a> {
     /// Adds to the reply how it came about.
     pub fn close(mut self, outcome: RequestOutcome, mut response: Response<ReplyBody>) -> Response<ReplyBody> {
         self.outcome = Some(outcome);
-        self.status = Some(response.status().as_u16());
+        self.status = Some(response.status());
+        response.body_mut().expect_to_end();
         let (context, fields) = (self.context.as_ref(), response.headers_mut());
         if let Some(exit) = context.and_then(|context| context.exit.as_ref()) {
             fields.insert(headers::EXIT, exit.name_field.clone());
@@ -58,10 +63,22 @@ impl<'a> Record<'a> {
         self.outcome = None;
         Response::default()
     }
+
+    fn count_for(&self, run: &Run) {
+        let origin = self.context.as_ref().map(|context| &context.origin.name);
+        run.end_request(origin, |counts| {
+            if let Some(outcome) = self.outcome {
+                counts.count_request(outcome, self.status);
+            }
+        });
+    }
 }
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
+        if let Some(run) = &self.client.run {
+            self.count_for(run);
+        }
         let Some(outcome) = self.outcome else { return };
         let (services, context) = (self.client.server.services(), self.context.as_ref());
         let waited = context.map(RequestContext::waited).unwrap_or_default();
@@ -79,7 +96,7 @@ impl Drop for Record<'_> {
                 %method,
                 origin = context.map(|context| context.target.origin()),
                 path = path.as_str(),
-                status = self.status,
+                status = self.status.map(u16::from),
                 outcome = outcome.name(),
                 exit = context.and_then(|context| context.exit.as_ref()).map(|exit| &*exit.name),
                 attempts = context.map(|context| context.attempts),

@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use pace::RequestKind;
 
-use super::auth::{self, User};
+use super::auth::User;
 use super::client::{Client, Handover, Tunnel};
 use super::interim;
 use super::local;
@@ -39,7 +39,7 @@ pub async fn respond(
     let mut record = Record::new(client, &head.method, &head.uri);
     let mut streamed = None;
     let result = if head.method == Method::CONNECT {
-        accept_connect(client, &head).map(|()| None).inspect_err(|_| client.count_for_run())
+        accept_connect(client, &head).map(|()| None)
     } else {
         relay(client, &active, head, body, &mut record.context, &mut streamed).await.map(Some)
     };
@@ -67,7 +67,6 @@ async fn relay(
     streamed: &mut Option<Arc<Progress>>,
 ) -> Result<SiteReply, LocalReply> {
     let server = &client.server;
-    client.count_for_run();
     let (target, directives) = match &client.tunnel {
         // Whatever the request names, it is the dialled host that is paced.
         Some(tunnel) => {
@@ -82,7 +81,7 @@ async fn relay(
     if let Some(tunnel) = &client.tunnel
         && tunnel.generation != context.rule.generation
     {
-        authorize(client, &context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
+        client.authorize(&context.setup, tunnel.login.as_ref()).map_err(LocalReply::closing)?;
     }
     let arrived = context.now();
     let upload = if body.is_end_stream() {
@@ -140,13 +139,12 @@ fn accept_connect(client: &Client, head: &Parts) -> Result<(), LocalReply> {
 
 /// Also returns the hash of the user's name.
 fn authorize_request(client: &Client, setup: &Setup, head: &Parts) -> Result<(Directives, u64), LocalReply> {
-    let User { name, session } = authorize(client, setup, head.headers.get(PROXY_AUTHORIZATION))?;
-    let directives = Directives { session, client: client.identify(name, &head.headers), ..Directives::default() };
+    let User { name, session } = client.authorize(setup, head.headers.get(PROXY_AUTHORIZATION))?;
+    let directives = Directives {
+        session,
+        client: client.identify(name, &head.headers),
+        run: client.run.clone(),
+        ..Directives::default()
+    };
     Ok((directives.overlaid(&head.headers)?, name))
-}
-
-/// Asked again on a connection that is open, since a reload may have shut its client out.
-fn authorize(client: &Client, setup: &Setup, login: Option<&HeaderValue>) -> Result<User, LocalReply> {
-    auth::check_client(&setup.access, client.peer.ip())?;
-    auth::check_user(&setup.access, login)
 }

@@ -66,8 +66,16 @@ pub async fn open(client: &Client, tunnel: &Tunnel) -> Option<SiteTunnel> {
 
 /// Connects for a silent client, and waits for the site to speak first.
 pub async fn await_greeting(client: &Client, tunnel: &Tunnel) -> Option<SiteTunnel> {
-    let mut site = connect(client, tunnel, &mut None).await.ok()?;
-    site.stream.look_ahead().await.ok()?.then_some(site)
+    let mut context = None;
+    let mut site = connect(client, tunnel, &mut context).await.ok()?;
+    if !site.stream.look_ahead().await.ok()? {
+        return None;
+    }
+    // Only now, since this is cancelled if the client speaks first.
+    let mut record = Record::new(client, &Method::CONNECT, &http::Uri::default());
+    record.context = context;
+    record.end(RequestOutcome::Ok);
+    Some(site)
 }
 
 async fn connect(
@@ -84,7 +92,6 @@ pub async fn begin<'c>(
     tunnel: &Tunnel,
     context: &'c mut Option<RequestContext>,
 ) -> Result<&'c mut RequestContext, LocalReply> {
-    client.count_for_run();
     let (server, target) = (&client.server, tunnel.target.clone());
     let context = context
         .insert(RequestContext::begin(&server.forwarder, target, tunnel.directives.clone(), RequestKind::First).await?);

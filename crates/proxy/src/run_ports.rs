@@ -6,30 +6,12 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-/// One `curtsy run`, and what its program has done.
-#[derive(Default)]
-pub struct Run {
-    pub id: u64,
-    requests: AtomicU64,
-    handshakes: AtomicU64,
-}
-
-/// A run as the admin API shows it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RunReport {
-    pub listen: SocketAddr,
-    /// Those that have arrived, answered or not.
-    pub requests: u64,
-    /// TLS handshakes in which curtsy showed its own certificate.
-    pub handshakes: u64,
-}
+use crate::base::run::Run;
 
 #[derive(Default)]
 pub struct RunPorts(Mutex<Vec<Arc<RunPort>>>);
@@ -38,16 +20,6 @@ pub struct RunPort {
     address: SocketAddr,
     /// The run that has it, and when that last said so.
     holder: Mutex<Option<(Arc<Run>, Instant)>>,
-}
-
-impl Run {
-    pub fn count_request(&self) {
-        self.requests.fetch_add(1, Relaxed);
-    }
-
-    pub fn count_handshake(&self) {
-        self.handshakes.fetch_add(1, Relaxed);
-    }
 }
 
 impl RunPorts {
@@ -59,7 +31,7 @@ impl RunPorts {
         wanted: Option<u16>,
         now: Instant,
         open: impl FnOnce() -> io::Result<Arc<RunPort>>,
-    ) -> io::Result<RunReport> {
+    ) -> io::Result<(Arc<Run>, SocketAddr)> {
         let mut ports = self.0.lock();
         let own = ports.iter().find(|port| port.is_held_by(id));
         let suits = |port: &&Arc<RunPort>| wanted.is_none_or(|wanted| wanted == port.address.port());
@@ -72,10 +44,13 @@ impl RunPorts {
                 port
             }
         };
-        let run = port.run().filter(|run| run.id == id).unwrap_or_else(|| Arc::new(Run { id, ..Run::default() }));
+        let run = port.run().filter(|run| run.id == id).unwrap_or_else(|| Run::new(id));
         *port.holder.lock() = Some((run.clone(), now));
-        let (requests, handshakes) = (run.requests.load(Relaxed), run.handshakes.load(Relaxed));
-        Ok(RunReport { listen: port.address, requests, handshakes })
+        Ok((run, port.address))
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&Run) -> bool) -> Option<Arc<Run>> {
+        self.0.lock().iter().filter_map(|port| port.run()).find(|run| is_wanted(run))
     }
 
     pub fn release(&self, id: u64) {
@@ -114,7 +89,7 @@ mod tests {
     /// A new port is numbered like its first run, unless that wants another.
     fn claim(ports: &RunPorts, id: u16, wanted: Option<u16>, now: Instant) -> Option<u16> {
         let open = || Ok(RunPort::new(([127, 0, 0, 1], wanted.unwrap_or(id)).into()));
-        ports.claim(id.into(), wanted, now, open).ok().map(|run| run.listen.port())
+        ports.claim(id.into(), wanted, now, open).ok().map(|(_, address)| address.port())
     }
 
     #[test]
