@@ -33,6 +33,8 @@ pub enum Act {
     Answer(u16, &'static str),
     AnswerWithTrailer(&'static str, &'static str),
     Reset(Reason),
+    /// Answers 200 with so many bytes.
+    Download(usize),
 }
 
 static RUNTIME: LazyLock<Runtime> =
@@ -69,6 +71,11 @@ impl Client {
 }
 
 impl Stream {
+    /// Waits for the head, and leaves the body unread for as long as the result is kept.
+    pub fn unread(self) -> Response<RecvStream> {
+        wait(self.response).unwrap()
+    }
+
     /// A stream that is reset before its head has status 0.
     pub fn reply(self) -> Message {
         wait(async {
@@ -83,6 +90,15 @@ impl Stream {
 
 /// It offers these protocols, and answers HTTP/1.1 with 200.
 pub fn site(protocols: &[&str], act: impl Fn(&Message, usize) -> Act + Send + Sync + 'static) -> Site {
+    site_with_streams(u32::MAX, protocols, act)
+}
+
+/// The same, with a limit on the streams of a connection.
+pub fn site_with_streams(
+    streams: u32,
+    protocols: &[&str],
+    act: impl Fn(&Message, usize) -> Act + Send + Sync + 'static,
+) -> Site {
     let (acceptor, act) = (TlsAcceptor::from(tls::server(protocols)), Arc::new(act));
     Site::listening("127.0.0.1:0", true, move |site, wire| {
         let peer = wire.socket.peer_addr().unwrap();
@@ -91,7 +107,8 @@ pub fn site(protocols: &[&str], act: impl Fn(&Message, usize) -> Act + Send + Sy
             if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
                 return answer_http1(site, stream, peer).await;
             }
-            let mut connection = h2::server::handshake(stream).await.ok()?;
+            let mut connection =
+                h2::server::Builder::new().max_concurrent_streams(streams).handshake(stream).await.ok()?;
             loop {
                 let (request, respond) = connection.accept().await?.ok()?;
                 let (site, act, (head, body)) = (site.clone(), act.clone(), request.into_parts());
@@ -114,6 +131,7 @@ fn perform(act: Act, mut respond: SendResponse<Bytes>) -> Result<(), h2::Error> 
             body.send_data("hello".into(), false)?;
             body.send_trailers(HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]))?;
         }
+        Act::Download(bytes) => respond.send_response(head(200), false)?.send_data(vec![b'x'; bytes].into(), true)?,
         Act::Reset(reason) => respond.send_reset(reason),
     }
     Ok(())

@@ -6,15 +6,15 @@ use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
 use hyper::body::{Body, Frame, Incoming};
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 
 use super::dial::SiteStream;
+use super::http2::Http2Handle;
 use super::lenient::{LenientStream, MAX_HEAD, NextHead};
 use crate::base::alarm::Alarm;
 use crate::base::stream::Stream;
@@ -61,15 +61,12 @@ enum Transport {
     /// The request's own task drives the connection, which saves two task switches a request. `None` once it ended.
     Http1(http1::SendRequest<UploadBody>, Option<Box<Http1Connection>>, NextHead),
     Switched(Stream),
-    Http2(http2::SendRequest<UploadBody>),
+    Http2(Http2Handle),
 }
 
 type Http1Connection = http1::Connection<TokioIo<LenientStream>, UploadBody>;
 
 const MAX_FIELDS: usize = 1000;
-/// Enough for 80 Mbit/s over 100 ms, and a bound on what a slow client makes us hold.
-const STREAM_WINDOW: u32 = 1 << 20;
-const PING_AFTER: Duration = Duration::from_secs(30);
 
 impl Connection {
     /// Speaks what the client speaks if the site allows, since only HTTP/1.1 keeps the case of fields.
@@ -89,7 +86,11 @@ impl Connection {
                 result => result?,
             },
         };
-        let transport = if is_http2 { Transport::http2(stream).await } else { Transport::http1(stream).await };
+        let transport = if is_http2 {
+            Http2Handle::open(stream).await.map(Transport::Http2)
+        } else {
+            Transport::http1(stream).await
+        };
         let transport = transport.map_err(|error| {
             if asked_for_certificate { Failure::NoClientCertificate } else { Failure::Broken(error) }
         })?;
@@ -111,8 +112,8 @@ impl Connection {
 
     /// Another handle on a connection that carries many requests at once.
     pub fn share(&self) -> Option<Box<Self>> {
-        let Transport::Http2(sender) = &self.transport else { return None };
-        let (key, transport) = (self.key.clone(), Transport::Http2(sender.clone()));
+        let Transport::Http2(handle) = &self.transport else { return None };
+        let (key, transport) = (self.key.clone(), Transport::Http2(handle.clone()));
         Some(Box::new(Self {
             key,
             is_reused: true,
@@ -124,12 +125,17 @@ impl Connection {
         }))
     }
 
+    /// For the pool's own handle: whether one more request would have to wait for another to end.
+    pub fn is_full(&self) -> bool {
+        matches!(&self.transport, Transport::Http2(handle) if handle.is_full())
+    }
+
     /// Whether it can take a request now. This also notices a close that came while it was idle.
     pub fn is_ready(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
         match &self.transport {
             Transport::Http1(sender, connection, _) => connection.is_some() && sender.is_ready(),
-            Transport::Http2(sender) => !sender.is_closed(),
+            Transport::Http2(handle) => !handle.sender.is_closed(),
             Transport::Switched(_) => false,
         }
     }
@@ -146,7 +152,7 @@ impl Connection {
                 next_head.expect();
                 Either::Left(sender.try_send_request(request))
             }
-            Transport::Http2(sender) => Either::Right(Box::pin(sender.try_send_request(request))),
+            Transport::Http2(handle) => Either::Right(Box::pin(handle.sender.try_send_request(request))),
             Transport::Switched(_) =>
                 return Err(Box::new(SendError { failure: Failure::Timeout, unsent: Some(request) })),
         });
@@ -222,19 +228,6 @@ impl Transport {
             .handshake(TokioIo::new(stream))
             .await?;
         Ok(Self::Http1(sender, Some(Box::new(connection)), next_head))
-    }
-
-    async fn http2(stream: Stream) -> hyper::Result<Self> {
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_AFTER)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * 16)
-            .max_header_list_size(MAX_HEAD as u32)
-            .handshake(TokioIo::new(stream))
-            .await?;
-        tokio::spawn(connection);
-        Ok(Self::Http2(sender))
     }
 }
 

@@ -5,6 +5,7 @@ mod dial;
 mod exit;
 mod failure;
 mod health;
+mod http2;
 mod lenient;
 mod meter;
 mod pool;

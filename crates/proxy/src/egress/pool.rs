@@ -52,7 +52,8 @@ impl ConnectionPool {
             let (since, mut connection) = {
                 let mut idle = self.idle.get_mut(key)?;
                 let connections = idle.0.get_mut();
-                let (since, mut connection) = connections.pop()?;
+                let last_with_room = connections.iter().rposition(|(_, connection)| !connection.is_full())?;
+                let (since, mut connection) = connections.remove(last_with_room);
                 if let Some(shared) =
                     connection.share().filter(|_| now.since(since) < MAX_IDLE && connection.is_ready())
                 {
@@ -71,7 +72,7 @@ impl ConnectionPool {
     /// An HTTP/2 connection can serve others from the start.
     pub fn opened(&self, connection: &Connection, now: Moment) {
         if let Some(shared) = connection.share() {
-            self.idle.insert(connection.key.clone(), Idle(vec![(now, shared)].into()));
+            self.idle.entry(connection.key.clone()).or_default().0.get_mut().push((now, shared));
         }
         if self.opened.fetch_add(1, Relaxed) >= self.slack() {
             self.trim(now);
