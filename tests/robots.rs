@@ -87,3 +87,21 @@ fn one_clients_mistake_in_fetching_it_is_not_anothers() {
     curtsy.get_with(&site.url("/"), &["Curtsy-Exit: misspelt"]).is(400, "bad-request");
     curtsy.get(&site.url("/")).is_ok();
 }
+
+#[test]
+fn one_that_has_left_memory_is_read_from_the_database() {
+    // Each takes about 9 MiB once it is parsed, so they do not all fit.
+    let agents: String = (0..55_000).map(|n| format!(",{n:x}")).collect();
+    let file = |n| rules(&format!("User-agent: *{agents}\nDisallow: /{n}/"));
+    let sites: Vec<_> = (0..4).map(file).map(|file| site_with(move |_| file.clone())).collect();
+    let curtsy = Curtsy::unpaced(OBEYING);
+    for site in &sites {
+        curtsy.get(&site.url("/")).is_ok();
+    }
+    // A reload returns once everything is saved.
+    assert_eq!(curtsy.reload(OBEYING).status(), 200);
+    for (n, site) in sites.iter().enumerate() {
+        curtsy.get(&site.url(&format!("/{n}/"))).is(403, "disallowed");
+        assert_eq!(site.targets(), ["/robots.txt", "/"]);
+    }
+}

@@ -55,6 +55,8 @@ pub enum StartError {
     Database(#[from] OpenError),
     #[error(transparent)]
     Metrics(#[from] prometheus::Error),
+    #[error(transparent)]
+    Cache(#[from] quick_cache::OptionsError),
 }
 
 struct Tasks {
@@ -101,7 +103,7 @@ impl Proxy {
             controls: Default::default(),
             needs_prober: prober_sender,
         });
-        let robots = Arc::new(RobotsFiles::new(forwarder.clone()));
+        let robots = Arc::new(RobotsFiles::new(forwarder.clone())?);
         let probes = Arc::new(Probes::new(forwarder.clone(), robots.clone()));
         let scheduler = Arc::new(Scheduler::new(forwarder.clone(), robots.clone(), probes.clone()));
         let (replay_memory, working) = Default::default();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::header::{CONTENT_ENCODING, LOCATION};
 use http::{HeaderValue, StatusCode, Uri};
 use pace::RequestKind;
-use signal::ROBOTS_MAX_BYTES;
+use signal::{ROBOTS_MAX_BYTES, Robots};
 use store::{Step, StepReply};
 
 use crate::base::headers::Directives;
@@ -37,7 +37,7 @@ pub async fn once_per_fleet(
     fetched
 }
 
-/// The file's text, which is empty where a site has none.
+/// The lines of the file that count, of which there are none where a site has no file.
 pub async fn from_site(
     forwarder: &Arc<Forwarder>,
     target: &Arc<Target>,
@@ -70,7 +70,8 @@ pub async fn from_site(
         let body = tokio::time::timeout(BODY_WITHIN, answer.body.collect_up_to(ROBOTS_MAX_BYTES)).await.ok().flatten();
         if status.is_success() {
             let body = body.ok_or_else(|| unreadable("broke off"))?;
-            return Ok(signal::decode(headers.get(CONTENT_ENCODING), &body, ROBOTS_MAX_BYTES).into_owned());
+            let text = signal::decode(headers.get(CONTENT_ENCODING), &body, ROBOTS_MAX_BYTES);
+            return Ok(Robots::essentials(&text).into_owned());
         }
         let location = headers.get(LOCATION).filter(|_| status.is_redirection()).and_then(|value| value.to_str().ok());
         let Some(next) = location.and_then(|location| url::Url::parse(&url).ok()?.join(location).ok()) else { break };

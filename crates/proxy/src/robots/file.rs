@@ -13,6 +13,7 @@ use crate::base::outcome::RequestOutcome;
 pub struct File {
     /// `Err` while the site has never let us read it.
     pub rules: Result<Arc<Robots>, LocalReply>,
+    /// Of the rules in memory.
     pub size: usize,
     pub expires: Moment,
     /// Fetches in a row that the site let fail.
@@ -21,7 +22,8 @@ pub struct File {
 
 impl File {
     pub fn read(text: &[u8], expires: Moment) -> Self {
-        Self { rules: Ok(Arc::new(Robots::parse(text))), size: text.len(), expires, failures: 0 }
+        let rules = Robots::parse(text);
+        Self { size: rules.heap_size(), rules: Ok(Arc::new(rules)), expires, failures: 0 }
     }
 
     /// After a fetch that failed. An `old` file that was read stays in force.

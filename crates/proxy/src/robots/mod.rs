@@ -1,9 +1,12 @@
 //! Fetching robots.txt, once a day for each site, and applying it to each request.
+//!
+//! Every file is in the database for its day, and those in use are in memory too.
 
 mod fetch;
 mod file;
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,8 +14,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderValue;
 use pace::Moment;
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, OptionsError, Weighter};
 use schema::records;
 use store::Kind;
 use tokio::sync::SetOnce;
@@ -29,9 +32,8 @@ use crate::request::heartbeat::{self, Awaited};
 use crate::request::{Forwarder, OWN_USER_AGENT, RequestContext};
 
 pub struct RobotsFiles {
-    cache: Cache<Arc<Target>, Entry, BySize>,
-    /// Whether an earlier process has left files in the database.
-    has_stored: bool,
+    cache: Cache<Arc<Target>, Entry, BySize, DefaultHashBuilder, Spilled>,
+    spilled: Spilled,
     forwarder: Arc<Forwarder>,
 }
 
@@ -49,10 +51,17 @@ struct Fetch {
 #[derive(Clone)]
 struct BySize;
 
+/// Whether the database may hold files that are not in memory. Until it does, a new site costs no read.
+#[derive(Clone)]
+struct Spilled(Arc<AtomicBool>);
+
 impl RobotsFiles {
-    pub fn new(forwarder: Arc<Forwarder>) -> Self {
-        let has_stored = forwarder.services.store.has_any(Kind::Robots);
-        Self { cache: Cache::with_weighter(1000, MAX_BYTES, BySize), has_stored, forwarder }
+    pub fn new(forwarder: Arc<Forwarder>) -> Result<Self, OptionsError> {
+        let spilled = Spilled(Arc::new(forwarder.services.store.has_any(Kind::Robots).into()));
+        let mut options = OptionsBuilder::new();
+        options.estimated_items_capacity(1000).weight_capacity(MAX_BYTES).shards(SHARDS).hot_allocation(HOT_SHARE);
+        let cache = Cache::with_options(options.build()?, BySize, DefaultHashBuilder::default(), spilled.clone());
+        Ok(Self { cache, spilled, forwarder })
     }
 
     /// Lowers the origin's ceiling to what the file asks of this client, and refuses a `path` that it disallows.
@@ -145,9 +154,9 @@ impl RobotsFiles {
         fetch
     }
 
-    /// A file that an earlier process fetched, if it is still fresh.
+    /// A file that was fetched earlier, if it is still fresh.
     async fn stored(&self, target: &Target) -> Option<File> {
-        if !self.has_stored {
+        if !self.spilled.0.load(Relaxed) {
             return None;
         }
         let (services, name) = (self.forwarder.services.clone(), target.to_string());
@@ -219,10 +228,22 @@ impl Weighter<Arc<Target>, Entry> for BySize {
     }
 }
 
-const MAX_BYTES: u64 = 64 << 20;
+impl Lifecycle<Arc<Target>, Entry> for Spilled {
+    type RequestState = ();
+
+    fn on_evict(&self, (): &mut (), _: Arc<Target>, _: Entry) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+const MAX_BYTES: u64 = 32 << 20;
+/// Few, since a file that is larger than its shard is not kept at all.
+const SHARDS: usize = 4;
+/// The rest is for new entries, which must last until their fetch has ended and is saved.
+const HOT_SHARE: f64 = 0.75;
 /// More than an entry takes beside its rules, so that sites without a file cannot fill memory either.
-const OVERHEAD: u64 = 2048;
-const MAX_STORED: u32 = 20_000;
+const OVERHEAD: u64 = 1024;
+const MAX_STORED: u32 = 1_000_000;
 /// RFC 9309 sets this.
 const FRESH_FOR: Duration = Duration::from_secs(24 * 3600);
 /// How long requests wait for a file that can only lower their rate. The fetch goes on without them.

@@ -50,6 +50,10 @@ impl Limits {
         self.always.is_none() && self.timed.is_empty()
     }
 
+    pub fn heap_size(&self) -> usize {
+        self.timed.capacity() * size_of::<(Rate, Hours)>()
+    }
+
     pub fn at(&self, now: Moment) -> Option<Rate> {
         let minute = (now.to_unix().as_secs() / 60 % (24 * 60)) as u16;
         let timed = self.timed.iter().filter(|(_, hours)| hours.contain(minute)).map(|&(rate, _)| rate);

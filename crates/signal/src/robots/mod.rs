@@ -68,6 +68,28 @@ impl Robots {
         Self::merge(groups)
     }
 
+    /// The part of a file that [`Self::parse`] uses: no comments or sitemaps, and nothing of an HTML page.
+    pub fn essentials(file: &[u8]) -> Cow<'_, [u8]> {
+        let text = text_of(file);
+        if is_html(&text) {
+            return Cow::default();
+        }
+        let used = text.split(['\n', '\r']).filter_map(directive).filter(|(key, _)| KEYS.contains(&key.as_str()));
+        let kept: Vec<u8> = used.flat_map(|(key, value)| format!("{key}:{value}\n").into_bytes()).collect();
+        // Decoding can make the text longer, and the cap would then cut it.
+        if kept.len() < file.len().min(ROBOTS_MAX_BYTES) { kept.into() } else { file.into() }
+    }
+
+    /// About how many bytes of the heap it takes, which for short rules is several times the file's size.
+    pub fn heap_size(&self) -> usize {
+        let of_agent = |agent: &Agent| {
+            size_of::<Agent>() + agent.token.len() + size_of_val(&*agent.groups) + agent.limits.heap_size()
+        };
+        let of_group = |rules: &[Rule]| rules.iter().map(|rule| rule.size() + PER_ALLOCATION).sum::<usize>();
+        let agents = self.agents.iter().map(|agent| of_agent(agent) + 3 * PER_ALLOCATION);
+        agents.chain(self.groups.iter().map(|rules| of_group(rules) + 2 * PER_ALLOCATION)).sum()
+    }
+
     /// The strictest limit that applies to this `User-Agent` at this time of day.
     pub fn limit(&self, user_agent: &str, now: Moment) -> Option<Rate> {
         self.has_limits.then(|| self.agent(user_agent)?.limits.at(now))?
@@ -154,6 +176,10 @@ fn token(product: &str) -> Option<&str> {
     }
     product.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().filter(|token| !token.is_empty())
 }
+
+const KEYS: [&str; 5] = ["useragent", "allow", "disallow", "crawldelay", "requestrate"];
+/// What an allocator adds for its header and by rounding up.
+const PER_ALLOCATION: usize = 24;
 
 const BROWSER_WORDS: [&str; 8] = ["mozilla", "compatible", "applewebkit", "khtml", "like", "gecko", "chrome", "safari"];
 

@@ -25,6 +25,10 @@ impl Rule {
         glob::matches(&self.pattern, path, self.to_the_end)
     }
 
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.pattern.len()
+    }
+
     /// The longest pattern wins, and `Allow` wins a tie.
     pub fn rank(&self) -> (usize, bool) {
         (self.pattern.len() + usize::from(self.to_the_end), self.allows)

@@ -136,6 +136,19 @@ fn further_lines_never_loosen_a_robots_limit() {
 }
 
 #[test]
+fn the_essentials_of_a_robots_file_say_what_the_file_does() {
+    check(3000, (soup(ROBOTS, 40), soup(MARKUP, 3), soup(ROBOTS, 40)), |(before, markup, after)| {
+        let file = format!("{before}{markup}\nSitemap: /pages.xml\n{after}");
+        assert_eq!(Robots::parse(&Robots::essentials(file.as_bytes())), Robots::parse(file.as_bytes()));
+    });
+    assert_eq!(
+        *Robots::essentials(b"# Hello\nUser-Agent: *\nSitemap: /a\nDisallow: /b # c\n"),
+        *b"useragent:*\ndisallow:/b\n"
+    );
+    assert_eq!(*Robots::essentials(b"<html>\nUser-agent: *\nDisallow: /"), *b"");
+}
+
+#[test]
 fn a_glob_agrees_with_exhaustive_search() {
     fn slowly(pattern: &[u8], text: &[u8]) -> bool {
         match pattern.split_first() {
