@@ -10,6 +10,7 @@ mod access;
 mod bad_input;
 mod bodies;
 mod commitments;
+mod dns;
 mod exits;
 mod experiments;
 mod fleet;

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
+use super::name_server::{NXDOMAIN, NameServer};
 use super::{Curtsy, assert_has, tls};
 
 pub struct Home {
@@ -32,11 +34,17 @@ const USUAL: [(&str, &str, &str); 6] = [
     ("robots", "CURTSY_DEFAULTS__ROBOTS", "false"),
 ];
 
+/// Keeps every lookup away from the machine's resolver.
+static NO_NAMES: LazyLock<NameServer> = LazyLock::new(|| NameServer::start(|_| NXDOMAIN));
+
 impl Home {
     /// Free ports, a state folder of its own, trust in the test sites, and no robots.txt unless `config` names it.
     pub fn new(config: &str) -> Self {
         let usual = USUAL.into_iter().filter(|(word, ..)| !config.contains(word));
-        let variables = usual.map(|(_, name, value)| (name, value.to_owned())).collect();
+        let mut variables: Vec<_> = usual.map(|(_, name, value)| (name, value.to_owned())).collect();
+        if !config.contains("nameservers") {
+            variables.push(("CURTSY_NAMESERVERS", NO_NAMES.address.to_string()));
+        }
         let home =
             Self { folder: tempfile::tempdir().unwrap(), variables, binary: env!("CARGO_BIN_EXE_curtsy").into() };
         home.write("sites.pem", tls::SITES_CA.pem());

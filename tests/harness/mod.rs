@@ -6,6 +6,7 @@ pub mod frames;
 mod home;
 pub mod http2;
 mod message;
+pub mod name_server;
 mod site;
 pub mod tls;
 mod wire;

@@ -45,6 +45,12 @@ pub fn token(text: &str) -> Result<String, &'static str> {
     }
 }
 
+pub fn nameserver(text: &str) -> Result<SocketAddr, &'static str> {
+    let server = text.trim().parse().or_else(|_| address(text).map(|ip| SocketAddr::new(ip, 53)));
+    let expected = "expected an IP address with or without a port, such as \"10.0.0.2\" or \"127.0.0.1:5353\"";
+    server.ok().filter(|server| server.port() > 0).ok_or(expected)
+}
+
 pub fn resolution(text: &str) -> Result<(Host, IpAddr), &'static str> {
     let expected = "expected a host name and an IP address without ports, as in \"site.test=127.0.0.1\"";
     let (name, target) = text.split_once('=').ok_or(expected)?;

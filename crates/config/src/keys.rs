@@ -49,6 +49,7 @@ const TOP: Keys = &[
     ("state_dir", One),
     ("exits_file", One),
     ("resolve", List),
+    ("nameservers", List),
     ("drain", One),
     ("admin.listen", One),
     ("admin.token", One),

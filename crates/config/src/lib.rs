@@ -93,6 +93,7 @@ pub fn load_with(sources: &Sources, already_read: FileTexts) -> Result<Config, C
     let proxy = Settings {
         access: access::read(top, listen)?,
         resolve: top.words("resolve", access::resolution)?.unwrap_or_default(),
+        nameservers: top.words("nameservers", access::nameserver)?.unwrap_or_default(),
         extra_roots: tls::extra_roots(top, &folders, &files)?,
         budget: amount::budget(top)?,
         defaults: Arc::new(policy::defaults(&defaults, &mut warnings)?),

@@ -1,7 +1,7 @@
 //! The configuration as the proxy needs it: checked, with files read and defaults filled in.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub struct Settings {
     pub access: Access,
     /// Addresses to use in place of DNS. A host may be listed more than once.
     pub resolve: Vec<(Host, IpAddr)>,
+    /// In place of the system's, unless empty.
+    pub nameservers: Vec<SocketAddr>,
     /// Trusted for sites and exits, beside the system's roots.
     pub extra_roots: Vec<CertificateDer<'static>>,
     /// Never empty, and no two share a name.
@@ -168,6 +170,7 @@ impl Default for Settings {
         Self {
             access: Access { private_targets: true, ..Access::default() },
             resolve: Vec::new(),
+            nameservers: Vec::new(),
             extra_roots: Vec::new(),
             exits: vec![ExitSettings::direct("direct")],
             budget: Budget::default(),

@@ -53,6 +53,7 @@ pub fn general(settings: &Settings, fleet: Option<&FleetSettings>, ca_chain: &[C
         ("budget.bytes", allowance(settings.budget.bytes)),
         ("access.private_targets", settings.access.private_targets.to_string()),
         ("tls.ca_cert", ca_chain.first().map(certificate).unwrap_or_default()),
+        ("nameservers", settings.nameservers.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
         ("fleet.redis", fleet.map(|fleet| fleet.redis.location()).unwrap_or_default()),
         ("fleet.prefix", fleet.map(|fleet| fleet.prefix.clone()).unwrap_or_default()),
     ];
@@ -75,6 +76,7 @@ pub fn general(settings: &Settings, fleet: Option<&FleetSettings>, ca_chain: &[C
 pub fn as_written(top: &Table) -> Values {
     let keys = [
         "resolve",
+        "nameservers",
         "budget.requests",
         "budget.bytes",
         "access.private_targets",

@@ -12,6 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 
+use super::dns::{Family, Resolver};
 use super::meter::Metered;
 use super::{Exit, via};
 use crate::base::guard::Guard;
@@ -28,6 +29,7 @@ pub struct Network {
     pub trust: Trust,
     /// Addresses to use in place of DNS.
     pub resolve: HashMap<Host, Vec<IpAddr>>,
+    pub resolver: Resolver,
 }
 
 /// One attempt to connect. Every step shares its deadline, and names who is at fault if that passes.
@@ -63,7 +65,7 @@ impl Dialer<'_> {
     /// A stream that carries bytes to the site as they are.
     pub async fn tunnel(&self) -> Result<Stream, Failure> {
         let Some(via) = &self.exit.settings.via else {
-            let addresses = self.site_addresses().await?;
+            let addresses = self.site_addresses(self.bound_family()).await?;
             return self.within(self.connect(addresses)).await.map_err(|error| match error.kind() {
                 io::ErrorKind::AddrNotAvailable if self.exit.can_fail() => {
                     Failure::exit_down("its `bind` address", &error)
@@ -73,7 +75,7 @@ impl Dialer<'_> {
         };
         let host = match via.protocol {
             Protocol::Socks5 => {
-                let addresses = self.site_addresses().await?;
+                let addresses = self.site_addresses(Some(Family::V4)).await?;
                 let best = addresses.iter().min_by_key(|address| address.is_ipv6());
                 best.map_or_else(|| self.target.host.clone(), |address| Host::Address(address.ip()))
             }
@@ -87,7 +89,7 @@ impl Dialer<'_> {
     /// A stream to the exit's own proxy.
     pub async fn exit_itself(&self, via: &Via) -> Result<Stream, Failure> {
         let connect = async {
-            let addresses = self.resolve(&via.host, via.port).await?;
+            let addresses = self.resolve(&via.host, via.port, self.bound_family()).await?;
             if addresses.iter().any(|&address| self.network.guard.is_own(address)) {
                 return Err(io::Error::other("it is one of curtsy's own ports, which would make a loop"));
             }
@@ -123,18 +125,23 @@ impl Dialer<'_> {
     }
 
     /// Resolves once and checks every answer, so that the address that was checked is the one that is dialled.
-    async fn site_addresses(&self) -> Result<Vec<SocketAddr>, Failure> {
-        let addresses = self.within(self.resolve(&self.target.host, self.target.port)).await.map_err(Failure::Dns)?;
+    async fn site_addresses(&self, needed: Option<Family>) -> Result<Vec<SocketAddr>, Failure> {
+        let addresses = self.resolve(&self.target.host, self.target.port, needed).await.map_err(Failure::Dns)?;
         addresses.iter().try_for_each(|&address| self.network.guard.check(address)).map_err(Failure::Local)?;
         Ok(addresses)
     }
 
-    async fn resolve(&self, host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
-        match (self.network.resolve.get(host), host) {
-            (Some(addresses), _) => Ok(addresses.iter().map(|&address| (address, port).into()).collect()),
-            (None, Host::Address(address)) => Ok(vec![(*address, port).into()]),
-            (None, Host::Name(name)) => Ok(tokio::net::lookup_host((&**name, port)).await?.collect()),
-        }
+    async fn resolve(&self, host: &Host, port: u16, needed: Option<Family>) -> io::Result<Vec<SocketAddr>> {
+        let addresses = match (self.network.resolve.get(host), host) {
+            (Some(addresses), _) => addresses.clone(),
+            (None, Host::Address(address)) => vec![*address],
+            (None, Host::Name(name)) => Box::pin(self.network.resolver.lookup(name, needed, self.deadline)).await?,
+        };
+        Ok(addresses.into_iter().map(|address| (address, port).into()).collect())
+    }
+
+    fn bound_family(&self) -> Option<Family> {
+        self.exit.settings.bind.map(Family::of)
     }
 
     async fn connect(&self, addresses: Vec<SocketAddr>) -> io::Result<Stream> {

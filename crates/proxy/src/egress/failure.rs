@@ -66,6 +66,11 @@ impl Failure {
         }
     }
 
+    /// Whether a lookup failed in a way that may pass. It says nothing of the site, but is worth a retry.
+    pub fn is_temporary_dns(&self) -> bool {
+        matches!(self, Self::Dns(error) if error.kind() != ErrorKind::NotFound)
+    }
+
     /// Whether the site would not speak any of the protocols that the handshake offered.
     pub fn wants_another_protocol(&self) -> bool {
         matches!(self.tls_error(), Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)))
@@ -94,9 +99,14 @@ impl Failure {
                 RequestOutcome::ExitError,
                 format!("The exit {exit} did not reach {site} ({why}); `curtsy exits` shows each exit's health."),
             ),
-            Self::Dns(error) => {
-                upstream("dns_error", format!("{} has no address ({error}); check its spelling.", target.host))
+            Self::Dns(error) if self.is_temporary_dns() => {
+                let sentence = format!("Looking up {} failed for now ({error}); ask again later.", target.host);
+                match error.kind() {
+                    ErrorKind::TimedOut => late("dns_timeout", sentence),
+                    _ => upstream("dns_error", sentence),
+                }
             }
+            Self::Dns(_) => upstream("dns_error", format!("{} has no address; check its spelling.", target.host)),
             Self::Connect(error) | Self::Tls(error) if error.kind() == ErrorKind::TimedOut => late(
                 "connection_timeout",
                 format!("Connecting to {site} took too long; check that it is up, or raise `timeout.connect`."),

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod dns;
 mod exit;
 mod failure;
 mod health;
@@ -17,6 +18,7 @@ mod via;
 
 pub use connection::{Connection, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
 pub use dial::{Dialer, Network};
+pub use dns::Resolver;
 pub use exit::Exit;
 pub use failure::Failure;
 pub use health::Condition;

@@ -145,6 +145,9 @@ pub(super) fn assign_blame(
         context.origin.note_obstacle(Obstacle::Handshake);
     }
     attempt.permit.report(&Report { outcome, ..Report::default() });
+    if may_retry && failure.is_temporary_dns() {
+        return RetryCause::Site(RetryAdvice::After(LOOK_UP_AGAIN_AFTER));
+    }
     RetryCause::Site(if may_retry && outcome != Outcome::Unknown { RetryAdvice::Yes } else { RetryAdvice::No })
 }
 
@@ -180,3 +183,5 @@ async fn prepare_retry<O: Outbound>(
     }
     kept
 }
+
+const LOOK_UP_AGAIN_AFTER: Duration = Duration::from_secs(1);

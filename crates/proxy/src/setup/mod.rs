@@ -21,7 +21,7 @@ use crate::base::guard::Guard;
 use crate::base::target::Target;
 use crate::base::tls::Trust;
 use crate::budget::Accounts;
-use crate::egress::{Exit, ExitTable, Network};
+use crate::egress::{Exit, ExitTable, Network, Resolver};
 
 pub struct Setup {
     pub access: Access,
@@ -104,6 +104,7 @@ impl Setup {
             guard: Guard { private_targets: settings.access.private_targets, own },
             trust: Trust::new(settings.extra_roots, generation),
             resolve: HashMap::default(),
+            resolver: Resolver::new(settings.nameservers),
         };
         for (host, address) in settings.resolve {
             network.resolve.entry(host).or_default().push(address);
