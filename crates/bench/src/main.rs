@@ -1,6 +1,7 @@
 //! Drives a curtsy binary from outside, against sites on loopback, and prints what it cost. Needs Linux.
 
 mod crawl;
+mod dead_hosts;
 mod docs_crawl;
 mod exits;
 mod fleet;
@@ -8,7 +9,9 @@ mod held;
 mod pacing;
 mod rest;
 mod rig;
+mod robots;
 mod soak;
+mod unread;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +35,12 @@ struct Arguments {
 enum Benchmark {
     /// A broad crawl: memory, cost per request, reports and restarts
     Crawl(crawl::Options),
+    /// Healthy hosts and the admin port beside names that do not resolve
+    DeadHosts(dead_hosts::Options),
+    /// Fetches of robots.txt in two rounds over many hosts
+    Robots(robots::Options),
+    /// A page beside HTTP/2 downloads that another client does not read
+    Unread(unread::Options),
     /// Many requests behind one hold
     Held(held::Options),
     /// The rate at a site against the rate that was set
@@ -64,6 +73,9 @@ async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
     let run = async {
         match benchmark {
             Benchmark::Crawl(options) => crawl::run(&curtsy, options).await,
+            Benchmark::DeadHosts(options) => dead_hosts::run(&curtsy, options).await,
+            Benchmark::Robots(options) => robots::run(&curtsy, options).await,
+            Benchmark::Unread(options) => unread::run(&curtsy, options).await,
             Benchmark::Held(options) => held::run(&curtsy, options).await,
             Benchmark::Fleet(options) => fleet::run(&curtsy, options).await,
             Benchmark::Pacing(options) => pacing::run(&curtsy, options).await,

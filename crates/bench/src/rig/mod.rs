@@ -3,6 +3,7 @@
 mod client;
 mod instance;
 mod load;
+mod name_server;
 mod process;
 mod server;
 mod table;
@@ -12,6 +13,7 @@ mod tls;
 pub use client::{Connection, Protocol};
 pub use instance::{Instance, free_address};
 pub use load::{flood, keep_asking};
+pub use name_server::NameServer;
 pub use process::Process;
 pub use server::{CLOSE, HTML, Reply, Server, host, listen, page, reply};
 pub use table::Table;

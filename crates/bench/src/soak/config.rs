@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 
 use super::record::Edit;
 use super::sites::{BUDGETED, GROUPED};
-use super::{HEADER_TIMEOUT, IDLE_TIMEOUT, RETRIES};
-use crate::rig::{Authority, host};
+use super::{HEADER_TIMEOUT, IDLE_TIMEOUT, RETRIES, dead_hosts};
+use crate::rig::{Authority, NameServer, host};
 
 pub struct Config {
-    roots: String,
+    /// The keys above the first table.
+    top: String,
     proxies: [SocketAddr; 2],
     // How often each part has been changed.
     paces: usize,
@@ -19,8 +20,15 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(authority: &Authority, proxies: [SocketAddr; 2]) -> Self {
-        Self { roots: authority.setting(), proxies, paces: 0, groups: 0, exit_names: 0, passwords: 0 }
+    pub fn new(authority: &Authority, name_server: &NameServer, proxies: [SocketAddr; 2]) -> Self {
+        Self {
+            top: authority.setting() + &name_server.setting(),
+            proxies,
+            paces: 0,
+            groups: 0,
+            exit_names: 0,
+            passwords: 0,
+        }
     }
 
     pub fn change_pace(&mut self) {
@@ -66,6 +74,7 @@ impl Config {
                 writeln!(out, "group = '{group}'")?;
             }
         }
+        writeln!(out, "{}\n{direct}", dead_hosts::ORIGINS)?;
         writeln!(out, "[[origins]]\nmatch = '{}'\n{direct}\nbudget.requests = '1000000000/year'", host(BUDGETED))
     }
 
@@ -88,7 +97,7 @@ impl Display for Config {
             retries = {RETRIES}
             max_wait = '5s'
             timeout = {{ header = '{header}s', idle = '{idle}s' }}",
-            self.roots
+            self.top
         )?;
         self.write_exits(out)?;
         self.write_origins(out)

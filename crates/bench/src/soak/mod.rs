@@ -5,6 +5,7 @@
 mod clients;
 mod config;
 mod content;
+mod dead_hosts;
 mod disk;
 mod exit;
 mod faults;
@@ -23,9 +24,10 @@ use fastrand::Rng;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::rig::{Authority, Connection, Instance, Protocol, Table};
+use crate::rig::{Authority, Connection, Instance, NameServer, Protocol, Table};
 use clients::Client;
 use config::Config;
+use dead_hosts::DeadHosts;
 use disk::Disk;
 use exit::Exit;
 use faults::{Faults, Kind, Occasion};
@@ -40,6 +42,9 @@ pub struct Options {
     /// It runs longer if that is needed to reach every kind of fault
     #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Names that do not resolve, each with a client that keeps asking for it
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..))]
+    dead_hosts: u16,
 }
 
 const RETRIES: usize = 2;
@@ -74,13 +79,14 @@ const DESCRIPTOR_SLACK: usize = 2;
 /// Longer than curtsy keeps an idle connection.
 const SETTLES_WITHIN: Duration = Duration::from_secs(130);
 
-pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<()> {
+pub async fn run(binary: &Path, Options { seed, dead_hosts, duration }: Options) -> Result<()> {
     let (mut dice, recorder, authority) = (Rng::with_seed(seed), Recorder::start(), Authority::new()?);
     let cue = Cue::default();
     let server = sites::start(&authority, recorder.clone(), cue.clone(), dice.fork())?;
     let exits = [2, 3].map(|last| Exit::start(Ipv4Addr::new(127, 0, 1, last).into(), server.site(0).port()));
     let exits = exits.into_iter().collect::<Result<Vec<_>>>()?;
-    let config = Config::new(&authority, [exits[0].address, exits[1].address]);
+    let name_server = NameServer::start().await?;
+    let config = Config::new(&authority, &name_server, [exits[0].address, exits[1].address]);
     let folder = tempfile::tempdir()?;
     let disk = Disk::under(folder.path())?;
     let curtsy = Instance::start_in(folder, binary, &config.to_string()).await?;
@@ -89,6 +95,7 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     let (mut heart, mut clients) = (JoinSet::new(), JoinSet::new());
     heart.spawn(listen_to_heart(curtsy.admin, recorder.clone()));
     let is_over = Arc::new(AtomicBool::new(false));
+    let dead_hosts = DeadHosts::start(dead_hosts.into(), curtsy.proxy, &is_over);
     for (site, protocol) in (0..sites::COUNT).flat_map(|site| CLIENTS_OF_A_SITE.map(|protocol| (site, protocol))) {
         let (site, trust, recorder) = ((site, server.site(site)), trust.clone(), recorder.clone());
         clients
@@ -107,11 +114,13 @@ pub async fn run(binary: &Path, Options { seed, duration }: Options) -> Result<(
     }
     is_over.store(true, Relaxed);
     clients.join_all().await;
+    let of_dead_hosts = dead_hosts.judge().await;
     drop((heart, server));
 
     let Faults { curtsy, .. } = &mut faults;
     curtsy.check_alive()?;
     let mut findings = judge::judge(&recorder.lock());
+    findings.push(of_dead_hosts);
     findings.extend(judge_process(curtsy, &memory, descriptors_at_start).await?);
     report(seed, &recorder, &findings, &faults)
 }

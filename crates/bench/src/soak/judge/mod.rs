@@ -78,7 +78,7 @@ impl<'a> Case<'a> {
 
 impl Finding {
     /// A promise that was never put to the test is not shown to be kept.
-    fn new(promise: &'static str, tested: usize, evidence: String, mut violations: Vec<String>) -> Self {
+    pub fn new(promise: &'static str, tested: usize, evidence: String, mut violations: Vec<String>) -> Self {
         if tested == 0 {
             violations.push("the soak never put this to the test".to_owned());
         }
