@@ -74,6 +74,38 @@ fn running_out_of_descriptors_turns_new_clients_away_and_serves_the_others() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn with_no_descriptor_left_the_log_says_so_once_nobody_is_blamed_and_readyz_answers() {
+    let (site, exit) = (Site::https(|_, _| reply(200, &[], "")), Exit::new("http"));
+    let curtsy = Curtsy::unpaced(&format!("{}\n[[exits]]\nname = 'direct'", exit.listed_as("paid")));
+    let mut client = curtsy.intercepted(&site.origin());
+    let mut ask = |exit: &str| client.ask(request("GET", "/", &site.origin(), &[&format!("Curtsy-Exit: {exit}")], ""));
+    ask("none").is(400, "bad-request");
+    curtsy.limit_descriptors(0);
+    // These take any that is closed later.
+    let _crowd: Vec<_> = (0..20).map(|_| curtsy.connect()).collect();
+    curtsy.until_logged("open files");
+
+    for exit in ["direct", "paid"].repeat(6) {
+        ask(exit).is(503, "queue-full").says("out of open files");
+    }
+    // More than the reserve has.
+    for _ in 0..10 {
+        assert_eq!(curtsy.admin_get("/readyz").status(), 200);
+        ask("direct").is(503, "queue-full");
+    }
+    let (explanation, exits) = (curtsy.explain(&site), curtsy.admin_get("/v1/exits").json());
+    assert_eq!((&explanation["signals"], &explanation["held_for"]), (&serde_json::json!([]), &0.0.into()));
+    assert!(exits["exits"].as_array().unwrap().iter().all(|exit| exit["last_error"].is_null()), "{exits}");
+
+    curtsy.limit_descriptors(100);
+    for exit in ["direct", "paid"] {
+        ask(exit).is_ok();
+    }
+    assert_eq!(curtsy.log().matches("WARN").count(), 1, "{}", curtsy.log());
+}
+
+#[test]
 fn idle_connections_to_many_sites_do_not_use_up_the_descriptors() {
     let site = Site::healthy();
     let names: Vec<_> = (0..150).map(|n| format!("h{n}.test")).collect();

@@ -230,6 +230,31 @@ fn a_ca_of_the_users_own_signs_instead() {
 }
 
 #[test]
+fn a_ca_that_has_expired_or_is_not_yet_valid_is_named_at_the_start_and_by_check() {
+    let with_ca = |config: &str, from: i32, until: i32| {
+        let (home, mut params) = (Home::new(config), rcgen::CertificateParams::default());
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        (params.not_before, params.not_after) = (rcgen::date_time_ymd(from, 1, 2), rcgen::date_time_ymd(until, 1, 2));
+        let key = rcgen::KeyPair::generate().unwrap();
+        std::fs::create_dir(home.path("state")).unwrap();
+        home.write("state/ca.pem", params.self_signed(&key).unwrap().pem());
+        home.write("state/ca.key", key.serialize_pem());
+        home
+    };
+    for (config, code) in [("", 1), ("tls = { ca_cert = 'state/ca.pem', ca_key = 'state/ca.key' }", 2)] {
+        let expired = with_ca(config, 2000, 2001);
+        for command in ["check", "serve"] {
+            expired.run(&[command]).fails(code, "ca.pem: has expired, on 2001-01-02");
+        }
+        let (early, warning) =
+            (with_ca(config, 2200, 2201), "ca.pem: the CA's certificate is not valid until 2200-01-02");
+        assert_has(&early.run(&["check"]).succeeds().stderr, warning);
+        assert_has(&early.run(&["check", "--json"]).succeeds().stdout, warning);
+        assert_has(&early.serve().log(), warning);
+    }
+}
+
+#[test]
 fn the_daemon_ignores_variables_that_point_at_itself() {
     let (site, dead) = (Site::https(|_, _| reply(200, &[], "")), DeadPort::new());
     let home = Home::unpaced("tls.extra_roots = []").with("SSL_CERT_FILE", "sites.pem");

@@ -2,6 +2,7 @@
 
 mod disk;
 mod exits;
+mod expiry;
 mod groups;
 mod restarts;
 

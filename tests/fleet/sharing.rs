@@ -75,7 +75,7 @@ fn a_hold_stops_the_others_whichever_instance_was_refused_and_whatever_their_clo
     let in_an_hour = (std::time::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(3600)).as_nanos();
     let reading = format!(r#"{{"at":{in_an_hour},"boot":null,"uptime":{{"secs":0,"nanos":0}}}}"#);
     let change = store::Change { kind: store::Kind::Clock, name: "clock".into(), body: Some(reading) };
-    store::Database::open(&ahead.path("state")).unwrap().write(&[change]).unwrap();
+    store::Database::open(&ahead.path("state")).unwrap().write(&[change], 0).unwrap();
     let fleet = [ahead.serve(), home(&redis.url(), "defaults.rate = '50/s'").serve()];
     until_shared(&fleet);
 

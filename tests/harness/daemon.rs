@@ -42,7 +42,7 @@ impl Curtsy {
         let mut addresses = Vec::new();
         until("the daemon says where it listens", || {
             let log = process.log.lock().unwrap().clone();
-            let line = log.lines().find(|line| line.contains("/ca.pem")).unwrap_or_default();
+            let line = log.lines().find(|line| line.contains("and trust http://")).unwrap_or_default();
             addresses = line.split([' ', '/', ',']).filter_map(|word| word.parse().ok()).collect();
             assert!(process.child.try_wait().unwrap().is_none(), "the daemon ended");
             addresses.len() == 2
@@ -151,6 +151,17 @@ impl Curtsy {
             let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
             assert!(peak.parse::<u64>().unwrap() < mebibytes << 10, "the daemon took {peak} KiB");
         }
+    }
+
+    /// Sets the soft limit on open files to the lowest descriptor that the daemon has free, plus `more`.
+    #[cfg(target_os = "linux")]
+    pub fn limit_descriptors(&self, more: u64) {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.process.child.id())).unwrap();
+        let open: Vec<u64> = open.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect();
+        let free = (0..).find(|number| !open.contains(number)).unwrap();
+        let limit = Rlimit { current: Some(free + more), ..getrlimit(Resource::Nofile) };
+        prlimit(Some(Pid::from_child(&self.process.child)), Resource::Nofile, limit).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {

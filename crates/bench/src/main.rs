@@ -10,6 +10,7 @@ mod pacing;
 mod rest;
 mod rig;
 mod robots;
+mod slow_work;
 mod soak;
 mod unread;
 
@@ -49,6 +50,8 @@ enum Benchmark {
     Rest(rest::Options),
     /// A large pool of exits
     Exits(exits::Options),
+    /// Healthy requests beside saves, scrapes, exports and a busy database
+    SlowWork(slow_work::Options),
     /// Several instances on one redis-server
     Fleet(fleet::Options),
     /// False alarms on real pages
@@ -81,6 +84,7 @@ async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
             Benchmark::Pacing(options) => pacing::run(&curtsy, options).await,
             Benchmark::Rest(options) => rest::run(&curtsy, options).await,
             Benchmark::Exits(options) => exits::run(&curtsy, options).await,
+            Benchmark::SlowWork(options) => slow_work::run(&curtsy, options).await,
             Benchmark::DocsCrawl(options) => docs_crawl::run(&curtsy, options).await,
             Benchmark::Soak(options) => soak::run(&curtsy, options).await,
         }

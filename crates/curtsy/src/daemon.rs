@@ -50,6 +50,9 @@ impl Daemon {
         let listening = [listener.local_addr()?, admin_listener.local_addr()?];
         let store = Store::open(folder.path())?;
         let ca = Arc::new(authority(&config)?);
+        for warning in ca.warnings() {
+            tracing::warn!("{warning}");
+        }
         let is_shared = ports == Ports::AnyFree;
         let id = getrandom::u64().context("cannot get a random number")?;
         let startup = StartupSettings::of(&config, is_shared);
@@ -69,7 +72,8 @@ impl Daemon {
         }
         tokio::spawn(proxy.clone().serve(listener, ca.clone()));
         let live = Some((reloader.clone(), ca));
-        tokio::spawn(Admin { proxy: proxy.clone(), live, invocation: Some(invocation.clone()) }.serve(admin_listener));
+        let admin = Admin { proxy: proxy.clone(), live, invocation: Some(invocation.clone()) };
+        proxy.watchdog().spawn("serves the admin port", admin.serve(admin_listener));
         Ok(Self { proxy, reloader, owner, invocation, _folder: folder })
     }
 

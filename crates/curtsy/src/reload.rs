@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use configuration::{Config, FileContent, LogFormat, Sources};
 use configuration::{ExitSettings, FleetSettings};
-use proxy::Proxy;
+use proxy::{Proxy, run_slow};
 use tokio::sync::Mutex;
 
 use crate::cli::{self, Usage};
@@ -64,8 +64,10 @@ impl Reloader {
     /// Returns the keys that changed but take effect only at a restart.
     pub async fn reload(&self) -> Result<Vec<&'static str>, Usage> {
         let mut current = self.current.lock().await;
+        let _watch = self.proxy.watchdog().watch("reloads the configuration");
         let config = self
             .load(&current)
+            .await
             .inspect_err(|error| tracing::error!("Not reloaded, and nothing has changed: {error}"))?;
         for warning in &config.warnings {
             tracing::warn!("{warning}");
@@ -83,8 +85,9 @@ impl Reloader {
         Ok(pending)
     }
 
-    fn load(&self, current: &LoadedSettings) -> Result<Config, Usage> {
-        let mut config = cli::load(&self.sources)?;
+    async fn load(&self, current: &LoadedSettings) -> Result<Config, Usage> {
+        let sources = self.sources.clone();
+        let mut config = run_slow(move || cli::load(&sources)).await?;
         current.check_not_emptied(&config)?;
         self.startup.adjust(&mut config);
         self.check_listener(config.listen)?;

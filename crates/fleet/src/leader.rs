@@ -301,7 +301,9 @@ fn usable_exit<W>(wanted: ExitId, gate: &Gate<W>) -> ExitId {
 fn keep_for<W>(gate: &Gate<W>, now: Moment) -> Duration {
     let summary = gate.state.pacing.summary(now, &gate.rules);
     let lasts = if summary.knee.is_some() || summary.paused {
-        KEPT_IF_MEASURED.saturating_add(gate.rules.policy.probe_every)
+        // A knee is valid for half as long again as `probe.every`.
+        let every = gate.rules.policy.probe_every;
+        KEPT_IF_MEASURED.max(every / 2).saturating_add(every)
     } else {
         KEPT_IF_UNMEASURED
     };

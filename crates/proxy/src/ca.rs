@@ -33,6 +33,7 @@ pub struct Ca {
     leaf_signer: Arc<dyn SigningKey>,
     leaves: Cache<Host, (Arc<CertifiedKey>, OffsetDateTime)>,
     server: ServerConfig,
+    warnings: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,14 +54,16 @@ const CA_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(30);
 /// For clients whose clocks run behind, and as the margin before a leaf expires.
 const SLACK: Duration = Duration::days(1);
+const WARN_BEFORE_EXPIRY: Duration = Duration::days(30);
 const MAX_LEAVES: usize = 4096;
+const REPLACE: &str = "replace it, or remove curtsy's own to have a new one made";
 /// X.509's limit on a common name.
 const MAX_COMMON_NAME: usize = 64;
 
 impl Ca {
     /// The installation's own CA, made on first use.
     pub fn in_folder(folder: &Path) -> Result<Self, CaError> {
-        let (certificate, key) = (folder.join("ca.pem"), folder.join("ca.key"));
+        let (certificate, key) = (Self::path(folder), folder.join("ca.key"));
         // Two commands may start at once on an empty folder, and must end up with one CA.
         let _alone = fs::create_dir_all(folder)
             .and_then(|()| fs::File::open(folder))
@@ -77,6 +80,18 @@ impl Ca {
         Self::from_files(&certificate, &key)
     }
 
+    /// Of the installation's own certificate.
+    pub fn path(folder: &Path) -> PathBuf {
+        folder.join("ca.pem")
+    }
+
+    /// Fails if the certificate in the file has expired, and otherwise gives [`Self::warnings`]. It needs no key, and
+    /// says nothing of a file that it cannot read.
+    pub fn check_dates(certificate: &Path) -> Result<Vec<String>, CaError> {
+        let chain = read_chain(&fs::read(certificate).unwrap_or_default());
+        check_dates(certificate, &chain, OffsetDateTime::now_utc())
+    }
+
     pub fn from_files(certificate: &Path, key: &Path) -> Result<Self, CaError> {
         let read = |path: &Path| fs::read(path).map_err(|error| CaError::File(path.to_owned(), error));
         let unusable = |path: &Path, why: &str| CaError::Unusable(path.to_owned(), why.to_owned());
@@ -89,11 +104,12 @@ impl Ca {
                     "holds no PEM key that can be used; if it has a passphrase, remove that with `openssl pkey`",
                 )
             })?;
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(without_bom(&read(certificate)?)).flatten().collect();
+        let chain = read_chain(&read(certificate)?);
         let first = chain.first().ok_or_else(|| unusable(certificate, "holds no PEM certificate"))?;
         let (_, parsed) = x509_parser::parse_x509_certificate(first)
             .map_err(|_| unusable(certificate, "is not an X.509 certificate"))?;
         check_fit(&parsed, &pair).map_err(|why| unusable(certificate, why))?;
+        let warnings = check_dates(certificate, &chain, OffsetDateTime::now_utc())?;
         let pin = STANDARD.encode(digest(&SHA256, parsed.public_key().raw));
 
         let leaf_key = new_key()?;
@@ -114,7 +130,13 @@ impl Ca {
             leaf_signer,
             leaves: Cache::new(MAX_LEAVES),
             server,
+            warnings,
         })
+    }
+
+    /// The dates of its certificates that make clients refuse it, or soon will.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub fn pem(&self) -> &str {
@@ -195,11 +217,42 @@ fn check_fit(parsed: &X509Certificate<'_>, key: &KeyPair) -> Result<(), &'static
         Err("is not a CA's certificate (it lacks basicConstraints CA:TRUE)")
     } else if *parsed.public_key().subject_public_key.data != *key.der_bytes() {
         Err("does not belong to the key beside it")
-    } else if parsed.validity().not_after.to_datetime() < OffsetDateTime::now_utc() {
-        Err("has expired; replace it, or remove curtsy's own to have a new one made")
     } else {
         Ok(())
     }
+}
+
+/// Only the expiry of the CA itself is an error. A clock that is behind is often put right soon after a boot, and
+/// clients may trust the CA without its issuers.
+fn check_dates(path: &Path, chain: &[CertificateDer<'_>], now: OffsetDateTime) -> Result<Vec<String>, CaError> {
+    let mut warnings = Vec::new();
+    for (position, der) in chain.iter().enumerate() {
+        let Ok((_, parsed)) = x509_parser::parse_x509_certificate(der) else { continue };
+        let (begins, ends) = (parsed.validity().not_before.to_datetime(), parsed.validity().not_after.to_datetime());
+        let (problem, fix) = if ends < now {
+            (format!("has expired, on {}", ends.date()), REPLACE)
+        } else if now < begins {
+            let (date, hour, minute) = (begins.date(), begins.hour(), begins.minute());
+            (
+                format!("is not valid until {date} {hour:02}:{minute:02} UTC"),
+                "check this machine's clock, or replace it",
+            )
+        } else if ends < now + WARN_BEFORE_EXPIRY {
+            (format!("expires on {}", ends.date()), REPLACE)
+        } else {
+            continue;
+        };
+        if position == 0 && ends < now {
+            return Err(CaError::Unusable(path.to_owned(), format!("{problem}; {fix}")));
+        }
+        let whose = if position == 0 { "the CA's certificate" } else { "a certificate in the CA's chain" };
+        warnings.push(format!("{}: {whose} {problem}; {fix}", path.display()));
+    }
+    Ok(warnings)
+}
+
+fn read_chain(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(without_bom(pem)).flatten().collect()
 }
 
 fn without_bom(bytes: &[u8]) -> &[u8] {
@@ -223,6 +276,18 @@ mod tests {
         let first = ca.leaf(&host, now).unwrap();
         assert!(Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::days(28)).unwrap()));
         assert!(!Arc::ptr_eq(&first, &ca.leaf(&host, now + Duration::hours(29 * 24 + 1)).unwrap()));
+    }
+
+    #[test]
+    fn the_last_month_of_a_ca_and_an_issuer_that_has_expired_are_warned_of() {
+        let (now, key, path) = (OffsetDateTime::now_utc(), new_key().unwrap(), Path::new("ca.pem"));
+        let lasting = |days| params("a", now, Duration::days(days)).unwrap().self_signed(&key).unwrap().into();
+        let warnings = |chain: &[_]| check_dates(path, chain, now + Duration::days(10)).unwrap().join("\n");
+        assert_eq!(warnings(&[lasting(41)]), "");
+        assert!(warnings(&[lasting(39)]).starts_with("ca.pem: the CA's certificate expires on 2"));
+        assert!(
+            warnings(&[lasting(41), lasting(9)]).starts_with("ca.pem: a certificate in the CA's chain has expired")
+        );
     }
 
     #[test]

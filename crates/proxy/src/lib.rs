@@ -39,9 +39,12 @@ mod server;
 
 mod proxy;
 
+pub use base::descriptors::{accept_with_reserve, is_reserve_in_use};
 pub use base::local_reply::spoken;
 pub use base::notices::{NOTICES, Notice};
 pub use base::run_counts::RunCounts;
+pub use base::slow::run_slow;
+pub use base::watchdog::Watchdog;
 pub use ca::{Ca, CaError, to_pem};
 pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
 pub use egress::Condition;

@@ -102,7 +102,9 @@ impl Metrics {
 
     /// Drops an origin's own series, which frees its label.
     pub fn remove(&self, origin: &str) {
-        self.labelled.lock().remove(origin);
+        if !self.labelled.lock().remove(origin) {
+            return;
+        }
         let Families { requests, pushbacks, probes, wait, latency, .. } = &*self.families;
         for counters in [requests, pushbacks, probes] {
             remove_origin(counters, origin);

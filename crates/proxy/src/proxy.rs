@@ -9,9 +9,12 @@ use arc_swap::ArcSwap;
 use configuration::{FleetSettings, Settings};
 use fleet::Membership;
 use parking_lot::Mutex;
+use store::Kind;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::base::slow::run_slow;
+use crate::base::watchdog::Watchdog;
 use crate::budget::Ledger;
 use crate::ca::Ca;
 use crate::control::Control;
@@ -130,13 +133,14 @@ impl Proxy {
     /// Starts the background work: housekeeping, the fleet, and probes that have a `probe.url`.
     pub async fn start(self: &Arc<Self>) {
         let Some(tasks) = self.unstarted.lock().take() else { return };
-        tokio::spawn(self.clone().keep_house());
-        tokio::spawn(self.scheduler.clone().run(tasks.needs_prober));
+        let watchdog = self.watchdog();
+        watchdog.spawn("keeps house", self.clone().repeat(HOUSEKEEPING_EVERY, HOUSEKEEPING_EVERY, Self::tidy));
+        watchdog.spawn("deletes what has expired", self.clone().repeat(Duration::ZERO, SWEEP_EVERY, Self::sweep));
+        watchdog.spawn("schedules probes", self.scheduler.clone().run(tasks.needs_prober));
         if let Some(fleet) = tasks.fleet {
-            tokio::spawn(fleet.run());
-            tokio::spawn(self.forwarder.servers.clone().share());
+            watchdog.spawn("talks to Redis", fleet.run());
+            watchdog.spawn("shares servers with the fleet", self.forwarder.servers.clone().share());
         }
-        self.server.robots.prune();
         self.supervise_exits();
         self.scheduler.start_probers().await;
     }
@@ -157,22 +161,12 @@ impl Proxy {
     }
 
     /// Keeps queues, holds and knees. Calls must not overlap.
-    pub async fn reload(&self, settings: Settings) {
-        let Forwarder { setup, services, origins, regrouper, ledger, .. } = &*self.forwarder;
-        let old = setup.load_full();
-        services.metrics.max_origins.store(settings.max_origins, Relaxed);
-        let exits = self.control.exit_records.exits(&settings.exits, Some(&old.all_exits));
-        let accounts = ledger.accounts("proxy", "", settings.budget);
-        let (own, generation) = (old.network.guard.own.clone(), old.defaults.generation + 1);
-        let new = Arc::new(Setup::new(settings, exits, accounts, own, generation, services.clock.now()));
-
+    pub async fn reload(self: &Arc<Self>, settings: Settings) {
+        let Forwarder { setup, services, origins, regrouper, .. } = &*self.forwarder;
+        let new = self.off_the_runtime(|proxy| proxy.next_setup(settings)).await;
         // An origin that is not in memory is read back from the database, which must be up to date by then.
         services.store.flush_briefly().await;
-        let reloading = regrouper.reloading.lock().await;
-        let regroup = (regrouper.clone(), new.clone());
-        let left_behind = tokio::task::spawn_blocking(move || regroup.0.apply(&regroup.1)).await.unwrap_or_default();
-        setup.store(new.clone());
-        drop(reloading);
+        let left_behind = regrouper.reload(setup, new.clone()).await;
 
         self.supervise_exits();
         for origin in left_behind {
@@ -216,16 +210,56 @@ impl Proxy {
         self.forwarder.services.shutdown.is_cancelled()
     }
 
+    /// For every task that runs as long as the process does.
+    pub fn watchdog(&self) -> &Watchdog {
+        &self.forwarder.services.watchdog
+    }
+
     fn supervise_exits(&self) {
         let setup = self.forwarder.setup.load();
         self.forwarder.supervisor.supervise(setup.exit_tables.clone(), &setup.all_exits);
     }
 
-    async fn keep_house(self: Arc<Self>) {
-        let shutdown = &self.forwarder.services.shutdown;
-        while shutdown.run_until_cancelled(tokio::time::sleep(HOUSEKEEPING_EVERY)).await.is_some() {
-            let proxy = self.clone();
-            let _ = tokio::task::spawn_blocking(move || proxy.tidy()).await;
+    fn next_setup(&self, settings: Settings) -> Arc<Setup> {
+        let Forwarder { setup, services, ledger, .. } = &*self.forwarder;
+        let old = setup.load_full();
+        services.metrics.max_origins.store(settings.max_origins, Relaxed);
+        let exits = self.control.exit_records.exits(&settings.exits, Some(&old.all_exits));
+        let accounts = ledger.accounts("proxy", "", settings.budget);
+        let (own, generation) = (old.network.guard.own.clone(), old.defaults.generation + 1);
+        Arc::new(Setup::new(settings, exits, accounts, own, generation, services.clock.now()))
+    }
+
+    async fn repeat(self: Arc<Self>, first_after: Duration, every: Duration, work: fn(&Self)) {
+        let (shutdown, mut pause) = (&self.forwarder.services.shutdown, first_after);
+        while shutdown.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
+            self.off_the_runtime(work).await;
+            pause = every;
+        }
+    }
+
+    async fn off_the_runtime<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+        let proxy = self.clone();
+        run_slow(move || work(&proxy)).await
+    }
+
+    /// Deletes from the database what has expired. docs/state.md has the rule.
+    fn sweep(&self) {
+        let Control { setup, services, origins, servers, exit_records, .. } = &*self.control;
+        let deleted_origins = services.store.sweep(Kind::Origin, KEPT_UNUSED_FOR, |name, age| {
+            if self.is_stopping() || !origins.has_expired(name, age, &setup.load()) {
+                return false;
+            }
+            // A server's controller is in use for as long as it has hosts.
+            servers.expire(name);
+            origins.drop_if_idle(name)
+        });
+        let deleted_exits = services.store.sweep(Kind::Exit, KEPT_UNUSED_FOR, |name, _| {
+            !self.is_stopping() && exit_records.drop_if_removed(name, &setup.load().all_exits)
+        });
+        self.server.robots.prune();
+        if deleted_origins + deleted_exits > 0 {
+            tracing::info!(origins = deleted_origins, exits = deleted_exits, "Deleted what had expired.");
         }
     }
 
@@ -242,7 +276,6 @@ impl Proxy {
         ledger.close_lapsed(now);
         regrouper.drop_lapsed();
         self.forwarder.servers.drop_spent();
-        self.server.robots.prune();
         self.control.exit_records.save(&setup.load().all_exits);
     }
 }
@@ -261,3 +294,5 @@ const RESERVED_FILES: usize = 48;
 const RESERVED_FOR_SITES: usize = 4096;
 const MAX_IDLE_CONNECTIONS: usize = 1024;
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(20);
+const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+const KEPT_UNUSED_FOR: Duration = Duration::from_secs(30 * 86_400);

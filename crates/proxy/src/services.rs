@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::base::clock::Clock;
 use crate::base::notices::Notices;
+use crate::base::watchdog::Watchdog;
 use crate::fleet_link::FleetLink;
 use crate::metrics::Metrics;
 use crate::persist::Store;
@@ -22,6 +23,7 @@ pub struct Services {
     pub metrics: Metrics,
     pub run_ports: RunPorts,
     pub runtime: Handle,
+    pub watchdog: Watchdog,
     /// Cancelled when the proxy begins to stop.
     pub shutdown: CancellationToken,
     pub exits_changed: Notify,
@@ -35,6 +37,7 @@ impl Services {
             clock: store.clock(),
             fleet,
             notices: Notices::default(),
+            watchdog: store.watchdog(),
             store,
             metrics,
             run_ports: RunPorts::default(),

@@ -8,4 +8,4 @@ pub use folder::{ClientLock, Clients, Folder, FolderError, Owner, write_atomical
 pub use redis::{
     Delivery, Inbox, InstanceId, Redis, RedisAddress, RedisError, Replies, Step, StepReply, Stored, Timing,
 };
-pub use sqlite::{Change, Database, DatabaseError, Kind};
+pub use sqlite::{Change, Database, DatabaseError, Kind, Listed, Stamp};

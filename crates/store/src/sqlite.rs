@@ -1,7 +1,6 @@
 //! The database in the state folder.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
@@ -28,6 +27,17 @@ pub struct Change {
     pub body: Option<String>,
 }
 
+/// When a document was saved, in seconds on a clock of the caller's.
+pub type Stamp = i64;
+
+/// A document as it was when it was listed.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: String,
+    pub saved_at: Stamp,
+    row: i64,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
     #[error("it has format {0} and this release reads up to {VERSION}; upgrade curtsy, or set another `state_dir`")]
@@ -51,6 +61,10 @@ const MIGRATIONS: [&str; 2] = [
 const VERSION: usize = MIGRATIONS.len();
 /// A check reads about 200 MB a second. Damage in a larger file is found when it is met.
 const MAX_CHECKED_BYTES: u64 = 64 << 20;
+/// The log is cut back to this when it starts over, so a longer file means that a checkpoint is due.
+const USUAL_LOG_BYTES: u64 = 4 << 20;
+/// Only a log that never rests gets so long. A commit then makes the checkpoint itself.
+const MAX_LOG_PAGES: u32 = 8000;
 
 impl Database {
     pub fn path(folder: &Path) -> PathBuf {
@@ -65,11 +79,22 @@ impl Database {
         }
         let mut connection = Connection::open(Self::path(folder))?;
         // With a write-ahead log, a commit survives the death of the process without waiting for the disk.
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512")?;
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;
+            PRAGMA journal_size_limit = {USUAL_LOG_BYTES}; PRAGMA wal_autocheckpoint = {MAX_LOG_PAGES}"
+        ))?;
         let transaction = connection.transaction()?;
         migrate(&transaction)?;
         transaction.commit()?;
         Ok(Self { connection })
+    }
+
+    /// A further connection for the process that has it [`Self::open`]. Its reads and checkpoints wait for no write.
+    pub fn open_beside(folder: &Path) -> Result<Option<Self>, DatabaseError> {
+        let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
+        let connection = Connection::open_with_flags(Self::path(folder), flags)?;
+        connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256")?;
+        Self::if_readable(connection)
     }
 
     /// Opens the database without changing it. `None` if nothing has been stored.
@@ -113,8 +138,7 @@ impl Database {
     }
 
     /// All or nothing.
-    pub fn write(&mut self, changes: &[Change]) -> Result<(), DatabaseError> {
-        let now = unix_seconds();
+    pub fn write(&mut self, changes: &[Change], now: Stamp) -> Result<(), DatabaseError> {
         // SQLite waits for another writer only if the transaction has read nothing yet.
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         // One that was opened on a full disk has not been migrated yet.
@@ -134,22 +158,61 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
-    /// Moves everything from the write-ahead log into the database's own file.
+    pub fn is_checkpoint_due(folder: &Path) -> bool {
+        fs::metadata(folder.join(format!("{FILE}-wal"))).is_ok_and(|log| log.len() > USUAL_LOG_BYTES)
+    }
+
+    /// Copies what it can from the write-ahead log into the database's own file, and keeps no writer waiting.
     pub fn checkpoint(&self) -> Result<(), DatabaseError> {
+        Ok(self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
+    }
+
+    /// Moves everything from the write-ahead log into the database's own file.
+    pub fn empty_log(&self) -> Result<(), DatabaseError> {
         Ok(self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 
-    /// Deletes the documents of one kind that are older than `age`, and all but the newest `count`.
-    pub fn prune(&self, kind: Kind, age: Duration, count: u32) -> Result<(), DatabaseError> {
-        let sql = "DELETE FROM documents WHERE kind = ?1 AND saved_at < max(?2, coalesce(
-            (SELECT saved_at FROM documents WHERE kind = ?1 ORDER BY saved_at DESC LIMIT 1 OFFSET ?3), 0))";
-        self.connection.execute(sql, params![kind.name(), unix_seconds() - age.as_secs() as i64, count])?;
-        Ok(())
+    /// The oldest first, going on from `after`.
+    pub fn saved_before(
+        &self,
+        kind: Kind,
+        before: Stamp,
+        after: Option<&Listed>,
+        limit: u32,
+    ) -> Result<Vec<Listed>, DatabaseError> {
+        let mut query = self.connection.prepare_cached(
+            "SELECT name, saved_at, rowid FROM documents
+            WHERE kind = ?1 AND saved_at < ?2 AND (saved_at, rowid) > (?3, ?4) ORDER BY saved_at, rowid LIMIT ?5",
+        )?;
+        let (saved_at, row) = after.map_or((Stamp::MIN, 0), |last| (last.saved_at, last.row));
+        let rows = query.query_map(params![kind.name(), before, saved_at, row, limit], |row| {
+            Ok(Listed { name: text(row, 0)?, saved_at: row.get(1)?, row: row.get(2)? })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    pub fn names(&self, kind: Kind) -> Result<Vec<String>, DatabaseError> {
-        let mut query = self.connection.prepare("SELECT name FROM documents WHERE kind = ?1")?;
-        Ok(query.query_map([kind.name()], |row| text(row, 0))?.collect::<Result<_, _>>()?)
+    /// Deletes those of the documents that have not been saved since they were listed.
+    pub fn delete_unchanged(&mut self, documents: &[Listed]) -> Result<(), DatabaseError> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for Listed { saved_at, row, .. } in documents {
+            let sql = "DELETE FROM documents WHERE rowid = ?1 AND saved_at = ?2";
+            transaction.prepare_cached(sql)?.execute([row, saved_at])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// The stamp of the document that `n` others were saved after.
+    pub fn nth_stamp(&self, kind: Kind, n: u32) -> Result<Option<Stamp>, DatabaseError> {
+        let sql = "SELECT CAST(saved_at AS INTEGER) FROM documents WHERE kind = ?1
+            ORDER BY saved_at DESC LIMIT 1 OFFSET ?2";
+        Ok(self.connection.query_row(sql, params![kind.name(), n], |row| row.get(0)).optional()?)
+    }
+
+    /// In their order.
+    pub fn names_after(&self, kind: Kind, after: &str, limit: u32) -> Result<Vec<String>, DatabaseError> {
+        let sql = "SELECT name FROM documents WHERE kind = ?1 AND name > ?2 ORDER BY name LIMIT ?3";
+        let mut query = self.connection.prepare_cached(sql)?;
+        Ok(query.query_map(params![kind.name(), after, limit], |row| text(row, 0))?.collect::<Result<_, _>>()?)
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Result<Option<String>, DatabaseError> {
@@ -220,10 +283,6 @@ fn migrate(connection: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn unix_seconds() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
-}
-
 fn version(connection: &Connection) -> rusqlite::Result<usize> {
     connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i32>(0)).map(|n| n.unsigned_abs() as usize)
 }
@@ -246,7 +305,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let hostile = "'; DROP TABLE documents; --";
         let changes = [put(hostile, Some("1")), put("b", Some("2")), put(hostile, Some("3")), put("b", None)];
-        Database::open(dir.path()).unwrap().write(&changes).unwrap();
+        Database::open(dir.path()).unwrap().write(&changes, 0).unwrap();
 
         let database = Database::open(dir.path()).unwrap();
         assert_eq!(database.latest(Kind::Origin, 9).unwrap(), [(hostile.to_owned(), "3".to_owned())]);
@@ -254,15 +313,20 @@ mod tests {
     }
 
     #[test]
-    fn pruning_keeps_what_is_fresh_and_other_kinds() {
+    fn old_documents_are_listed_in_pages_and_one_that_is_saved_meanwhile_is_not_deleted() {
         let dir = tempfile::tempdir().unwrap();
         let mut database = Database::open(dir.path()).unwrap();
-        let robots = |name| Change { kind: Kind::Robots, ..put(name, Some("1")) };
-        database.write(&[robots("old"), put("old", Some("1"))]).unwrap();
-        database.connection.execute_batch("UPDATE documents SET saved_at = saved_at - 100").unwrap();
-        database.write(&[robots("new")]).unwrap();
-        database.prune(Kind::Robots, Duration::from_secs(50), 10).unwrap();
-        assert_eq!([Kind::Robots, Kind::Origin].map(|kind| database.names(kind).unwrap()), [["new"], ["old"]]);
+        let other_kind = Change { kind: Kind::Robots, ..put("a", Some("1")) };
+        database.write(&[put("a", Some("1")), other_kind, put("b", Some("1")), put("c", Some("1"))], 10).unwrap();
+        database.write(&[put("new", Some("1"))], 20).unwrap();
+
+        let mut old = database.saved_before(Kind::Origin, 20, None, 2).unwrap();
+        old.extend(database.saved_before(Kind::Origin, 20, old.last(), 2).unwrap());
+        assert_eq!(Vec::from_iter(old.iter().map(|listed| &listed.name)), ["a", "b", "c"]);
+        database.write(&[put("b", Some("2"))], 20).unwrap();
+        database.delete_unchanged(&old).unwrap();
+        assert_eq!(database.names_after(Kind::Origin, "", 9).unwrap(), ["b", "new"]);
+        assert_eq!(database.names_after(Kind::Robots, "", 9).unwrap(), ["a"]);
     }
 
     #[test]
@@ -279,7 +343,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut kept = Vec::new();
         for offset in [0, 4096, 8192] {
-            Database::open(dir.path()).unwrap().write(&[put("a", Some("1"))]).unwrap();
+            Database::open(dir.path()).unwrap().write(&[put("a", Some("1"))], 0).unwrap();
             let mut bytes = fs::read(Database::path(dir.path())).unwrap();
             bytes[offset..offset + 64].fill(0xAB);
             fs::write(Database::path(dir.path()), &bytes).unwrap();

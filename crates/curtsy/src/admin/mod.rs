@@ -41,23 +41,24 @@ struct Rejection(StatusCode, String);
 /// Keeps the admin port from using up the descriptors that the traffic needs.
 const MAX_CONNECTIONS: usize = 64;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// While descriptors are short, an idle connection must not keep `/readyz` from getting one.
+const HEADER_TIMEOUT_WHEN_SHORT: Duration = Duration::from_secs(1);
 
 impl Admin {
     pub async fn serve(self, listener: TcpListener) {
         let routes = TowerToHyperService::new(self.routes().layer(middleware::from_fn_with_state(self, auth::check)));
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(permit) = permits.clone().acquire_owned().await {
-            let Ok((socket, peer)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
+            let (socket, peer) = proxy::accept_with_reserve(&listener).await;
             let routes = routes.clone();
             let service = service_fn(move |mut request| {
                 request.extensions_mut().insert(peer);
                 routes.call(request)
             });
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+            let is_short = proxy::is_reserve_in_use();
+            let timeout = if is_short { HEADER_TIMEOUT_WHEN_SHORT } else { HEADER_TIMEOUT };
+            builder.timer(TokioTimer::new()).header_read_timeout(timeout).keep_alive(!is_short);
             let connection = builder.serve_connection(TokioIo::new(socket), service);
             tokio::spawn(async move { (connection.await, permit) });
         }

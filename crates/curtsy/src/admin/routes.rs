@@ -9,11 +9,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use proxy::reachable;
-use proxy::report::{Buckets, Explanation, OriginQuery, Origins, ProbeReport, RunOrigins, RunReport};
-use proxy::transfer::{Export, ImportReport, MAX_EXPORT_BYTES, parse_export};
-use serde::Deserialize;
+use proxy::report::{Explanation, OriginQuery, ProbeReport, RunOrigins, RunReport};
+use proxy::transfer::{MAX_EXPORT_BYTES, parse_export};
+use proxy::{reachable, run_slow};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Admin, Rejection, page};
@@ -26,7 +26,7 @@ impl Admin {
     pub fn routes(&self) -> Router {
         Router::new()
             .route("/", get(async || page::response()))
-            .route("/healthz", get(async || Json(json!({ "alive": true }))))
+            .route("/healthz", get(alive))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
             .route("/ca.pem", get(certificate))
@@ -38,7 +38,7 @@ impl Admin {
             .route("/v1/origins/{origin}/pause", post(pause))
             .route("/v1/origins/{origin}/resume", post(resume))
             .route("/v1/origins/{origin}/forget", post(forget))
-            .route("/v1/exits", get(async |State(admin): State<Self>| Json(admin.proxy.reports.exits())))
+            .route("/v1/exits", get(|State(admin): State<Self>| report(move || admin.proxy.reports.exits())))
             .route("/v1/exits/{exit}/disable", post(|admin, exit| set_disabled(admin, exit, true)))
             .route("/v1/exits/{exit}/enable", post(|admin, exit| set_disabled(admin, exit, false)))
             .route("/v1/probes", post(start_probe))
@@ -58,21 +58,35 @@ impl Admin {
     }
 }
 
+/// Only a restart mends a task that has died, so a liveness probe should fail too.
+async fn alive(State(admin): State<Admin>) -> JsonResult<Value> {
+    check_tasks(&admin)?;
+    Ok(Json(json!({ "alive": true })))
+}
+
 async fn ready(State(admin): State<Admin>) -> JsonResult<Value> {
+    check_tasks(&admin)?;
     if admin.proxy.is_stopping() {
         return Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, "the daemon is shutting down".into()));
     }
     Ok(Json(json!({ "ready": true })))
 }
 
-async fn status(State(admin): State<Admin>) -> Json<Value> {
-    let mut status = json!(admin.proxy.reports.status());
-    status["command"] = json!(admin.invocation.as_deref());
-    Json(status)
+fn check_tasks(admin: &Admin) -> Result<(), Rejection> {
+    admin.proxy.watchdog().fault().map_or(Ok(()), |fault| Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, fault)))
+}
+
+async fn status(State(admin): State<Admin>) -> Response {
+    report(move || {
+        let mut status = json!(admin.proxy.reports.status());
+        status["command"] = json!(admin.invocation.as_deref());
+        status
+    })
+    .await
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, Rejection> {
-    let text = on_blocking_thread(move || admin.proxy.reports.metrics()).await?.map_err(internal)?;
+    let text = run_slow(move || admin.proxy.reports.metrics()).await.map_err(internal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -98,15 +112,16 @@ struct BucketQuery {
     limit: Option<usize>,
 }
 
-async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> JsonResult<Buckets> {
+async fn buckets(State(admin): State<Admin>, Query(query): Query<BucketQuery>) -> Result<Response, Rejection> {
     let BucketQuery { origin, after, limit } = query;
     let [origin, after] = [&origin, &after].map(|text| text.as_deref().filter(|text| !text.is_empty()));
-    Ok(Json(admin.proxy.reports.buckets(origin, after, limit).await?))
+    let buckets = admin.proxy.reports.buckets(origin, after, limit).await?;
+    Ok(report(|| buckets).await)
 }
 
-async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> JsonResult<Origins> {
+async fn origins(State(admin): State<Admin>, Query(query): Query<OriginQuery>) -> Response {
     admin.proxy.control.look_at_fleet(None).await;
-    on_blocking_thread(move || Json(admin.proxy.reports.origins(&query))).await
+    report(move || admin.proxy.reports.origins(&query)).await
 }
 
 async fn explain(State(admin): State<Admin>, Path(origin): Path<String>) -> JsonResult<Explanation> {
@@ -180,14 +195,16 @@ async fn feedback(State(admin): State<Admin>, body: Bytes) -> JsonResult<Value> 
     Ok(Json(json!({ "origin": admin.proxy.control.feedback(parse(&body)?).await? })))
 }
 
-async fn export(State(admin): State<Admin>, Query(query): Query<Vec<(String, String)>>) -> JsonResult<Export> {
+async fn export(State(admin): State<Admin>, Query(query): Query<Vec<(String, String)>>) -> Result<Response, Rejection> {
     let origins: Vec<_> = query.into_iter().filter(|(key, _)| key == "origin").map(|(_, origin)| origin).collect();
-    Ok(Json(admin.proxy.control.export(&origins).await?))
+    let export = admin.proxy.control.export(&origins).await?;
+    Ok(report(|| export).await)
 }
 
-async fn import(State(admin): State<Admin>, body: Bytes) -> JsonResult<ImportReport> {
-    let export = on_blocking_thread(move || parse_export(without_bom(&body))).await?;
-    Ok(Json(admin.proxy.control.import(export.map_err(|reason| bad_request(format!("the body {reason}")))?).await?))
+async fn import(State(admin): State<Admin>, body: Bytes) -> Result<Response, Rejection> {
+    let export = run_slow(move || parse_export(without_bom(&body))).await;
+    let taken = admin.proxy.control.import(export.map_err(|reason| bad_request(format!("the body {reason}")))?).await?;
+    Ok(report(|| taken).await)
 }
 
 async fn reload(State(admin): State<Admin>) -> JsonResult<Value> {
@@ -197,9 +214,9 @@ async fn reload(State(admin): State<Admin>) -> JsonResult<Value> {
     Ok(Json(json!({ "needs_restart": reloaded.map_err(bad_request)? })))
 }
 
-/// For reports that iterate over every origin, which would stall a thread that carries traffic.
-async fn on_blocking_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Rejection> {
-    tokio::task::spawn_blocking(work).await.map_err(internal)
+/// For an answer that grows with the origins or the exits. It is made and serialised away from the traffic's threads.
+async fn report<T: Serialize>(make: impl FnOnce() -> T + Send + 'static) -> Response {
+    run_slow(|| Json(make()).into_response()).await
 }
 
 /// Converts the router's plain-text errors (a bad path, query, method or size) to the API's JSON form.
@@ -234,4 +251,35 @@ fn bad_request(error: impl ToString) -> Rejection {
 
 fn internal(error: impl ToString) -> Rejection {
     Rejection(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use proxy::{Process, Proxy, Store};
+
+    use super::*;
+    use crate::client::Api;
+
+    #[tokio::test]
+    async fn a_task_that_dies_fails_both_health_checks_and_is_named() {
+        let store = Store::read_only(tempfile::tempdir().unwrap().path()).unwrap();
+        let proxy = Proxy::new(Default::default(), store, Process::default()).unwrap();
+        let api = Api::Stored {
+            routes: Admin { proxy: proxy.clone(), live: None, invocation: None }.routes(),
+            _folder: None,
+        };
+        assert_eq!(api.get::<Value>("/readyz").await.unwrap(), json!({ "ready": true }));
+
+        proxy.watchdog().spawn("keeps house", run_slow(|| panic!("on purpose")));
+        let death = async {
+            while proxy.watchdog().fault().is_none() {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(40), death).await.unwrap();
+        for path in ["/readyz", "/healthz"] {
+            let error = api.get::<Value>(path).await.unwrap_err().to_string();
+            assert_eq!(error, "the task that keeps house has died; restart curtsy");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use configuration::Config;
-use proxy::reachable;
+use proxy::{Ca, reachable};
 use serde_json::{Value, json};
 use store::Folder;
 
@@ -39,17 +39,18 @@ pub fn env(config: &Config, as_json: bool) -> Result<()> {
 }
 
 pub fn check(config: &Config, as_json: bool) -> Result<()> {
-    if config.own_ca.is_some() {
-        daemon::authority(config)?;
+    let mut warnings = config.warnings.clone();
+    match config.own_ca {
+        Some(_) => warnings.extend_from_slice(daemon::authority(config)?.warnings()),
+        // A check makes no CA, and may be run by a user who cannot read the key.
+        None => warnings.extend(Ca::check_dates(&Ca::path(&config.state_dir))?),
     }
     let (exits, origins) = (config.proxy.exits.len(), config.proxy.origins.len());
     let file = config.file.as_ref().map(|file| file.display().to_string());
     if as_json {
-        return Ok(print_json(
-            &json!({ "file": file, "exits": exits, "origins": origins, "warnings": config.warnings }),
-        )?);
+        return Ok(print_json(&json!({ "file": file, "exits": exits, "origins": origins, "warnings": warnings }))?);
     }
-    config.warnings.iter().for_each(remark);
+    warnings.iter().for_each(remark);
     let subject = file.map_or("No file is named, and the configuration".to_owned(), |file| printable(&file));
     Ok(print(format_args!("{subject} is valid: {}, {}.", count(exits, "exit"), count(origins, "origin rule")))?)
 }

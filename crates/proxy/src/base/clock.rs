@@ -1,5 +1,6 @@
 //! The one clock that every decision reads, and how it stands to the wall clock and to the state folder's.
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use pace::{ClockOffset, Moment};
@@ -47,7 +48,7 @@ impl Clock {
     pub fn reading(&self, folder: ClockOffset) -> ClockReading {
         let uptime = uptime();
         let wall = Some(ClockOffset::NONE.time(wall()));
-        ClockReading { at: folder.time(self.at_boot + uptime), wall, boot: boot_id(), uptime }
+        ClockReading { at: folder.time(self.at_boot + uptime), wall, boot: BOOT_ID.clone(), uptime }
     }
 }
 
@@ -55,7 +56,7 @@ pub fn wall() -> Moment {
     Moment::from_unix(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
-fn elapsed_between(earlier: &ClockReading, later: &ClockReading) -> Duration {
+pub fn elapsed_between(earlier: &ClockReading, later: &ClockReading) -> Duration {
     let is_same_boot = earlier.boot.is_some() && earlier.boot == later.boot;
     match later.uptime.checked_sub(earlier.uptime) {
         Some(elapsed) if is_same_boot && elapsed < UPTIME_TRUSTED_FOR => elapsed,
@@ -70,9 +71,9 @@ fn uptime() -> Duration {
     clock_gettime(COUNTS_SLEEP).try_into().unwrap_or_default()
 }
 
-fn boot_id() -> Option<String> {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
-}
+/// Read once, since a later read could fail for lack of a descriptor.
+static BOOT_ID: LazyLock<Option<String>> =
+    LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned()));
 
 /// Uptime is immune to steps of the wall clock, but stands still while a virtual machine is suspended.
 const UPTIME_TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);

@@ -1,8 +1,9 @@
 //! TLS towards sites and exits.
 
 use std::cell::Cell;
+use std::io;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
@@ -10,7 +11,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use tokio::sync::OnceCell;
 
+use super::descriptors;
+use super::slow::run_slow;
 use super::verifier::Verifier;
 use configuration::Host;
 
@@ -22,7 +26,7 @@ pub struct Trust {
     /// Differs after each reload, so that what was made from earlier roots is not used again.
     pub generation: u64,
     extra_roots: Vec<CertificateDer<'static>>,
-    verifier: OnceLock<Arc<Verifier>>,
+    verifier: OnceCell<Arc<Verifier>>,
 }
 
 /// Has no certificate to give, and notes that one was asked for.
@@ -36,13 +40,26 @@ tokio::task_local! {
 
 impl Trust {
     pub fn new(extra_roots: Vec<CertificateDer<'static>>, generation: u64) -> Self {
-        Self { generation, extra_roots, verifier: OnceLock::new() }
+        Self { generation, extra_roots, verifier: OnceCell::new() }
+    }
+
+    /// Reads the roots, if that has not been done. Without it, each new configuration reads them on its own thread.
+    ///
+    /// Fails for lack of descriptors, since the roots that were missed would make sites' certificates look bad.
+    pub async fn load(&self) -> io::Result<()> {
+        if self.verifier.initialized() {
+            return Ok(());
+        }
+        let read = async || {
+            let extra_roots = self.extra_roots.clone();
+            run_slow(move || Ok(verifier_for([try_system_roots()?, extra_roots].concat()))).await
+        };
+        Box::pin(self.verifier.get_or_try_init(read)).await.map(drop)
     }
 
     /// Its session store is new, so that no two exits can be linked by a resumed session.
     pub fn client(&self, verify: bool) -> Result<Arc<ClientConfig>, Error> {
-        let verifier: Arc<dyn ServerCertVerifier> =
-            if verify { self.verifier().clone() } else { Arc::new(AnyCertificate) };
+        let verifier: Arc<dyn ServerCertVerifier> = if verify { self.verifier() } else { Arc::new(AnyCertificate) };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let mut config = builder
             .dangerous()
@@ -71,12 +88,14 @@ impl Trust {
         })
     }
 
-    fn verifier(&self) -> &Arc<Verifier> {
-        self.verifier.get_or_init(|| {
-            let roots = [system_roots(), self.extra_roots.clone()].concat();
-            Arc::new(Verifier::new(roots, provider().signature_verification_algorithms))
-        })
+    fn verifier(&self) -> Arc<Verifier> {
+        let read_here = || verifier_for([system_roots(), self.extra_roots.clone()].concat());
+        self.verifier.get().cloned().unwrap_or_else(read_here)
     }
+}
+
+fn verifier_for(roots: Vec<CertificateDer<'static>>) -> Arc<Verifier> {
+    Arc::new(Verifier::new(roots, provider().signature_verification_algorithms))
 }
 
 /// Runs a handshake, and also says whether the site asked for a client certificate in it.
@@ -105,15 +124,28 @@ pub fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
-/// After `eval "$(curtsy env)"`, `SSL_CERT_FILE` names our own bundle. curtsy's CAs vouch for no real site.
 pub fn system_roots() -> Vec<CertificateDer<'static>> {
+    try_system_roots().unwrap_or_default()
+}
+
+/// After `eval "$(curtsy env)"`, `SSL_CERT_FILE` names our own bundle. curtsy's CAs vouch for no real site.
+fn try_system_roots() -> io::Result<Vec<CertificateDer<'static>>> {
     let is_ours = |root: &CertificateDer<'_>| root.windows(10).any(|bytes| bytes == b"curtsy CA ");
-    let mut roots = rustls_native_certs::load_native_certs().certs;
-    roots.retain(|root| !is_ours(root));
-    if roots.is_empty() {
-        roots = rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs;
+    let mut found = rustls_native_certs::load_native_certs();
+    found.certs.retain(|root| !is_ours(root));
+    if found.certs.is_empty() {
+        let others = rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref()));
+        found.certs = others.certs;
+        found.errors.extend(others.errors);
     }
-    roots
+    for error in found.errors {
+        if let rustls_native_certs::ErrorKind::Io { inner, .. } = error.kind
+            && descriptors::note_shortage(&inner)
+        {
+            return Err(inner);
+        }
+    }
+    Ok(found.certs)
 }
 
 /// For `verify_tls = false`. A signature by an unverified key proves nothing, and checking it would shut out the

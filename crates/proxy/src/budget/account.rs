@@ -10,7 +10,7 @@ use store::Kind;
 
 use crate::base::local_reply::{LocalReply, spoken};
 use crate::base::outcome::RequestOutcome;
-use crate::persist::Persistent;
+use crate::persist::{Key, Persistent};
 use crate::services::Services;
 
 pub struct Account {
@@ -54,6 +54,10 @@ impl Account {
 
     pub(super) fn save(self: &Arc<Self>) {
         self.services.store.save_soon(Kind::Budget, self.key.clone(), self.clone());
+    }
+
+    pub(super) fn document(self: &Arc<Self>) -> (Key, Arc<dyn Persistent>) {
+        ((Kind::Budget, self.key.clone()), self.clone())
     }
 }
 

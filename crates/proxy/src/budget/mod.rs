@@ -59,7 +59,8 @@ impl Ledger {
         let has_room = self.share(payers.into_iter().flat_map(Accounts::lines)).await;
         if payers.iter().any(|payer| payer.requests.is_some()) {
             // On disk before on the wire: that is what makes a budget exact across a crash.
-            self.services.store.flush().await;
+            let accounts = payers.into_iter().flat_map(Accounts::lines).map(|line| line.account.document());
+            self.services.store.save_now(accounts.collect()).await;
         }
         has_room
     }
@@ -107,13 +108,18 @@ impl Ledger {
     /// Drops the accounts whose period is over and that nobody is using.
     pub fn close_lapsed(&self, now: Moment) {
         let wall = self.services.clock.wall_offset();
-        self.accounts.retain(|key, account| {
-            let is_needed = Arc::strong_count(account) > 1 || now < account.balance.lock().spending.lapses_at(wall);
-            if !is_needed {
-                self.services.store.delete(Kind::Budget, key.clone());
-            }
-            is_needed
-        });
+        let has_lapsed = |account: &Account| now >= account.balance.lock().spending.lapses_at(wall);
+        // From a copy, since the calendar is too slow to consult under the table's locks.
+        let accounts: Vec<_> = self.accounts.iter().map(|account| account.clone()).collect();
+        for account in accounts.into_iter().filter(|account| has_lapsed(account)) {
+            self.accounts.remove_if(&account.key, |key, account| {
+                let is_closed = Arc::strong_count(account) == 2 && has_lapsed(account);
+                if is_closed {
+                    self.services.store.delete(Kind::Budget, key.clone());
+                }
+                is_closed
+            });
+        }
     }
 
     /// Bytes are known only after a request, so the last ones have no later request to travel to Redis with.

@@ -15,6 +15,7 @@ use tokio_rustls::TlsConnector;
 use super::dns::{Family, Resolver};
 use super::meter::Metered;
 use super::{Exit, via};
+use crate::base::descriptors;
 use crate::base::guard::Guard;
 use crate::base::stream::Stream;
 use crate::base::target::Target;
@@ -70,7 +71,7 @@ impl Dialer<'_> {
                 io::ErrorKind::AddrNotAvailable if self.exit.can_fail() => {
                     Failure::exit_down("its `bind` address", &error)
                 }
-                _ => Failure::Connect(error),
+                _ => unless_our_own(error, Failure::Connect),
             });
         };
         let host = match via.protocol {
@@ -93,16 +94,23 @@ impl Dialer<'_> {
             if addresses.iter().any(|&address| self.network.guard.is_own(address)) {
                 return Err(io::Error::other("it is one of curtsy's own ports, which would make a loop"));
             }
+            if via.protocol == Protocol::Https {
+                self.network.trust.load().await?;
+            }
             let stream = self.connect(addresses).await?;
             match via.protocol {
                 Protocol::Https => Ok(self.handshake(stream, &via.host, true, &[]).await?.0),
                 _ => Ok(stream),
             }
         };
-        self.within(connect).await.map_err(|error| Failure::exit_down("connecting to it", &error))
+        let exit_down = |error| Failure::exit_down("connecting to it", &error);
+        self.within(connect).await.map_err(|error| unless_our_own(error, exit_down))
     }
 
     pub async fn tls(&self, verify: bool, protocols: &[&[u8]]) -> Result<SiteStream, Failure> {
+        if verify {
+            self.network.trust.load().await.map_err(|error| unless_our_own(error, Failure::Tls))?;
+        }
         let handshake = self.handshake(self.tunnel().await?, self.target.certified_host(), verify, protocols);
         match tls::watch_for_certificate_request(self.within(handshake)).await {
             (Ok((stream, is_http2)), asked_for_certificate) => {
@@ -171,7 +179,13 @@ impl Dialer<'_> {
     }
 }
 
+/// A lack of descriptors is nobody else's failure.
+fn unless_our_own(error: io::Error, failure: impl FnOnce(io::Error) -> Failure) -> Failure {
+    descriptors::shortage_reply(&error).map_or_else(|| failure(error), Failure::Local)
+}
+
 async fn connect_from(bind: Option<IpAddr>, address: SocketAddr) -> io::Result<TcpStream> {
+    descriptors::refill_reserve()?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if let Some(source) = bind {
         socket.bind((source, 0).into())?;

@@ -58,6 +58,19 @@ impl ExitRecords {
         }
     }
 
+    /// Drops an old record, unless its exit is `listed`, is disabled or has spent from a budget that still runs.
+    /// Returns whether it did.
+    pub fn drop_if_removed(&self, name: &str, listed: &ExitTable) -> bool {
+        let mut saved = self.saved.lock();
+        let is_needed = listed.named(name).is_some()
+            || saved.get(name).is_some_and(|record| record.disabled)
+            || self.ledger.spent_by("exit", name).iter().any(Option::is_some);
+        if !is_needed {
+            saved.remove(name);
+        }
+        !is_needed
+    }
+
     /// An exit that has no budget, and has never been used or disabled, needs no record.
     fn save_one(&self, exit: &Exit) {
         let mut saved = self.saved.lock();

@@ -91,6 +91,7 @@ impl Supervisor {
         }
         let (supervisor, exit) = (self.clone(), exit.clone());
         self.services.runtime.spawn(async move {
+            let _watch = supervisor.services.watchdog.watch("brings exits back");
             let clock = supervisor.services.clock;
             while let Some(until) = exit.keep_watch(clock.now()) {
                 clock.sleep_until(until.min(clock.now() + MAX_SLEEP)).await;

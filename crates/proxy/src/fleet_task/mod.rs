@@ -93,8 +93,12 @@ impl FleetTask {
 
     async fn connect(&self) -> Result<Session, RedisError> {
         let FleetSettings { redis: address, prefix } = &self.settings;
-        let tls = address.uses_tls().then(|| self.setup.load().network.trust.client(true));
-        let tls = tls.transpose().map_err(std::io::Error::other)?;
+        let mut tls = None;
+        if address.uses_tls() {
+            let trust = &self.setup.load_full().network.trust;
+            trust.load().await?;
+            tls = Some(trust.client(true).map_err(std::io::Error::other)?);
+        }
         let timing = Timing { lapse: Membership::LAPSE, quiet: Membership::QUIET };
         let (redis, inbox) = Redis::connect(address, prefix, tls, hash::random(), timing).await?;
         let (round_trips, on_replies, roster_version) = Default::default();

@@ -3,6 +3,7 @@
 mod admission;
 mod blocker;
 mod blocker_words;
+mod expiry;
 mod former_groups;
 mod handle;
 mod history;

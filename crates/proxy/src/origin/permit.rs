@@ -76,8 +76,7 @@ impl Permit {
 
     async fn depart_from_origin(&mut self) -> bool {
         if self.admission.as_ref().is_some_and(|admission| admission.ticket.starts_long_interval()) {
-            self.origin.save();
-            Box::pin(self.origin.services.store.flush_briefly()).await;
+            Box::pin(self.origin.save_and_wait()).await;
         }
         loop {
             match self.step(|replica, admission, cx| replica.depart(admission, cx)) {

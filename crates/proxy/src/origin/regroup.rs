@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use schema::Document;
 use schema::records::{self, GroupRule};
@@ -11,14 +12,19 @@ use store::Kind;
 use super::former_groups::FormerGroup;
 use super::handle::OriginHandle;
 use super::table::OriginTable;
+use crate::base::slow::run_slow;
+use crate::base::target::Target;
 use crate::budget::Ledger;
+use crate::persist::Reader;
 use crate::services::Services;
 use crate::setup::{Groups, Setup};
 
 pub struct Regrouper {
     current: Mutex<Arc<Groups>>,
     /// Held from before a reload looks at any origin until its setup is in force.
-    pub reloading: tokio::sync::Mutex<()>,
+    reloading: tokio::sync::Mutex<()>,
+    /// That setup, for as long.
+    incoming: ArcSwapOption<Setup>,
     origins: Arc<OriginTable>,
     ledger: Arc<Ledger>,
     services: Arc<Services>,
@@ -46,7 +52,8 @@ impl Regrouper {
         };
         origins.preload(setup, latest);
         let current = Mutex::new(Arc::new(Groups::new(rules)));
-        let regrouper = Self { current, reloading: Default::default(), origins, ledger, services };
+        let (reloading, incoming) = Default::default();
+        let regrouper = Self { current, reloading, incoming, origins, ledger, services };
         // The start is about to fail, and must not save over what it could not read.
         if regrouper.services.store.first_read_error().is_none() {
             regrouper.apply(setup);
@@ -55,8 +62,26 @@ impl Regrouper {
         regrouper
     }
 
-    /// Call before `setup` is in force. It reads the database. Returns the origins whose hosts may have left them.
-    pub fn apply(&self, setup: &Setup) -> Vec<Arc<OriginHandle>> {
+    /// Takes in the change of groups, and then puts `new` in force. Returns the origins whose hosts may have left them.
+    pub async fn reload(self: &Arc<Self>, in_force: &ArcSwap<Setup>, new: Arc<Setup>) -> Vec<Arc<OriginHandle>> {
+        let _reloading = self.reloading.lock().await;
+        self.incoming.store(Some(new.clone()));
+        let (regrouper, setup) = (self.clone(), new.clone());
+        let left_behind = run_slow(move || regrouper.apply(&setup)).await;
+        in_force.store(new);
+        self.incoming.store(None);
+        left_behind
+    }
+
+    /// Waits for a reload that is under way, if that is taking the name `name` from `target`.
+    pub async fn until_named(&self, target: &Target, name: &str) {
+        if self.incoming.load().as_ref().is_some_and(|setup| setup.lookup(target).0 != name) {
+            drop(self.reloading.lock().await);
+        }
+    }
+
+    /// Call before `setup` is in force. It reads the database.
+    fn apply(&self, setup: &Setup) -> Vec<Arc<OriginHandle>> {
         let (old, new) = (self.current.lock().clone(), &setup.groups);
         if old.rules == new.rules {
             return Vec::new();
@@ -195,13 +220,14 @@ fn guess_rules(setup: &Setup, latest: &[(String, Option<Document>)], services: &
     let mut rules = Vec::new();
     for (name, document) in latest {
         let url = document.as_ref().and_then(|document| document.url.as_ref()?.parse().ok());
-        let Some(target) = url.and_then(|url| crate::base::target::Target::of(&url).ok()) else { continue };
+        let Some(target) = url.and_then(|url| Target::of(&url).ok()) else { continue };
         if target.origin() != name && setup.lookup(&target).0 != name {
             rules.push(GroupRule { pattern: format!("{}:{}", target.host, target.port), group: Some(name.clone()) });
         }
     }
-    let was_used =
-        |rule: &&GroupRule| rule.group.as_ref().is_none_or(|group| matches!(services.store.origin(group), Ok(Some(_))));
+    let was_used = |rule: &&GroupRule| {
+        rule.group.as_ref().is_none_or(|group| matches!(services.store.origin(group, Reader::Scan), Ok(Some(_))))
+    };
     rules.extend(setup.groups.rules.iter().filter(was_used).cloned());
     rules
 }

@@ -37,6 +37,8 @@ pub struct Details {
     pub prober: Option<Arc<Notify>>,
     /// The last change of groups whose commitments have been taken over.
     pub regrouped_at: Moment,
+    /// A request from then on has it saved, so that a stored origin which is in use does not look old.
+    pub renew_at: Moment,
     /// Set while the host is a member of a server.
     pub role: Option<Role>,
 }
@@ -62,6 +64,7 @@ impl Details {
             series: None,
             prober: None,
             regrouped_at: Moment::EPOCH,
+            renew_at: Moment::NEVER,
             role: None,
         }
     }

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use schema::Document;
 
+use super::expiry;
 use super::former_groups::FormerGroups;
 use super::handle::OriginHandle;
 use crate::budget::Ledger;
-use crate::persist::OpenError;
+use crate::persist::{OpenError, Reader};
 use crate::services::Services;
 use crate::setup::{Rule, Setup};
 
@@ -28,7 +30,7 @@ pub struct OriginTable {
 impl OriginTable {
     pub fn new(services: Arc<Services>, ledger: Arc<Ledger>) -> Self {
         Self {
-            resident: DashMap::default(),
+            resident: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
             count: AtomicUsize::new(0),
             evict_at: AtomicUsize::new(MAX_RESIDENT),
             has_spilled: AtomicBool::new(false),
@@ -49,8 +51,7 @@ impl OriginTable {
         }
         if self.has_spilled.load(Relaxed) {
             let (table, name, rule) = (self.clone(), name.to_owned(), rule.clone());
-            let loaded = tokio::task::spawn_blocking(move || table.try_load(&name, &rule)).await;
-            if let Some(origin) = loaded.unwrap_or(Ok(None))? {
+            if let Some(origin) = self.services.store.look_up(move || table.try_load(&name, &rule)).await?? {
                 return Ok(Some(origin));
             }
         }
@@ -108,28 +109,56 @@ impl OriginTable {
         if let Some(origin) = self.resident(name) {
             return Ok(Some(origin));
         }
-        Ok(self.services.store.origin(name)?.map(|document| self.insert(name, rule, Some(document))))
+        Ok(self.services.store.origin(name, Reader::Lookup)?.map(|document| self.insert(name, rule, Some(document))))
     }
 
-    /// Of those in memory and those stored.
-    pub(super) fn all_names(&self) -> BTreeSet<String> {
-        let resident = self.resident.iter().map(|origin| origin.name.to_string());
+    /// An origin to read from, which stays out of the table if it was only stored. It may wait for the disk.
+    pub fn peek(&self, name: &str, rule: &Arc<Rule>) -> Result<Option<Arc<OriginHandle>>, OpenError> {
+        if let Some(origin) = self.resident(name) {
+            return Ok(Some(origin));
+        }
+        let restore = |document| OriginHandle::new(name.into(), rule.clone(), Some(document), self.services.clone());
+        Ok(self.services.store.origin(name, Reader::Scan)?.map(restore).map(Arc::new))
+    }
+
+    /// Whether the origin, as it was saved `age` ago, means nothing any more. It reads the database.
+    pub fn has_expired(&self, name: &str, age: Duration, setup: &Setup) -> bool {
+        let Services { store, clock, fleet, .. } = &*self.services;
+        let Some(document) = store.origin_if_sound(name) else { return false };
+        // Without its record of a resume, a former group's or another instance's earlier pause would stand.
+        let may_overrule_a_pause =
+            fleet.is_some() && document.pause_serial > 0 || !self.former_groups.of_origin(name).is_empty();
+        let rules = &setup.rule_of(name).pace;
+        !may_overrule_a_pause && expiry::has_expired(&document.pacing, age, clock.now(), rules, store.folder_clock())
+    }
+
+    /// For an origin whose document is about to be deleted. Returns `false` if it is in use, and stays.
+    pub fn drop_if_idle(&self, name: &str) -> bool {
+        let is_idle =
+            |_: &_, origin: &Arc<OriginHandle>| Arc::strong_count(origin) == 1 && origin.is_out_of_the_fleet();
+        if self.resident.remove_if(name, is_idle).is_some() {
+            self.count_removal(name);
+        }
+        !self.resident.contains_key(name)
+    }
+
+    /// Of those in memory and those stored. It reads the database.
+    pub fn all_names(&self) -> BTreeSet<String> {
+        let resident = self.all().into_iter().map(|origin| origin.name.to_string());
         self.services.store.origin_names().into_iter().chain(resident).collect()
-    }
-
-    /// The same, without blocking the caller's thread.
-    pub async fn list(self: &Arc<Self>) -> BTreeSet<String> {
-        let table = self.clone();
-        tokio::task::spawn_blocking(move || table.all_names()).await.unwrap_or_default()
     }
 
     /// For a name that no traffic goes by any more.
     pub(super) fn unload(&self, name: &str) {
         self.has_spilled.store(true, Relaxed);
         if self.resident.remove(name).is_some() {
-            self.count.fetch_sub(1, Relaxed);
-            self.services.metrics.remove(name);
+            self.count_removal(name);
         }
+    }
+
+    fn count_removal(&self, name: &str) {
+        self.count.fetch_sub(1, Relaxed);
+        self.services.metrics.remove(name);
     }
 
     pub(super) fn insert(
@@ -139,9 +168,10 @@ impl OriginTable {
         stored: Option<Document>,
     ) -> Arc<OriginHandle> {
         let name: Arc<str> = name.into();
+        // Outside the table's lock, since a large origin is slow to restore.
+        let origin = Arc::new(OriginHandle::new(name.clone(), rule.clone(), stored, self.services.clone()));
         let new = || {
             self.count.fetch_add(1, Relaxed);
-            let origin = Arc::new(OriginHandle::new(name.clone(), rule.clone(), stored, self.services.clone()));
             // Before any request can see it.
             self.former_groups.pass_on_to_host(&origin);
             origin
@@ -156,16 +186,18 @@ impl OriginTable {
 
     /// Drops the least recently used of the origins that nothing depends on.
     fn evict(&self, at_most: usize) {
+        let _watch = self.services.watchdog.watch("evicts origins");
         // A request, a queue's task and the store each hold the origin, so one that is unsaved is never idle.
-        let idle_since = |origin: &Arc<OriginHandle>| {
-            if Arc::strong_count(origin) == 1 { origin.evictable_since() } else { None }
+        let idle_since = |origin: &Arc<OriginHandle>, own_references| {
+            if Arc::strong_count(origin) == own_references { origin.evictable_since() } else { None }
         };
+        // From a copy, so that the table is not locked meanwhile.
         let mut idle: Vec<_> =
-            self.resident.iter().filter_map(|origin| Some((idle_since(&origin)?, origin.name.clone()))).collect();
+            self.all().into_iter().filter_map(|origin| Some((idle_since(&origin, 2)?, origin.name.clone()))).collect();
         idle.sort_unstable_by_key(|(since, _)| *since);
         self.has_spilled.store(true, Relaxed);
         for (_, name) in idle.into_iter().take(at_most) {
-            if self.resident.remove_if(&name, |_, origin| idle_since(origin).is_some()).is_some() {
+            if self.resident.remove_if(&name, |_, origin| idle_since(origin, 1).is_some()).is_some() {
                 self.count.fetch_sub(1, Relaxed);
             }
         }
@@ -175,6 +207,8 @@ impl OriginTable {
 }
 
 const MAX_RESIDENT: usize = 105_000;
+/// A pass over the table locks one shard at a time, so more of them make that wait shorter.
+const SHARDS: usize = 128;
 const EVICTED_AT_ONCE: usize = MAX_RESIDENT / 10;
 /// So many load in a fraction of a second. The others are read when they are first asked for.
 const PRELOADED: u32 = 10_000;

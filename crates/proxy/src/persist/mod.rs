@@ -1,8 +1,12 @@
-//! The state folder's database. Saving happens on a thread of its own, so that few requests wait for the disk.
+//! The state folder's database. It is read and written on threads of its own, and few requests wait for the disk.
 
+mod clocks;
 mod database;
+mod lookups;
+mod sweep;
 mod writer;
 
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -14,50 +18,76 @@ use serde::de::DeserializeOwned;
 use store::Kind;
 use tokio::sync::oneshot;
 
-pub use database::OpenError;
+use clocks::{CLOCK, Clocks};
 use database::SharedDatabase;
-pub use writer::Persistent;
-use writer::{CLOCK, Content, Job, Writer};
+pub use database::{OpenError, Reader};
+use lookups::Lookups;
+use writer::{BatchWriter, Committer, Content, Job, UrgentJob};
+pub use writer::{Key, Persistent};
 
 use crate::base::clock::Clock;
+use crate::base::watchdog::Watchdog;
 
 pub struct Store {
     jobs: mpsc::Sender<Job>,
+    urgent_jobs: mpsc::Sender<UrgentJob>,
+    lookups: Lookups,
     database: Arc<SharedDatabase>,
-    clock: Clock,
-    folder_clock: ClockOffset,
+    clocks: Clocks,
+    watchdog: Watchdog,
 }
+
+type Queues = (mpsc::Receiver<Job>, mpsc::Receiver<UrgentJob>);
 
 impl Store {
     /// For the folder's owner.
     pub fn open(folder: &Path) -> Result<Self, OpenError> {
-        let (store, jobs) = Self::new(SharedDatabase::open(folder)?);
-        let writer = Writer::new(store.database.clone(), store.clock, store.folder_clock);
-        let thread = std::thread::Builder::new().name("store".into()).spawn(move || writer.run(&jobs));
-        thread.map_err(|error| OpenError::new(folder, &error))?;
+        let no_thread = |error| OpenError::new(folder, &error);
+        let (store, queues) = Self::new(SharedDatabase::open(folder)?).map_err(no_thread)?;
+        store.start_writers(queues).map_err(no_thread)?;
         Ok(store)
     }
 
     /// Reads what is stored and saves nothing.
     pub fn read_only(folder: &Path) -> Result<Self, OpenError> {
-        Ok(Self::new(SharedDatabase::read_only(folder)?).0)
+        Ok(Self::new(SharedDatabase::read_only(folder)?).map_err(|error| OpenError::new(folder, &error))?.0)
     }
 
-    fn new(database: SharedDatabase) -> (Self, mpsc::Receiver<Job>) {
-        let (jobs, receiver) = mpsc::channel();
-        let mut store =
-            Self { jobs, database: Arc::new(database), clock: Clock::start(), folder_clock: ClockOffset::NONE };
-        store.folder_clock = store.clock.folder_offset(store.get(Kind::Clock, CLOCK).as_ref());
-        (store, receiver)
+    fn new(database: SharedDatabase) -> io::Result<(Self, Queues)> {
+        let ((jobs, queue), (urgent_jobs, urgent_queue)) = (mpsc::channel(), mpsc::channel());
+        let (database, watchdog, clocks) = (Arc::new(database), Watchdog::default(), Clocks::resume(None, None));
+        let mut store = Self { jobs, urgent_jobs, lookups: Lookups::start(&watchdog)?, database, clocks, watchdog };
+        let saved_at = store.database.read(Reader::Scan, |database| database.nth_stamp(Kind::Clock, 0)).flatten();
+        store.clocks = Clocks::resume(store.get(Kind::Clock, CLOCK).as_ref(), saved_at);
+        Ok((store, (queue, urgent_queue)))
+    }
+
+    fn start_writers(&self, (queue, urgent_queue): Queues) -> io::Result<()> {
+        let committer = Arc::new(Committer::new(self.database.clone(), self.clocks));
+        let (batches, jobs) = (BatchWriter::new(committer.clone()), self.jobs.clone());
+        self.watchdog.spawn_thread("store", SAVES, move || batches.run(&queue))?;
+        self.watchdog.spawn_thread("store-urgent", SAVES, move || committer.run_urgent(&urgent_queue, &jobs))
     }
 
     pub(crate) fn clock(&self) -> Clock {
-        self.clock
+        self.clocks.process
     }
 
     /// The clock that stored times are on.
     pub(crate) fn folder_clock(&self) -> ClockOffset {
-        self.folder_clock
+        self.clocks.folder
+    }
+
+    pub(crate) fn watchdog(&self) -> Watchdog {
+        self.watchdog.clone()
+    }
+
+    /// Runs `read`, which reads a document or two, for a request.
+    pub(crate) async fn look_up<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, OpenError> {
+        self.lookups.run(read).await.ok_or_else(|| self.database.unreadable())
     }
 
     pub(crate) fn is_saving(&self) -> bool {
@@ -65,23 +95,30 @@ impl Store {
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, kind: Kind, name: &str) -> Option<T> {
-        self.parse(kind, name, &self.database.read(|database| database.get(kind, name))??)
+        self.parse(kind, name, &self.database.read(Reader::Lookup, |database| database.get(kind, name))??)
     }
 
     pub(crate) fn all<T: DeserializeOwned>(&self, kind: Kind) -> Vec<(String, T)> {
-        let rows = self.database.read(|database| database.latest(kind, u32::MAX)).unwrap_or_default();
+        let rows = self.database.read(Reader::Scan, |database| database.latest(kind, u32::MAX)).unwrap_or_default();
         rows.into_iter()
             .filter_map(|(name, body)| self.parse(kind, &name, &body).map(|record| (name, record)))
             .collect()
     }
 
     pub(crate) fn has_any(&self, kind: Kind) -> bool {
-        self.database.read(|database| database.latest(kind, 1)).is_some_and(|rows| !rows.is_empty())
+        self.database.read(Reader::Scan, |database| database.latest(kind, 1)).is_some_and(|rows| !rows.is_empty())
     }
 
-    pub(crate) fn origin(&self, name: &str) -> Result<Option<Document>, OpenError> {
-        let body = self.database.try_read(|database| database.get(Kind::Origin, name))?.flatten();
+    pub(crate) fn origin(&self, name: &str, reader: Reader) -> Result<Option<Document>, OpenError> {
+        let body = self.database.try_read(reader, |database| database.get(Kind::Origin, name))?.flatten();
         Ok(body.and_then(|body| self.parse_origin(name, &body)))
+    }
+
+    /// `None` unless all of it can be read. It logs nothing, and sets nothing aside.
+    pub(crate) fn origin_if_sound(&self, name: &str) -> Option<Document> {
+        let body = self.database.read(Reader::Scan, |database| database.get(Kind::Origin, name))??;
+        let (document, lost) = Document::from_json(&body).ok()?;
+        lost.is_empty().then_some(document)
     }
 
     /// A start must fail on one, since what was not read may have been a hold or a spent budget.
@@ -91,7 +128,8 @@ impl Store {
 
     /// The last saved first, with `None` for each that cannot be read.
     pub(crate) fn latest_origins(&self, limit: u32) -> Vec<(String, Option<Document>)> {
-        let rows = self.database.read(|database| database.latest(Kind::Origin, limit)).unwrap_or_default();
+        let rows =
+            self.database.read(Reader::Scan, |database| database.latest(Kind::Origin, limit)).unwrap_or_default();
         let parse = |(name, body): (String, String)| {
             let document = self.parse_origin(&name, &body);
             (name, document)
@@ -99,27 +137,47 @@ impl Store {
         rows.into_iter().map(parse).collect()
     }
 
+    /// Reads them in pages, since the log cannot start over during a read.
     pub(crate) fn origin_names(&self) -> Vec<String> {
-        self.database.read(|database| database.names(Kind::Origin)).unwrap_or_default()
+        let mut names = Vec::<String>::new();
+        loop {
+            let after = names.last().map_or("", String::as_str);
+            let page = self.database.read(Reader::Scan, |database| database.names_after(Kind::Origin, after, PAGE));
+            // A name that is not UTF-8 can sort before the page that it ends.
+            match page.filter(|page| page.last().is_some_and(|last| last.as_str() > after)) {
+                Some(page) => names.extend(page),
+                None => return names,
+            }
+        }
     }
 
     pub(crate) fn save(&self, kind: Kind, name: Arc<str>, record: &impl Serialize) {
         if let Ok(body) = serde_json::to_string(record) {
-            self.send(Job::Save(kind, name, Content::Json(body)));
+            self.send(Job::Save((kind, name), Content::Json(body)));
         }
     }
 
     /// `source` is read when it is written, so a burst of changes costs one write.
     pub(crate) fn save_soon(&self, kind: Kind, name: Arc<str>, source: Arc<dyn Persistent>) {
-        self.send(Job::Save(kind, name, Content::Live(source)));
+        self.send(Job::Save((kind, name), Content::Live(source)));
     }
 
     pub(crate) fn delete(&self, kind: Kind, name: Arc<str>) {
-        self.send(Job::Save(kind, name, Content::Deleted));
+        self.send(Job::Save((kind, name), Content::Deleted));
     }
 
-    pub(crate) fn prune(&self, kind: Kind, age: Duration, count: u32) {
-        self.send(Job::Prune(kind, age, count));
+    /// Returns once these documents would survive a crash, or have failed. They must be quick to serialise.
+    pub(crate) async fn save_now(&self, documents: Vec<(Key, Arc<dyn Persistent>)>) {
+        // Requests do not wait for a disk that is failing.
+        if !self.is_saving() {
+            for (key, source) in documents {
+                self.send(Job::Save(key, Content::Live(source)));
+            }
+            return;
+        }
+        let (done, is_done) = oneshot::channel();
+        let _ = self.urgent_jobs.send(UrgentJob { documents, done });
+        let _ = is_done.await;
     }
 
     /// Returns once all earlier changes would survive a crash, or have failed.
@@ -127,7 +185,7 @@ impl Store {
         self.wait_for(Job::Flush).await;
     }
 
-    /// Like [`Self::flush`], for a request that should not wait out a stalled disk.
+    /// Like [`Self::flush`], for a caller that should not wait out a stalled disk.
     pub(crate) async fn flush_briefly(&self) {
         let _ = tokio::time::timeout(BRIEF_FLUSH, self.flush()).await;
     }
@@ -182,4 +240,9 @@ impl Store {
     }
 }
 
-const BRIEF_FLUSH: Duration = Duration::from_secs(1);
+pub const BRIEF_FLUSH: Duration = Duration::from_secs(1);
+const PAGE: u32 = 2000;
+const SAVES: &str = "writes the database";
+
+#[cfg(test)]
+mod tests;

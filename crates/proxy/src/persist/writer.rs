@@ -1,24 +1,27 @@
-//! The thread that writes changes in batches.
+//! The two threads that write. One saves everything, in batches. The other commits at once the few small documents
+//! that a request is waiting for, so that no request waits while a batch is serialised or the log is synced.
 
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use pace::ClockOffset;
-use store::{Change, Database, Kind};
+use parking_lot::Mutex;
+use store::{Change, Kind};
 use tokio::sync::oneshot;
 
+use super::clocks::{CLOCK, Clocks};
 use super::database::SharedDatabase;
-use crate::base::clock::Clock;
 
 /// Something that changes often, and is turned into JSON only when it is written.
 pub trait Persistent: Send + Sync {
     fn to_json(&self, folder_clock: ClockOffset) -> serde_json::Result<String>;
 }
 
+pub type Key = (Kind, Arc<str>);
+
 pub enum Job {
-    Save(Kind, Arc<str>, Content),
-    Prune(Kind, Duration, u32),
+    Save(Key, Content),
     /// Each sender is dropped when its job is done.
     Flush(oneshot::Sender<()>),
     Checkpoint(oneshot::Sender<()>),
@@ -32,19 +35,91 @@ pub enum Content {
     Deleted,
 }
 
-pub struct Writer {
+pub struct UrgentJob {
+    pub documents: Vec<(Key, Arc<dyn Persistent>)>,
+    /// Dropped when the job is done.
+    pub done: oneshot::Sender<()>,
+}
+
+/// What the two threads share.
+pub struct Committer {
     database: Arc<SharedDatabase>,
-    clock: Clock,
-    folder_clock: ClockOffset,
-    unwritten: HashMap<(Kind, Arc<str>), Content>,
+    clocks: Clocks,
+    /// What was committed urgently since the last batch, whose copy of it may be older. Locked for each commit.
+    overtaken: Mutex<HashSet<Key>>,
+}
+
+pub struct BatchWriter {
+    committer: Arc<Committer>,
+    unwritten: HashMap<Key, Content>,
     /// When the unwritten changes are to be written.
     due: Option<Instant>,
     batch_for: Duration,
 }
 
-impl Writer {
-    pub fn new(database: Arc<SharedDatabase>, clock: Clock, folder_clock: ClockOffset) -> Self {
-        Self { database, clock, folder_clock, unwritten: HashMap::default(), due: None, batch_for: BATCH_FOR }
+impl Committer {
+    pub fn new(database: Arc<SharedDatabase>, clocks: Clocks) -> Self {
+        Self { database, clocks, overtaken: Mutex::default() }
+    }
+
+    /// Jobs that came during one commit share the next. What fails is left to the batches, which try again.
+    pub fn run_urgent(&self, jobs: &mpsc::Receiver<UrgentJob>, batches: &mpsc::Sender<Job>) {
+        while let Ok(first) = jobs.recv() {
+            let mut overtaken = self.overtaken.lock();
+            let (mut documents, mut waiting) = (HashMap::default(), Vec::new());
+            for job in std::iter::once(first).chain(jobs.try_iter()) {
+                documents.extend(job.documents.into_iter().map(|(key, source)| (key, Content::Live(source))));
+                waiting.push(job.done);
+            }
+            if self.database.is_saving() && self.commit(self.serialise(&documents)) {
+                overtaken.extend(documents.into_keys());
+                continue;
+            }
+            for (key, content) in documents {
+                let _ = batches.send(Job::Save(key, content));
+            }
+        }
+    }
+
+    /// Returns whether it worked.
+    fn commit_batch(&self, documents: &mut HashMap<Key, Content>) -> bool {
+        let mut bodies = self.serialise(documents);
+        let mut overtaken = self.overtaken.lock();
+        for key in overtaken.drain() {
+            bodies.remove(&key);
+            match documents.get(&key) {
+                Some(content @ Content::Live(_)) => bodies.extend(self.body(content).map(|body| (key, body))),
+                _ => drop(documents.remove(&key)),
+            }
+        }
+        self.commit(bodies)
+    }
+
+    fn serialise(&self, documents: &HashMap<Key, Content>) -> HashMap<Key, Option<String>> {
+        documents.iter().filter_map(|(key, content)| Some((key.clone(), self.body(content)?))).collect()
+    }
+
+    /// The inner `None` deletes.
+    fn body(&self, content: &Content) -> Option<Option<String>> {
+        match content {
+            Content::Live(source) => source.to_json(self.clocks.folder).ok().map(Some),
+            Content::Json(body) => Some(Some(body.clone())),
+            Content::Deleted => Some(None),
+        }
+    }
+
+    fn commit(&self, mut bodies: HashMap<Key, Option<String>>) -> bool {
+        if let Ok(reading) = serde_json::to_string(&self.clocks.reading()) {
+            bodies.insert((Kind::Clock, CLOCK.into()), Some(reading));
+        }
+        let change = |((kind, name), body): (Key, _)| Change { kind, name: name.to_string(), body };
+        self.database.write(&Vec::from_iter(bodies.into_iter().map(change)), self.clocks.stamp())
+    }
+}
+
+impl BatchWriter {
+    pub fn new(committer: Arc<Committer>) -> Self {
+        Self { committer, unwritten: HashMap::default(), due: None, batch_for: BATCH_FOR }
     }
 
     pub fn run(mut self, jobs: &mpsc::Receiver<Job>) {
@@ -64,11 +139,10 @@ impl Writer {
         let (mut waiting, mut wants_checkpoint) = (Vec::new(), false);
         for job in jobs {
             match job {
-                Job::Save(kind, name, content) => {
-                    self.unwritten.insert((kind, name), content);
+                Job::Save(key, content) => {
+                    self.unwritten.insert(key, content);
                     self.due.get_or_insert(Instant::now() + self.batch_for);
                 }
-                Job::Prune(kind, age, count) => self.database.maintain(|database| database.prune(kind, age, count)),
                 Job::Suspend(begun, resumed) => {
                     drop(begun);
                     let _ = resumed.recv();
@@ -80,31 +154,23 @@ impl Writer {
                 }
             }
         }
-        // Requests do not wait for a disk that is failing. A checkpoint may be the last chance, so it tries anyway.
-        let is_awaited = wants_checkpoint || !waiting.is_empty() && self.database.is_saving();
-        if is_awaited || self.due.is_some_and(|due| due <= Instant::now()) {
-            self.write();
+        // Nobody waits for a disk that is failing. A checkpoint may be the last chance, so it tries anyway.
+        let is_awaited = wants_checkpoint || !waiting.is_empty() && self.committer.database.is_saving();
+        if !is_awaited && self.due.is_none_or(|due| due > Instant::now()) {
+            return;
         }
+        self.write();
         if wants_checkpoint {
-            self.database.maintain(Database::checkpoint);
+            self.committer.database.empty_log();
+        } else {
+            drop(waiting);
+            self.committer.database.checkpoint_if_due();
         }
     }
 
     fn write(&mut self) {
-        if let Ok(reading) = serde_json::to_string(&self.clock.reading(self.folder_clock)) {
-            self.unwritten.insert((Kind::Clock, CLOCK.into()), Content::Json(reading));
-        }
         let start = Instant::now();
-        let change = |((kind, name), content): (&(Kind, Arc<str>), &Content)| {
-            let body = match content {
-                Content::Live(source) => Some(source.to_json(self.folder_clock).ok()?),
-                Content::Json(body) => Some(body.clone()),
-                Content::Deleted => None,
-            };
-            Some(Change { kind: *kind, name: name.to_string(), body })
-        };
-        let changes: Vec<_> = self.unwritten.iter().filter_map(change).collect();
-        if self.database.write(&changes) {
+        if self.committer.commit_batch(&mut self.unwritten) {
             self.unwritten.clear();
             self.due = None;
         } else {
@@ -115,6 +181,5 @@ impl Writer {
     }
 }
 
-pub const CLOCK: &str = "clock";
 const BATCH_FOR: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_secs(5);

@@ -53,7 +53,8 @@ impl Scheduler {
 
     fn start_prober(self: &Arc<Self>, origin: &OriginHandle) {
         if let Some(wake) = origin.claim_prober() {
-            tokio::spawn(self.clone().probe_when_due(origin.name.clone(), wake));
+            let prober = self.clone().probe_when_due(origin.name.clone(), wake);
+            self.forwarder.services.watchdog.spawn("probes an origin", prober);
         }
     }
 

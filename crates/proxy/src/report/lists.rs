@@ -39,25 +39,26 @@ pub enum Sort {
 }
 
 /// Where a page of buckets begins.
-#[derive(Clone, Copy, Default)]
-pub struct Cursor<'a> {
-    origin: &'a str,
+#[derive(Default)]
+pub struct Cursor {
+    origin: String,
     /// How many of that origin's rows earlier pages had.
     rows_given: usize,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn parse(after: Option<&'a str>) -> Result<Self, ControlError> {
+impl Cursor {
+    pub fn parse(after: Option<&str>) -> Result<Self, ControlError> {
         let Some(text) = after else { return Ok(Self::default()) };
-        let cursor =
-            text.rsplit_once('/').and_then(|(origin, rows)| Some(Self { origin, rows_given: rows.parse().ok()? }));
+        let cursor = text
+            .rsplit_once('/')
+            .and_then(|(origin, rows)| Some(Self { origin: origin.into(), rows_given: rows.parse().ok()? }));
         cursor.ok_or_else(|| ControlError::Invalid("`after` must be the `next` of an earlier page".into()))
     }
 }
 
 pub fn buckets(
     mut origins: Vec<Arc<OriginHandle>>,
-    cursor: Cursor<'_>,
+    cursor: &Cursor,
     limit: Option<usize>,
     budgets: &Budgets,
     clock: Clock,

@@ -23,6 +23,7 @@ pub use runs::*;
 pub use shapes::*;
 
 use crate::base::notices::Notice;
+use crate::base::slow::run_slow;
 use crate::control::{Control, ControlError};
 use crate::origin::{Budgets, OriginHandle, OriginTable};
 use crate::services::Services;
@@ -75,22 +76,24 @@ impl Reports {
         after: Option<&str>,
         limit: Option<usize>,
     ) -> Result<Buckets, ControlError> {
-        let cursor = lists::Cursor::parse(after)?;
+        let (cursor, clock) = (lists::Cursor::parse(after)?, self.services.clock);
         let origins = match origin {
             None => {
                 self.control.look_at_fleet(None).await;
-                self.listed()
+                let control = self.control.clone();
+                run_slow(move || listed(&control)).await
             }
             Some(origin) => match self.control.known_origin(origin).await {
                 Err(ControlError::NotFound(_)) => Vec::new(),
                 origin => vec![origin?],
             },
         };
-        Ok(lists::buckets(origins, cursor, limit, &self.budgets, self.services.clock))
+        let budgets = self.budgets.clone();
+        Ok(run_slow(move || lists::buckets(origins, &cursor, limit, &budgets, clock)).await)
     }
 
     pub fn origins(&self, query: &OriginQuery) -> Origins {
-        lists::origins(self.listed(), query, &self.budgets, self.services.clock)
+        lists::origins(listed(&self.control), query, &self.budgets, self.services.clock)
     }
 
     pub fn exits(&self) -> Exits {
@@ -112,13 +115,6 @@ impl Reports {
         gauges::render(&self.setup.load(), &self.origins, &self.budgets, self.labels.rest(), &self.services)
     }
 
-    /// All but the controllers of servers that have no hosts left.
-    fn listed(&self) -> Vec<Arc<OriginHandle>> {
-        let mut origins = self.origins.all();
-        origins.retain(|it| ServerName::parse(&it.name).is_none() || self.control.servers.view(&it.name).is_some());
-        origins
-    }
-
     /// For housekeeping.
     pub(crate) fn reassign_labels(&self) {
         let origins = self.origins.all();
@@ -127,6 +123,13 @@ impl Reports {
             self.labels.sum_up_the_rest(&origins, &self.budgets);
         }
     }
+}
+
+/// All origins but the controllers of servers that have no hosts left.
+fn listed(control: &Control) -> Vec<Arc<OriginHandle>> {
+    let mut origins = control.origins.all();
+    origins.retain(|it| ServerName::parse(&it.name).is_none() || control.servers.view(&it.name).is_some());
+    origins
 }
 
 /// Summing an origin takes about a microsecond. With more than this many, a scrape shows housekeeping's last sums.

@@ -234,16 +234,16 @@ impl RequestContext {
         (before.name != self.origin.name).then_some(before)
     }
 
-    /// Waits for any reload to finish, passes a hold on if the origin was renamed, and waits for a long one to be saved.
+    /// Passes a hold on if a reload renames the origin, and waits for a long one to be saved.
     /// Call after reporting a reply that may have begun a hold, and before the client hears of it.
     pub(super) async fn secure_hold(&mut self) {
         // A reload that is under way may have looked at the origin before the report.
-        drop(self.forwarder.regrouper.reloading.lock().await);
+        self.forwarder.regrouper.until_named(&self.target, &self.origin.name).await;
         if let Some(before) = self.follow_reloads().await {
             self.forwarder.regrouper.pass_on(&before, &self.origin);
         }
         if self.origin.view(|view| view.replica.pacing().waits_until().since(view.now)) >= HOLD_WORTH_SAVING {
-            self.services().store.flush_briefly().await;
+            self.origin.save_and_wait().await;
         }
     }
 }

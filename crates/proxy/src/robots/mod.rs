@@ -166,7 +166,7 @@ impl RobotsFiles {
             let text = STANDARD.decode(record.base64).ok()?;
             (services.clock.now() < expires).then(|| File::read(&text, expires))
         };
-        tokio::task::spawn_blocking(read).await.ok()?
+        self.forwarder.services.store.look_up(read).await.ok()?
     }
 
     async fn download(

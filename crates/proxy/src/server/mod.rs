@@ -35,9 +35,9 @@ pub use escape::escape_target;
 pub use record::ACCESS;
 pub use tls_requests::RequestCounter;
 
+use crate::base::descriptors;
 use crate::base::local_reply::LocalReply;
 use crate::base::notices::Hint;
-use crate::base::outcome::RequestOutcome;
 use crate::base::run::Run;
 use crate::base::stream::Stream;
 use crate::ca::Ca;
@@ -85,17 +85,9 @@ pub fn serve_run(
 
 async fn accept(server: Arc<Server>, listener: TcpListener, ca: Arc<Ca>, run_port: Option<Arc<RunPort>>) {
     let services = server.services();
+    let _watch = services.watchdog.watch("accepts clients");
     let being_rejected = Arc::new(Semaphore::new(MAX_BEING_REJECTED));
-    while let Some(accepted) = services.shutdown.run_until_cancelled(listener.accept()).await {
-        let (socket, peer) = match accepted {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                // Out of descriptors, the same connection would fail again at once.
-                tracing::debug!("Cannot accept a connection: {error}");
-                tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
-                continue;
-            }
-        };
+    while let Some((socket, peer)) = services.shutdown.run_until_cancelled(descriptors::accept(&listener)).await {
         let allowed = auth::check_client(&server.setup().access, peer.ip());
         match allowed.and_then(|()| server.room.clone().try_acquire_owned().map_err(|_| too_many_clients(&server))) {
             Ok(place) => {
@@ -118,9 +110,7 @@ fn too_many_clients(server: &Server) -> LocalReply {
         server.max_clients
     );
     server.services().notices.hint(Hint::OutOfFiles, None, || sentence.clone());
-    LocalReply::new(RequestOutcome::QueueFull, sentence)
-        .error_type("connection_limit_reached")
-        .retry_after(Duration::from_secs(1))
+    descriptors::limit_reached(sentence)
 }
 
 /// What is rare is boxed, since this future is all that an idle connection costs.
@@ -143,4 +133,3 @@ async fn serve_client(client: Arc<Client>, socket: TcpStream, ca: Arc<Ca>, _plac
 const BACKLOG: u32 = 4096;
 /// Past this many, connections that are not let in are closed without a reply.
 const MAX_BEING_REJECTED: usize = 16;
-const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);

@@ -7,32 +7,38 @@ use std::time::Duration;
 use schema::export::{self, Export, FORMAT, VERSION};
 
 use super::exit_names::exported;
+use crate::base::slow::run_slow;
 use crate::control::{Control, ControlError};
 use crate::origin::OriginHandle;
 use crate::setup::ServerName;
 
 impl Control {
     /// Of all origins if none is named. A host brings along the server that it takes turns on.
-    pub async fn export(&self, named: &[String]) -> Result<Export, ControlError> {
+    pub async fn export(self: &Arc<Self>, named: &[String]) -> Result<Export, ControlError> {
         self.until_fleet_is_reached().await;
         let mut names = BTreeSet::new();
         if named.is_empty() {
             self.look_at_fleet(None).await;
-            names = self.origins.list().await;
         }
         for text in named {
             let name = self.known_origin(text).await?.name.to_string();
             names.extend(self.servers.view(&name).map(|server| server.controller.name.to_string()));
             names.insert(name);
         }
+        let control = self.clone();
+        run_slow(move || control.export_named(names)).await
+    }
+
+    /// Of all origins if there are no names. It reads the database.
+    fn export_named(&self, names: BTreeSet<String>) -> Result<Export, ControlError> {
+        let names = if names.is_empty() { self.origins.all_names() } else { names };
         let (setup, mut origins) = (self.setup.load_full(), Vec::new());
         for name in names {
             if let Some(rule) = setup.rule_named(&name)
-                && let Some(origin) = self.origins.known(&name, rule).await?
+                && let Some(origin) = self.origins.peek(&name, rule)?
             {
                 origins.extend(self.export_origin(&origin));
             }
-            tokio::task::consume_budget().await;
         }
         Ok(Export { format: FORMAT.to_owned(), version: VERSION, origins })
     }

@@ -13,6 +13,7 @@ use signal::ImportedVerdict;
 
 use super::exit_names::ExitNames;
 use super::report::{self, ImportItem, ImportReport};
+use crate::base::slow::run_slow;
 use crate::control::{Control, ControlError};
 use crate::origin::OriginHandle;
 use crate::setup::{ServerName, Setup};
@@ -51,12 +52,12 @@ impl Control {
 
         let (control, suspension) = (self.clone(), self.services.store.suspend_writes().await);
         // A blocking task runs to its end, even if the caller hangs up.
-        let applied = tokio::task::spawn_blocking(move || {
+        let applied = run_slow(move || {
             let items: Vec<_> = entries.iter().flat_map(|entry| control.apply(entry)).collect();
             drop(suspension);
             items
         });
-        let items = applied.await.map_err(|error| ControlError::Conflict(error.to_string()))?;
+        let items = applied.await;
         self.services.store.checkpoint().await;
         Ok(ImportReport { items, pending: !self.until_fleet_has(&origins).await })
     }

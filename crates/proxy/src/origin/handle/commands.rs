@@ -217,9 +217,9 @@ impl OriginHandle {
         });
     }
 
-    pub(in crate::origin) fn note_use(&self) {
+    pub(in crate::origin) fn note_use(self: &Arc<Self>) {
         self.with_details(|details| {
-            details.last_used = self.services.clock.now();
+            self.mark_used(details);
             details.recent_requests = details.recent_requests.saturating_add(1);
         });
     }

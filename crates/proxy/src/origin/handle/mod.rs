@@ -5,6 +5,7 @@ mod traffic;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use fleet::{Context, Replica};
 use pace::{ClockOffset, Moment, Rate, Snapshot, Summary};
@@ -19,7 +20,7 @@ use super::waiters::Waiters;
 use crate::base::hash;
 use crate::base::kept_request::Memory;
 use crate::base::target::Target;
-use crate::persist::Persistent;
+use crate::persist::{BRIEF_FLUSH, Persistent};
 use crate::services::Services;
 use crate::setup::{Rule, ServerName};
 
@@ -33,6 +34,8 @@ pub struct OriginHandle {
     pub(super) changed: Notify,
     /// Whether the store already has this origin on its list.
     is_due_for_saving: AtomicBool,
+    /// Whether its last document was slow to serialise.
+    is_large: AtomicBool,
 }
 
 struct State {
@@ -66,6 +69,7 @@ impl OriginHandle {
     pub(super) fn new(name: Arc<str>, rule: Arc<Rule>, stored: Option<Document>, services: Arc<Services>) -> Self {
         let (now, rules, is_in_fleet) = (services.clock.now(), rule.pace.clone(), services.fleet.is_some());
         let mut details = Details::new(rule, now);
+        let is_large = stored.as_ref().is_some_and(is_large).into();
         let replica = match stored {
             Some(document) => {
                 let clock = services.store.folder_clock();
@@ -74,6 +78,7 @@ impl OriginHandle {
                 details.history = History::restore(document.history, clock);
                 details.last_used = details.history.last_at().unwrap_or(now);
                 details.last_target = document.url.and_then(|url| Target::of(&url.parse().ok()?).ok()).map(Arc::new);
+                details.renew_at = now;
                 details.regrouped_at = clock.moment(document.regrouped_at);
                 replica
             }
@@ -86,6 +91,7 @@ impl OriginHandle {
             alarm_changed: Notify::new(),
             changed: Notify::new(),
             is_due_for_saving: false.into(),
+            is_large,
         }
     }
 
@@ -140,6 +146,17 @@ impl OriginHandle {
         }
     }
 
+    /// Saves it, and waits up to a second for that. A large origin waits for a batch, and keeps no other waiting.
+    pub async fn save_and_wait(self: &Arc<Self>) {
+        let store = &self.services.store;
+        self.save();
+        if self.is_large.load(Relaxed) {
+            return store.flush_briefly().await;
+        }
+        let saved = store.save_now(vec![((Kind::Origin, self.name.clone()), self.clone())]);
+        let _ = tokio::time::timeout(BRIEF_FLUSH, saved).await;
+    }
+
     /// Times are on the state folder's clock.
     pub(super) fn document(&self) -> Document {
         let (state, clock) = (self.state.lock(), self.services.store.folder_clock());
@@ -161,6 +178,11 @@ impl OriginHandle {
         (is_at_rest && !has_series && !replica.is_needed()).then_some(details.last_used)
     }
 
+    /// Whether the fleet has no use for it here.
+    pub(super) fn is_out_of_the_fleet(&self) -> bool {
+        !self.state.lock().replica.is_needed()
+    }
+
     /// An origin has a task and a timer only while something waits for it.
     fn set_alarm(self: &Arc<Self>, state: &mut State, alarm: Option<Moment>) {
         let is_needed = alarm.is_some() || state.replica.queued() > 0;
@@ -175,6 +197,7 @@ impl OriginHandle {
     }
 
     async fn run_alarm(self: Arc<Self>) {
+        let _watch = self.services.watchdog.watch("times an origin's queue");
         loop {
             let exits_changed = self.services.exits_changed.notified();
             self.step(|_, _, _| ());
@@ -199,8 +222,15 @@ impl Persistent for OriginHandle {
     fn to_json(&self, _: ClockOffset) -> serde_json::Result<String> {
         // First, so that a change from now on is saved again.
         self.is_due_for_saving.store(false, Relaxed);
-        self.document().to_json()
+        self.with_details(|details| details.renew_at = self.services.clock.now() + RENEW_EVERY);
+        let document = self.document();
+        self.is_large.store(is_large(&document), Relaxed);
+        document.to_json()
     }
+}
+
+fn is_large(document: &Document) -> bool {
+    document.pacing.commitments.exits.len() > MAX_EXITS_IF_SMALL
 }
 
 impl OriginView<'_> {
@@ -254,3 +284,7 @@ impl OriginView<'_> {
         self.replica.pacing().next_probe(self.replica.rules())
     }
 }
+
+/// So many take about a tenth of a millisecond to serialise.
+const MAX_EXITS_IF_SMALL: usize = 64;
+const RENEW_EVERY: Duration = Duration::from_secs(86_400);

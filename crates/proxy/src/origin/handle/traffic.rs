@@ -25,7 +25,7 @@ impl OriginHandle {
         kind: RequestKind,
     ) -> (Moment, bool) {
         let (now, is_outdated, needs_prober) = self.with_details(|details| {
-            details.last_used = self.services.clock.now();
+            self.mark_used(details);
             if kind == RequestKind::First {
                 details.recent_requests = details.recent_requests.saturating_add(1);
                 details.last_target = Some(target.clone());
@@ -158,6 +158,13 @@ impl OriginHandle {
 
     pub fn set_series(&self, series: Arc<Series>) {
         self.with_details(|details| details.series = Some(series));
+    }
+
+    pub(super) fn mark_used(self: &Arc<Self>, details: &mut Details) {
+        details.last_used = self.services.clock.now();
+        if details.last_used >= details.renew_at {
+            self.save();
+        }
     }
 
     /// For what has no bearing on the pace.

@@ -94,6 +94,17 @@ impl Servers {
         }
     }
 
+    /// For a name whose stored origin has expired. If it is a server's, its hosts are paced by themselves again.
+    pub fn expire(&self, name: &str) {
+        if let Some(entry) = self.table.named(name).filter(|entry| *entry.name == *name) {
+            self.table.step(&entry, |state| {
+                if state.server.has_members() {
+                    state.server.forget(self.table.services.clock.now());
+                }
+            });
+        }
+    }
+
     /// Drops all that is known of the server of this name, or of any that has seen this host.
     pub fn forget(&self, name: &str) {
         let own = self.table.of_member(name);

@@ -109,9 +109,11 @@ impl ServerTable {
         let findings = state.server.take_findings();
         if state.controller.is_none() && state.server.has_members() {
             let rule = setup.rule_of(&entry.name);
-            state.controller = Some(
-                self.origins.resident(&entry.name).unwrap_or_else(|| self.origins.insert(&entry.name, rule, None)),
-            );
+            let controller =
+                self.origins.resident(&entry.name).unwrap_or_else(|| self.origins.insert(&entry.name, rule, None));
+            // A server expires with its controller's document, so there must be one.
+            controller.save();
+            state.controller = Some(controller);
         }
         if let Some(controller) = state.controller.clone() {
             if findings.contains(&Finding::KneeOutdated) {
