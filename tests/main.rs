@@ -10,6 +10,7 @@ mod access;
 mod bad_input;
 mod bodies;
 mod commitments;
+mod dead_exits;
 mod dns;
 mod exits;
 mod experiments;

@@ -20,6 +20,13 @@ pub enum Mood {
     HangsUp,
     /// So many times, and then it works.
     Answers502(usize),
+    StaysSilent,
+    /// With this status, and nothing that shows the reply to be its own.
+    AnswersUnmarked(u16),
+    /// It agrees to a CONNECT or a SOCKS request, and hangs up.
+    GrantsFalsely,
+    /// With this SOCKS reply code.
+    Replies(u8),
 }
 
 const LOGIN: &str = "account-77:s3cr3t@/:x";
@@ -33,7 +40,7 @@ impl Exit {
             let _ = match scheme {
                 "http" => serve_http(server, wire, &shared),
                 "https" => serve_http(server, tls::accept(wire), &shared),
-                _ => serve_socks(server, wire),
+                _ => serve_socks(server, wire, &shared),
             };
         });
         Self { server, scheme, mood }
@@ -44,7 +51,7 @@ impl Exit {
         format!("[[exits]]\nname = '{name}'\nurl = '{}://{LOGIN_IN_A_URL}@{}'\n", self.scheme, self.server.address)
     }
 
-    /// Only HTTP and HTTPS exits have moods.
+    /// A SOCKS exit has only the last two moods.
     pub fn turns(&self, mood: Mood) {
         *self.mood.lock().unwrap() = mood;
     }
@@ -58,6 +65,9 @@ pub fn direct_exits(names: &str, lines: &str) -> String {
 fn serve_http(server: &Site, mut client: Wire, mood: &Mutex<Mood>) -> Option<()> {
     let request = client.message()?;
     server.record(request.clone());
+    if *mood.lock().unwrap() == Mood::StaysSilent {
+        return client.ends().then_some(());
+    }
     let mut refuse = |status, field| client.send(reply(status, &[field, "Connection: close"], "")).then_some(());
     match &mut *mood.lock().unwrap() {
         Mood::HangsUp => return None,
@@ -65,6 +75,9 @@ fn serve_http(server: &Site, mut client: Wire, mood: &Mutex<Mood>) -> Option<()>
             *left -= 1;
             return refuse(502, "X-Squid-Error: ERR_READ_ERROR");
         }
+        Mood::AnswersUnmarked(status) => return refuse(*status, "Content-Type: text/html"),
+        Mood::GrantsFalsely if request.method() == "CONNECT" => return refuse(200, "Proxy-Agent: test"),
+        Mood::GrantsFalsely => return None,
         _ => {}
     }
     if request.field("proxy-authorization") != Some(&basic(LOGIN)) {
@@ -91,7 +104,7 @@ fn end_to_end(message: &Message) -> String {
 }
 
 /// RFC 1928, with the password of RFC 1929.
-fn serve_socks(server: &Site, mut client: Wire) -> Option<()> {
+fn serve_socks(server: &Site, mut client: Wire, mood: &Mutex<Mood>) -> Option<()> {
     let counted = |client: &mut Wire| {
         let length = client.bytes(1)?[0];
         String::from_utf8(client.bytes(length.into())?).ok()
@@ -107,8 +120,13 @@ fn serve_socks(server: &Site, mut client: Wire) -> Option<()> {
     };
     let port = u16::from_be_bytes(client.bytes(2)?.try_into().ok()?);
     server.record(Message::new(format!("SOCKS {host}:{port}"), Vec::new(), client.socket.peer_addr().ok()?));
-    let site = dial(port);
-    client.send([5, if site.is_some() { 0 } else { 5 }, 0, 1, 0, 0, 0, 0, 0, 0]);
+    let mood = *mood.lock().unwrap();
+    let (code, site) = match mood {
+        Mood::Replies(code) => (code, None),
+        Mood::GrantsFalsely => (0, None),
+        _ => dial(port).map_or((5, None), |site| (0, Some(site))),
+    };
+    client.send([5, code, 0, 1, 0, 0, 0, 0, 0, 0]);
     splice(client, site?)
 }
 

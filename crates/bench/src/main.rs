@@ -1,6 +1,7 @@
 //! Drives a curtsy binary from outside, against sites on loopback, and prints what it cost. Needs Linux.
 
 mod crawl;
+mod dead_exits;
 mod dead_hosts;
 mod docs_crawl;
 mod exits;
@@ -52,6 +53,8 @@ enum Benchmark {
     Exits(exits::Options),
     /// Healthy requests beside saves, scrapes, exports and a busy database
     SlowWork(slow_work::Options),
+    /// A list of mostly dead exits, and expired domains through a gateway
+    DeadExits(dead_exits::Options),
     /// Several instances on one redis-server
     Fleet(fleet::Options),
     /// False alarms on real pages
@@ -85,6 +88,7 @@ async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
             Benchmark::Rest(options) => rest::run(&curtsy, options).await,
             Benchmark::Exits(options) => exits::run(&curtsy, options).await,
             Benchmark::SlowWork(options) => slow_work::run(&curtsy, options).await,
+            Benchmark::DeadExits(options) => dead_exits::run(&curtsy, options).await,
             Benchmark::DocsCrawl(options) => docs_crawl::run(&curtsy, options).await,
             Benchmark::Soak(options) => soak::run(&curtsy, options).await,
         }

@@ -295,7 +295,7 @@ impl Leader {
 /// A follower may name an exit that the leader lacks or finds down. It then shares an allowance that the leader has.
 fn usable_exit<W>(wanted: ExitId, gate: &Gate<W>) -> ExitId {
     let pool = &gate.rules.pool;
-    if pool.is_up(wanted) { wanted } else { pool.any_up_from(wanted.0 as usize).unwrap_or(wanted) }
+    if pool.is_usable(wanted) { wanted } else { pool.any_up_from(wanted.0 as usize).unwrap_or(wanted) }
 }
 
 fn keep_for<W>(gate: &Gate<W>, now: Moment) -> Duration {

@@ -62,7 +62,7 @@ pub use moment::{ClockOffset, Moment};
 pub use origin::Origin;
 pub use outcome::{Outcome, Quota, Report, Signal};
 pub use policy::{Hours, Policy, RateMode, Scope};
-pub use pool::{ExitId, ExitPool, Fingerprint, PoolMember, Rules};
+pub use pool::{Availability, ExitId, ExitPool, Fingerprint, PoolMember, Rules};
 pub use probe::ProbeRefused;
 pub use queue::{Place, Queue};
 pub use rate::{Rate, RateError};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
 use foldhash::HashMap;
 use schema::commitments;
@@ -12,13 +12,22 @@ use crate::{Policy, Rate};
 /// Shared by every origin with the same exits. Only health changes after it is made.
 #[derive(Debug)]
 pub struct ExitPool {
-    exits: Vec<(PoolMember, AtomicBool)>,
+    exits: Vec<(PoolMember, AtomicU8)>,
     positions: HashMap<ExitId, usize>,
     /// Every exit that was listed, sorted.
     by_fingerprint: Vec<(Fingerprint, ExitId)>,
     up: AtomicUsize,
     revision: AtomicU32,
+    up_revision: AtomicU32,
     stride: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Availability {
+    Down,
+    /// It takes only the requests that name it.
+    Standby,
+    Up,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,14 +71,14 @@ impl ExitPool {
     pub fn new(listed: Vec<PoolMember>) -> Self {
         let mut by_fingerprint: Vec<_> = listed.iter().map(|exit| (exit.fingerprint, exit.id)).collect();
         by_fingerprint.sort_unstable();
-        let mut exits: Vec<(PoolMember, AtomicBool)> = Vec::new();
+        let mut exits: Vec<(PoolMember, AtomicU8)> = Vec::new();
         let mut positions = HashMap::<ExitId, usize>::default();
         for exit in listed {
             if let Some(&first) = positions.get(&exit.id) {
                 exits[first].0.fingerprint.account = Fingerprint::UNKNOWN_ACCOUNT;
             } else {
                 positions.insert(exit.id, exits.len());
-                exits.push((exit, AtomicBool::new(true)));
+                exits.push((exit, AtomicU8::new(Availability::Up as u8)));
             }
         }
         let stride = golden_stride(exits.len());
@@ -80,29 +89,45 @@ impl ExitPool {
             positions,
             by_fingerprint,
             revision: AtomicU32::new(0),
+            up_revision: AtomicU32::new(0),
         }
     }
 
     pub fn set_up(&self, id: ExitId, up: bool) {
-        let Some((_, is_up)) = self.entry(id) else { return };
-        let was_up = is_up.swap(up, Relaxed);
-        if was_up == up {
+        self.set_availability(id, if up { Availability::Up } else { Availability::Down });
+    }
+
+    pub fn set_availability(&self, id: ExitId, availability: Availability) {
+        let Some((_, state)) = self.entry(id) else { return };
+        let before = state.swap(availability as u8, Relaxed);
+        if before == availability as u8 {
             return;
         }
-        if up {
+        if availability == Availability::Up {
             self.up.fetch_add(1, Relaxed);
-        } else {
+            self.up_revision.fetch_add(1, Release);
+        } else if before == Availability::Up as u8 {
             self.up.fetch_sub(1, Relaxed);
+            self.up_revision.fetch_add(1, Release);
         }
         self.revision.fetch_add(1, Release);
     }
 
     pub fn is_up(&self, id: ExitId) -> bool {
-        self.entry(id).is_some_and(|(_, up)| up.load(Relaxed))
+        self.entry(id).is_some_and(|(_, state)| state.load(Relaxed) == Availability::Up as u8)
+    }
+
+    /// Whether a request that names it can take it.
+    pub fn is_usable(&self, id: ExitId) -> bool {
+        self.entry(id).is_some_and(|(_, state)| state.load(Relaxed) != Availability::Down as u8)
     }
 
     pub fn any_up(&self) -> bool {
-        self.up.load(Relaxed) > 0
+        self.count_up() > 0
+    }
+
+    pub(crate) fn count_up(&self) -> usize {
+        self.up.load(Relaxed)
     }
 
     /// The first exit that is up, counting round the pool from any `position`.
@@ -152,7 +177,12 @@ impl ExitPool {
         exits.iter().copied()
     }
 
-    /// Changes whenever an exit goes down or comes back.
+    /// Changes with the set of exits that are up.
+    pub fn up_revision(&self) -> u32 {
+        self.up_revision.load(Acquire)
+    }
+
+    /// Changes with the availability of any exit.
     pub(crate) fn revision(&self) -> u32 {
         self.revision.load(Acquire)
     }
@@ -168,11 +198,11 @@ impl ExitPool {
 
     /// The exit at `position`, counted round and round the pool, if it is up.
     pub(crate) fn up_at(&self, position: usize) -> Option<&PoolMember> {
-        let (exit, up) = self.exits.get(position.checked_rem(self.len())?)?;
-        up.load(Relaxed).then_some(exit)
+        let (exit, state) = self.exits.get(position.checked_rem(self.len())?)?;
+        (state.load(Relaxed) == Availability::Up as u8).then_some(exit)
     }
 
-    fn entry(&self, id: ExitId) -> Option<&(PoolMember, AtomicBool)> {
+    fn entry(&self, id: ExitId) -> Option<&(PoolMember, AtomicU8)> {
         match self.exits.as_slice() {
             [only] => (only.0.id == id).then_some(only),
             exits => exits.get(*self.positions.get(&id)?),
@@ -214,7 +244,8 @@ fn golden_stride(len: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::rules;
+    use crate::fixtures::{at, rules};
+    use crate::{Origin, RateMode, RequestInfo};
 
     #[test]
     fn only_a_real_change_of_health_counts() {
@@ -225,6 +256,17 @@ mod tests {
         assert_eq!((pool.revision(), pool.any_up()), (1, true));
         pool.set_up(ExitId(1), false);
         assert!(!pool.any_up());
+    }
+
+    #[test]
+    fn an_exit_on_standby_takes_only_requests_that_name_it() {
+        let rules = rules(Policy { rate: RateMode::Unlimited, ..Policy::default() }, 2);
+        rules.pool.set_availability(ExitId(0), Availability::Standby);
+        let mut origin = Origin::new(at(0.0), &rules, 1);
+        let exits = [(1.0, None), (2.0, Some(ExitId(0))), (3.0, None), (4.0, None)].map(|(now, exit)| {
+            origin.admit(at(now), &rules, &RequestInfo { exit, ..RequestInfo::default() }).unwrap().exit().0
+        });
+        assert_eq!(exits, [1, 0, 1, 1]);
     }
 
     #[test]

@@ -26,7 +26,7 @@ use crate::origin::{Budgets, OriginHandle, OriginTable, Regrouper, Servers};
 use crate::persist::{OpenError, Store};
 use crate::probe::{Probes, Scheduler};
 use crate::report::{Reports, RunReport};
-use crate::request::Forwarder;
+use crate::request::{ExitChecks, Forwarder};
 use crate::robots::RobotsFiles;
 use crate::server::{self, Server};
 use crate::services::Services;
@@ -102,6 +102,7 @@ impl Proxy {
             budgets: budgets.clone(),
             supervisor: supervisor.clone(),
             sessions: Sessions::new(),
+            exit_checks: ExitChecks::new(max_idle_connections),
             connections: ConnectionPool::new(max_idle_connections),
             controls: Default::default(),
             needs_prober: prober_sender,

@@ -12,6 +12,7 @@ pub struct Config {
     /// The keys above the first table.
     top: String,
     proxies: [SocketAddr; 2],
+    dead_exits: String,
     // How often each part has been changed.
     paces: usize,
     groups: usize,
@@ -20,15 +21,9 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(authority: &Authority, name_server: &NameServer, proxies: [SocketAddr; 2]) -> Self {
-        Self {
-            top: authority.setting() + &name_server.setting(),
-            proxies,
-            paces: 0,
-            groups: 0,
-            exit_names: 0,
-            passwords: 0,
-        }
+    pub fn new(authority: &Authority, name_server: &NameServer, proxies: [SocketAddr; 2], dead_exits: String) -> Self {
+        let top = authority.setting() + &name_server.setting();
+        Self { top, proxies, dead_exits, paces: 0, groups: 0, exit_names: 0, passwords: 0 }
     }
 
     pub fn change_pace(&mut self) {
@@ -52,7 +47,7 @@ impl Config {
                 writeln!(out, "name = '{name}'")?;
             }
         }
-        Ok(())
+        out.write_str(&self.dead_exits)
     }
 
     /// The entries are a step apart, so each edit adds a group, renames one and removes one.

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::rig::{free_address, listen};
+use crate::rig::{free_address, listen, read_head};
 
 pub struct Exit {
     pub address: SocketAddr,
@@ -44,10 +44,7 @@ impl Exit {
 }
 
 async fn relay(mut client: TcpStream, source: IpAddr, server_port: u16) -> Result<()> {
-    let mut head = Vec::with_capacity(1024);
-    while !head.windows(4).any(|end| end == b"\r\n\r\n") {
-        ensure!(client.read_buf(&mut head).await? > 0, "no request");
-    }
+    let head = read_head(&mut client).await?;
     let tunnel_to = head.strip_prefix(b"CONNECT ").and_then(|rest| str::from_utf8(rest).ok()?.split(':').next());
     let host = tunnel_to.map_or(Ok(source), str::parse)?;
     ensure!(host.is_loopback(), "{host} is not a site of the soak");

@@ -5,6 +5,7 @@
 mod clients;
 mod config;
 mod content;
+mod dead_exits;
 mod dead_hosts;
 mod disk;
 mod exit;
@@ -27,6 +28,7 @@ use tokio::time::sleep;
 use crate::rig::{Authority, Connection, Instance, NameServer, Protocol, Table};
 use clients::Client;
 use config::Config;
+use dead_exits::DeadExits;
 use dead_hosts::DeadHosts;
 use disk::Disk;
 use exit::Exit;
@@ -39,6 +41,9 @@ use sites::Cue;
 pub struct Options {
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Exits that never work, listed beside the three that do
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    dead_exits: u32,
     /// It runs longer if that is needed to reach every kind of fault
     #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -79,14 +84,14 @@ const DESCRIPTOR_SLACK: usize = 2;
 /// Longer than curtsy keeps an idle connection.
 const SETTLES_WITHIN: Duration = Duration::from_secs(130);
 
-pub async fn run(binary: &Path, Options { seed, dead_hosts, duration }: Options) -> Result<()> {
+pub async fn run(binary: &Path, Options { seed, dead_hosts, dead_exits, duration }: Options) -> Result<()> {
     let (mut dice, recorder, authority) = (Rng::with_seed(seed), Recorder::start(), Authority::new()?);
     let cue = Cue::default();
     let server = sites::start(&authority, recorder.clone(), cue.clone(), dice.fork())?;
     let exits = [2, 3].map(|last| Exit::start(Ipv4Addr::new(127, 0, 1, last).into(), server.site(0).port()));
     let exits = exits.into_iter().collect::<Result<Vec<_>>>()?;
-    let name_server = NameServer::start().await?;
-    let config = Config::new(&authority, &name_server, [exits[0].address, exits[1].address]);
+    let (name_server, dead_exits) = (NameServer::start().await?, DeadExits::start(dead_exits)?);
+    let config = Config::new(&authority, &name_server, [exits[0].address, exits[1].address], dead_exits.listed());
     let folder = tempfile::tempdir()?;
     let disk = Disk::under(folder.path())?;
     let curtsy = Instance::start_in(folder, binary, &config.to_string()).await?;

@@ -77,7 +77,7 @@ impl Exits {
     /// A new exit if fewer than `width` are in use, or else the one that comes free first.
     pub fn next_free(&self, width: usize, pool: &ExitPool) -> Option<ExitId> {
         let unused = || self.table.next_unused(pool).map(|exit| exit.id);
-        if self.table.in_use() < width.min(pool.len())
+        if self.table.in_use() < width.min(pool.count_up())
             && let Some(exit) = unused()
         {
             return Some(exit);

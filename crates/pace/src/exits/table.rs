@@ -153,7 +153,7 @@ impl ExitTable {
     /// Brings the index up to date, so that [`Self::soonest`] and [`Self::next_unused`] are right and quick.
     pub fn update_index(&mut self, request: &RequestInfo, pool: &ExitPool, policy: &EffectivePolicy) {
         let Some(mut index) = self.index.take() else { return };
-        if index.revision != pool.revision() {
+        if index.revision != pool.up_revision() {
             self.sort(&mut index, pool, policy);
         }
         // A key may be too early, since a hold or a quota can have begun since. Only the first needs to be right.
@@ -201,7 +201,7 @@ impl ExitTable {
     }
 
     fn sort(&mut self, index: &mut Index, pool: &ExitPool, policy: &EffectivePolicy) {
-        index.revision = pool.revision();
+        index.revision = pool.up_revision();
         index.examined = 0;
         let mut keys = Vec::new();
         for (state, position) in self.states.iter_mut().zip(0..) {

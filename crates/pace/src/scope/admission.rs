@@ -154,7 +154,7 @@ impl Scopes {
     fn choose_exit(&self, request: &RequestInfo, policy: &EffectivePolicy, rules: &Rules) -> Result<ExitId, Blocked> {
         let no_exit = Blocked::pending(Cause::NoExit);
         if let Some(exit) = request.exit {
-            return if rules.pool.is_up(exit) { Ok(exit) } else { Err(no_exit.at(Obstacle::Exit(exit))) };
+            return if rules.pool.is_usable(exit) { Ok(exit) } else { Err(no_exit.at(Obstacle::Exit(exit))) };
         }
         let required = if request.kind == RequestKind::Probe && self.shared.is_none() {
             self.probed_exit()

@@ -1,16 +1,17 @@
 //! One way out: an address of this machine's, or another proxy.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use http::HeaderValue;
 use pace::{ExitId, Fingerprint, Moment};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 
-use super::health::{Condition, Health};
+use super::health::{Condition, Health, Standing};
 use super::meter::Usage;
 use crate::base::hash;
+use crate::base::target::Target;
 use crate::base::tls::Trust;
 use crate::budget::Accounts;
 use configuration::ExitSettings;
@@ -26,8 +27,13 @@ pub struct Exit {
     pub usage: Arc<Usage>,
     pub accounts: Accounts,
     /// Spares a healthy exit's requests the lock on `health`.
-    has_failed: AtomicBool,
+    is_working: AtomicBool,
     health: Mutex<Health>,
+    /// Some of the sites that it has reached, each in the slot that its id picks.
+    reached: [AtomicU32; REMEMBERED_SITES],
+    /// The last site that it did not reach, or 0.
+    missed: AtomicU32,
+    pub is_being_checked: AtomicBool,
     /// Whether a task is waiting to offer the exit again.
     is_watched: Mutex<bool>,
     /// By `verify_tls`, each with the generation of the roots that it trusts.
@@ -35,6 +41,18 @@ pub struct Exit {
 }
 
 type TlsConfig = (u64, Arc<ClientConfig>);
+
+/// A hash of a site's host and port. It is never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SiteId(u32);
+
+const REMEMBERED_SITES: usize = 16;
+
+impl SiteId {
+    pub fn of(target: &Target) -> Self {
+        Self((hash::quick((target.origin(), target.port)) as u32).max(1))
+    }
+}
 
 impl Exit {
     pub fn new(settings: ExitSettings, usage: Arc<Usage>, accounts: Accounts, health: Health) -> Self {
@@ -45,8 +63,11 @@ impl Exit {
             name_field: HeaderValue::from_str(&name).unwrap_or(HeaderValue::from_static("?")),
             id: ExitId(hash::stable(&[identity.as_bytes()])),
             serial: SERIAL.fetch_add(1, Relaxed),
-            has_failed: AtomicBool::new(health != Health::default()),
+            is_working: AtomicBool::new(health.is_working()),
             health: Mutex::new(health),
+            reached: Default::default(),
+            missed: AtomicU32::new(0),
+            is_being_checked: AtomicBool::new(false),
             is_watched: Mutex::new(false),
             tls: Default::default(),
             name,
@@ -71,8 +92,45 @@ impl Exit {
         self.settings.via.is_some() || self.settings.bind.is_some()
     }
 
-    pub fn is_healthy(&self) -> bool {
-        !self.has_failed.load(Relaxed)
+    /// Whether a request has got through it, and it has not failed since.
+    pub fn is_working(&self) -> bool {
+        self.is_working.load(Relaxed)
+    }
+
+    pub fn standing(&self, now: Moment) -> Standing {
+        if self.accounts.exhausted(now).is_some() {
+            return Standing::Off;
+        }
+        let standing = if self.is_working() { Standing::Worked } else { self.health.lock().standing(now) };
+        // An address of this machine fails at once if at all, so a request is as cheap a test as a check.
+        let needs_no_check = self.settings.via.is_none() && (Standing::Untried..Standing::Resting).contains(&standing);
+        if needs_no_check { Standing::Checked } else { standing }
+    }
+
+    pub fn note_reached(&self, site: SiteId) {
+        if self.slot(site).load(Relaxed) != site.0 {
+            self.slot(site).store(site.0, Relaxed);
+        }
+        if self.has_missed(site) {
+            self.missed.store(0, Relaxed);
+        }
+    }
+
+    /// Whether it had reached the site. Forgetting that keeps a site that is down from counting against it twice.
+    pub fn forget_reached(&self, site: SiteId) -> bool {
+        self.slot(site).compare_exchange(site.0, 0, Relaxed, Relaxed).is_ok()
+    }
+
+    pub(super) fn note_missed(&self, site: SiteId) {
+        self.missed.store(site.0, Relaxed);
+    }
+
+    pub fn has_missed(&self, site: SiteId) -> bool {
+        self.missed.load(Relaxed) == site.0
+    }
+
+    fn slot(&self, site: SiteId) -> &AtomicU32 {
+        &self.reached[site.0 as usize % REMEMBERED_SITES]
     }
 
     pub fn health(&self) -> Health {
@@ -82,13 +140,13 @@ impl Exit {
     pub fn change_health<T>(&self, change: impl FnOnce(&mut Health) -> T) -> T {
         let mut health = self.health.lock();
         let result = change(&mut health);
-        self.has_failed.store(*health != Health::default(), Relaxed);
+        self.is_working.store(health.is_working(), Relaxed);
         result
     }
 
     /// When the exit may be used next: `None` if it may now.
     pub fn unusable_until(&self, now: Moment) -> Option<Moment> {
-        let by_health = if self.is_healthy() { None } else { self.health.lock().unusable_until(now) };
+        let by_health = if self.is_working() { None } else { self.health.lock().unusable_until(now) };
         by_health.max(self.accounts.exhausted(now).map(|budget| budget.until))
     }
 

@@ -38,6 +38,11 @@ impl Failure {
         Self::ExitDown(format!("{step} failed: {}", root_cause(error)))
     }
 
+    /// The exit did not reach the site, which may be down.
+    pub fn exit_missed(why: impl Into<String>) -> Self {
+        Self::ExitRefused { why: why.into(), site_may_be_down: true }
+    }
+
     pub fn of_handshake(error: io::Error, asked_for_certificate: bool) -> Self {
         let failure = Self::Tls(error);
         let is_alert = matches!(failure.tls_error(), Some(rustls::Error::AlertReceived(_)));

@@ -1,5 +1,6 @@
 //! The ways out: exits and their health, DNS, dialling, TLS, and the connections that are kept.
 
+mod check;
 mod connection;
 mod dial;
 mod dns;
@@ -10,18 +11,20 @@ mod http2;
 mod lenient;
 mod meter;
 mod pool;
+mod ranking;
 mod records;
 mod reply_head;
 mod supervisor;
 mod table;
 mod via;
 
+pub use check::{Check, check, is_silent, takes_whole_urls};
 pub use connection::{Connection, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
 pub use dial::{Dialer, Network};
 pub use dns::Resolver;
-pub use exit::Exit;
+pub use exit::{Exit, SiteId};
 pub use failure::Failure;
-pub use health::Condition;
+pub use health::{Condition, Penalty, Standing};
 pub use pool::ConnectionPool;
 pub use records::ExitRecords;
 pub use supervisor::Supervisor;

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio_socks::tcp::Socks5Stream;
 use tokio_socks::{Error as Socks, TargetAddr};
@@ -27,10 +27,20 @@ pub fn authorization(via: &Via) -> Option<HeaderValue> {
 }
 
 pub async fn open_tunnel(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<Stream, Failure> {
-    if speaks_http(via) { connect(stream, via, host, port).await } else { socks(stream, via, host, port).await }
+    if !speaks_http(via) {
+        return socks(stream, via, host, port).await;
+    }
+    let answer = connect(stream, via, host, port).await?;
+    answer.map_err(|refusal| failure_by_status(refusal.status(), refusal.headers(), "CONNECT"))
 }
 
-async fn connect(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<Stream, Failure> {
+/// The tunnel, or the head of the exit's refusal.
+pub async fn connect(
+    stream: Stream,
+    via: &Via,
+    host: &Host,
+    port: u16,
+) -> Result<Result<Stream, Response<()>>, Failure> {
     let broken = |error: hyper::Error| Failure::exit_down("asking it for a tunnel", &error);
     let authority = format!("{host}:{port}");
     let mut request = Request::connect(&authority).header(HOST, &authority);
@@ -48,9 +58,9 @@ async fn connect(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<St
         response = &mut response => (response, false),
         ended = &mut connection => (ended.map_err(broken).map(|()| response)?.await, true),
     };
-    let status = response.map_err(broken)?.status();
-    if !status.is_success() {
-        return Err(failure_by_status(status, "CONNECT"));
+    let response = response.map_err(broken)?.map(drop);
+    if !response.status().is_success() {
+        return Ok(Err(response));
     }
     if !ended {
         (&mut connection).await.map_err(broken)?;
@@ -58,19 +68,26 @@ async fn connect(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<St
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner().into_inner();
     stream.put_back(&parts.read_buf);
-    Ok(stream)
+    Ok(Ok(stream))
 }
 
 /// An exit's own refusal of `what`.
-pub fn failure_by_status(status: StatusCode, what: &str) -> Failure {
-    match status.as_u16() {
-        401 | 402 | 407 => Failure::ExitDown(format!("it answered {status}; check its name, password and account")),
-        _ => Failure::ExitRefused {
-            why: format!("it answered {what} with {status}"),
-            site_may_be_down: status.is_server_error(),
-        },
+pub fn failure_by_status(status: StatusCode, headers: &HeaderMap, what: &str) -> Failure {
+    if matches!(status.as_u16(), 401 | 402 | 407) {
+        return Failure::ExitDown(format!("it answered {status}; check its name, password and account"));
+    }
+    let mark = signal::proxy_error(headers).or_else(|| signal::exit_error(status, headers));
+    let is_about_the_site = mark.is_some_and(|mark| UNREACHABLE.iter().any(|kind| mark.starts_with(kind)));
+    let marked = mark.map(|mark| format!(", marked {mark}")).unwrap_or_default();
+    Failure::ExitRefused {
+        why: format!("it answered {what} with {status}{marked}"),
+        site_may_be_down: is_about_the_site || status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED,
     }
 }
+
+/// How RFC 9209's error types for a site that was not reached begin. Vendors send them with any status.
+const UNREACHABLE: [&str; 5] =
+    ["dns_", "destination_not_found", "destination_unavailable", "connection_refused", "connection_timeout"];
 
 async fn socks(stream: Stream, via: &Via, host: &Host, port: u16) -> Result<Stream, Failure> {
     let site = match host {

@@ -50,8 +50,7 @@ impl Blocker {
         }
         let exits = &view.rule.exits;
         if !exits.works(request.exit, view.now) {
-            let spent =
-                exits.behind(request.exit).iter().filter(|exit| exit.condition(view.now) == Condition::BudgetSpent);
+            let spent = exits.behind(request.exit).filter(|exit| exit.condition(view.now) == Condition::BudgetSpent);
             let soonest = spent.filter_map(|exit| exit.accounts.exhausted(view.now)).min_by_key(|budget| budget.until);
             return Some(soonest.map_or(Self::Exit(request.exit), Self::Budget));
         }

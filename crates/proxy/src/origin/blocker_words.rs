@@ -94,9 +94,9 @@ pub fn awaited(cause: WaitCause) -> &'static str {
 }
 
 fn no_exit(view: &OriginView<'_>, id: Option<ExitId>) -> Description {
-    let exits = view.rule.exits.behind(id);
+    let exits = Vec::from_iter(view.rule.exits.behind(id));
     let disabled = exits.iter().filter(|exit| exit.condition(view.now) == Condition::Disabled).count();
-    let (reason, remedy) = match exits {
+    let (reason, remedy) = match exits[..] {
         [exit] if disabled == 1 => {
             (format!("the exit {} is disabled", exit.name), format!("run `curtsy exits enable {}`", exit.name))
         }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::control_holders::ControlHolders;
+use super::exit_checks::ExitChecks;
 use super::heartbeat::Heartbeat;
 use super::retry::Limits;
 use crate::base::headers::Directives;
@@ -35,6 +36,7 @@ pub struct Forwarder {
     pub budgets: Budgets,
     pub supervisor: Arc<Supervisor>,
     pub sessions: Sessions,
+    pub exit_checks: ExitChecks,
     pub connections: ConnectionPool,
     pub controls: ControlHolders,
     /// Origins that have a `probe.url` and no task that probes it.
@@ -87,11 +89,24 @@ impl Waits {
 }
 
 /// What has gone wrong with exits since the site was last reached.
+#[derive(Default)]
 pub(super) struct ExitFailures {
     pub since: Moment,
     /// Exits that answered but did not reach the site. Whose fault that was shows when another is tried.
     pub fell_short: Vec<Arc<Exit>>,
+    /// How many of those were not known to be down.
+    pub witnesses: u32,
+    /// How many of them had been working.
+    pub proven: u32,
     pub tries: u32,
+    /// Tries in which an exit that was thought to work was handed the request.
+    pub maybe_delivered: u32,
+    /// The time that the slowest of the tries took.
+    pub longest: Duration,
+    /// The next try is to take another exit.
+    pub moves_on: bool,
+    /// More exits were worth trying.
+    pub is_out_of_time: bool,
     pub last_cause: String,
     pub last_reply: Option<LocalReply>,
 }
@@ -209,8 +224,7 @@ impl RequestContext {
     }
 
     pub(super) fn dialer<'a>(&'a self, exit: &'a Exit) -> Dialer<'a> {
-        let deadline = Instant::now() + self.rule.policy.timeouts.connect;
-        Dialer { network: &self.setup.network, exit, target: &self.target, deadline, dialled: Default::default() }
+        dialer(&self.setup, &self.rule, &self.target, exit)
     }
 
     pub(super) fn retry_limits(&self) -> Limits {
@@ -246,6 +260,11 @@ impl RequestContext {
             self.origin.save_and_wait().await;
         }
     }
+}
+
+pub(super) fn dialer<'a>(setup: &'a Setup, rule: &Rule, target: &'a Target, exit: &'a Exit) -> Dialer<'a> {
+    let deadline = Instant::now() + rule.policy.timeouts.connect;
+    Dialer { network: &setup.network, exit, target, deadline, dialled: Default::default() }
 }
 
 pub(super) const RETRY_WHEN_DISK_FAILS: Duration = Duration::from_secs(5);

@@ -40,7 +40,7 @@ pub trait Outbound {
 
 pub enum Sent<R> {
     Answered(R, RetryAdvice),
-    /// A hold, a pause or a spent budget came before the write.
+    /// A hold, a pause or a spent budget came before the write, or the request is to take a better exit.
     Deferred,
     /// The connection broke, and may be redialled. If it is not, this failure is reported.
     ConnectionLost(Failure),
@@ -127,12 +127,10 @@ pub(super) fn assign_blame(
     failure: &Failure,
     may_retry: bool,
 ) -> RetryCause {
-    if let Some(cause) = failover::blame_exit(context, &attempt.exit, failure) {
+    if let Some(cause) = failover::blame_exit(context, attempt, failure) {
         return cause;
     }
-    if !matches!(failure, Failure::Local(_)) {
-        failover::reached_site(context, &attempt.exit);
-    }
+    failover::site_failed(context, &attempt.exit, failure);
     let outcome = failure.outcome();
     let reply = failure.reply(&context.target, &attempt.exit.name);
     if reply.outcome == RequestOutcome::UpstreamError {

@@ -1,10 +1,14 @@
 //! Writing an HTTP request once, and getting the head of its answer.
 
+use std::pin::pin;
+
+use futures_util::future::{Either, select};
 use http::StatusCode;
 use pace::{Outcome, Signal};
 
 use super::context::RequestContext;
 use super::control;
+use super::exit_doubts::{self, Liveness};
 use super::forward::{Outbound, Sent};
 use super::reply::{self, ReplyHead, SiteReply};
 use super::retry::Replay;
@@ -13,9 +17,7 @@ use super::upstream::UpstreamRequest;
 use super::wait::{self, Attempt};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
-use crate::egress::{
-    Connection, Exit, Failure, PoolKey, SendError, Unprocessed, failure_by_status, is_tls_error, unprocessed,
-};
+use crate::egress::{Connection, Exit, Failure, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
 use crate::origin::{self, Obstacle, Permit};
 
 /// What the wait for an answer that never came has shown.
@@ -46,7 +48,16 @@ impl Outbound for UpstreamRequest {
         };
         self.was_written = true;
         let mut silence = Silence::begin(context, self);
-        let sent = connection.send(request, |cx, alarm| silence.poll_give_up(cx, alarm, attempt)).await;
+        let sent = if connection.is_to_exit {
+            let (exit, may_resend) = (attempt.exit.clone(), self.replay(context).may_resend());
+            let sending = connection.send(request, |cx, alarm| silence.poll_give_up(cx, alarm, attempt));
+            match Box::pin(send_to_exit(context, &exit, may_resend, sending)).await {
+                Some(sent) => sent,
+                None => return Sent::Deferred,
+            }
+        } else {
+            connection.send(request, |cx, alarm| silence.poll_give_up(cx, alarm, attempt)).await
+        };
         let (has_stalled, is_dropped) = (silence.has_stalled(), silence.is_dropped());
         let response = match sent {
             Ok(response) => response,
@@ -62,8 +73,14 @@ impl Outbound for UpstreamRequest {
         }
         let is_timed = self.upload.length().is_some_and(|length| length <= MAX_TIMED_UPLOAD);
         let head = ReplyHead { response, connection, latency: is_timed.then_some(latency) };
-        if let Err(failure) = check_is_the_sites(&head) {
+        if let Err(failure) = check_upgrade(&head) {
             return Sent::Failed(failure);
+        }
+        if head.connection.is_to_exit {
+            let (status, headers) = (head.response.status(), head.response.headers());
+            if let Some(failure) = Box::pin(exit_doubts::own_error(context, &attempt.exit, status, headers)).await {
+                return Sent::Failed(failure);
+            }
         }
         let (reply, advice) = reply::classify(context, attempt, self, head).await;
         let is_good = reply.outcome == RequestOutcome::Ok && reply.head.status.is_success();
@@ -97,7 +114,7 @@ impl Outbound for UpstreamRequest {
     }
 }
 
-/// A connection that is ready to be written to. `None` if a hold, a pause or a spent budget has come in between.
+/// A connection that is ready to be written to. `None` if the request has to wait for another permit.
 async fn connect(
     request: &mut UpstreamRequest,
     context: &mut RequestContext,
@@ -112,7 +129,10 @@ async fn connect(
         request.was_written = false;
         let connection = match context.forwarder.connections.take(&key, context.now()) {
             Some(connection) => connection,
-            None => Box::pin(open(context, &attempt.exit, key)).await?,
+            None => match Box::pin(open_first(request, context, &attempt.exit, key)).await {
+                Some(opened) => opened?,
+                None => return Ok(None),
+            },
         };
         attempt.permit.note_address(connection.address);
         (connection, wait::depart(context, attempt).await.map_err(Failure::Local)?)
@@ -134,6 +154,48 @@ fn pool_key(request: &UpstreamRequest, context: &RequestContext, exit: &Exit) ->
             && !context.forwarder.connections.needs_http1(&context.target),
         is_upgrade: request.is_upgrade,
         owner: request.owner,
+    }
+}
+
+/// `None` if the request is to take a better exit.
+async fn open_first(
+    request: &UpstreamRequest,
+    context: &RequestContext,
+    exit: &Exit,
+    key: PoolKey,
+) -> Option<Result<Box<Connection>, Failure>> {
+    let has_one_chance = !Replay { may_have_arrived: true, ..request.replay(context) }.may_resend();
+    let opening = async {
+        if has_one_chance && !key.is_upgrade {
+            Box::pin(exit_doubts::check_before_writing(context, exit)).await?;
+        }
+        open(context, exit, key).await
+    };
+    exit_doubts::unless_overtaken(context, exit, pin!(opening)).await
+}
+
+/// Waits for the answer to a plain request, while making sure that the exit is alive. `None` if the request is to take
+/// a better exit.
+async fn send_to_exit<T>(
+    context: &RequestContext,
+    exit: &Exit,
+    may_resend: bool,
+    sending: impl Future<Output = Result<T, Box<SendError>>>,
+) -> Option<Result<T, Box<SendError>>> {
+    let is_timeout =
+        |sent: &Result<T, Box<SendError>>| matches!(sent, Err(error) if matches!(error.failure, Failure::Timeout));
+    let silent = || Err(Box::new(SendError { failure: Failure::ExitDown("it does not answer".into()), unsent: None }));
+    let (sent, liveness) = match select(pin!(sending), pin!(exit_doubts::liveness(context, exit, may_resend))).await {
+        Either::Left((sent, _)) if !is_timeout(&sent) => return Some(sent),
+        Either::Left((sent, liveness)) => (sent, liveness.await),
+        Either::Right((Liveness::Overtaken, _)) => return None,
+        Either::Right((Liveness::Silent, _)) if may_resend => return Some(silent()),
+        Either::Right((liveness, sending)) => (sending.await, liveness),
+    };
+    match liveness {
+        Liveness::Overtaken => None,
+        Liveness::Silent if is_timeout(&sent) => Some(silent()),
+        Liveness::Silent | Liveness::Answers => Some(sent),
     }
 }
 
@@ -185,26 +247,19 @@ fn unanswered(
         && !request.is_signed_once();
     let failure = if connection.is_to_exit && !cause.is_user() {
         // A proxy that loses the site says so in a reply, so this is the exit's own failure.
-        Failure::ExitRefused { why: format!("it sent no whole answer: {cause}"), site_may_be_down: true }
+        Failure::exit_missed(format!("it sent no whole answer: {cause}"))
     } else {
         Failure::Broken(cause)
     };
     if went_stale || !request.was_written { Sent::ConnectionLost(failure) } else { Sent::Failed(failure) }
 }
 
-/// An exit that takes whole URLs can answer in the site's place.
-fn check_is_the_sites(head: &ReplyHead) -> Result<(), Failure> {
-    let (status, headers) = (head.response.status(), head.response.headers());
-    if status == StatusCode::SWITCHING_PROTOCOLS && !head.connection.key.is_upgrade {
+fn check_upgrade(head: &ReplyHead) -> Result<(), Failure> {
+    if head.response.status() == StatusCode::SWITCHING_PROTOCOLS && !head.connection.key.is_upgrade {
         let sentence = "The site switched protocols without being asked to; check that it is a web server.";
         return Err(Failure::Local(
             LocalReply::new(RequestOutcome::UpstreamError, sentence).error_type("http_protocol_error"),
         ));
-    }
-    if head.connection.is_to_exit
-        && let Some(mark) = signal::exit_error(status, headers)
-    {
-        return Err(failure_by_status(status, &format!("the request, marked {mark},")));
     }
     Ok(())
 }

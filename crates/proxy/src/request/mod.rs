@@ -7,6 +7,8 @@ mod context;
 mod control;
 mod control_holders;
 mod download;
+mod exit_checks;
+mod exit_doubts;
 mod experiment;
 mod failover;
 mod forward;
@@ -22,6 +24,7 @@ mod wait;
 
 pub use context::{Forwarder, RequestContext};
 pub use download::ReplyBody;
+pub use exit_checks::ExitChecks;
 pub use experiment::fetch;
 pub use forward::forward;
 pub use meter::ByteMeter;

@@ -28,6 +28,12 @@ pub struct Replay {
     pub is_safe: bool,
 }
 
+impl Replay {
+    pub fn may_resend(self) -> bool {
+        self.is_available && (!self.may_have_arrived || self.is_safe)
+    }
+}
+
 /// What a request has used up so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Used {
@@ -79,7 +85,7 @@ pub fn decide(
     used: &mut Used,
     earliest_retry: impl FnOnce() -> Option<Moment>,
 ) -> Next {
-    let may_resend = replay.is_available && (!replay.may_have_arrived || replay.is_safe);
+    let may_resend = replay.may_resend();
     let has_retry = limits.retries.is_some_and(|retries| used.retries < retries);
     match cause {
         RetryCause::ConnectionLost if replay.is_available && !used.redial => {
@@ -88,8 +94,8 @@ pub fn decide(
         }
         _ if !may_resend => Next::GiveUp,
         RetryCause::ExitDown { can_wait: true } => Next::Failover,
-        RetryCause::ExitRefused { tries: MAX_EXIT_TRIES.., .. } => Next::GiveUp,
         RetryCause::ExitRefused { has_other_exit: true, .. } => Next::Failover,
+        RetryCause::ExitRefused { tries: MAX_EXIT_TRIES.., .. } => Next::GiveUp,
         // A gateway has a new address behind it each time. The site may have seen the request, so this is a retry.
         RetryCause::ExitRefused { may_pass: true, is_only_exit_tried: true, .. }
             if has_retry && limits.now < limits.deadline =>
@@ -109,8 +115,8 @@ pub fn decide(
     }
 }
 
-/// When so many tries in a row cannot reach a site, it is the site that is down.
-const MAX_EXIT_TRIES: u32 = 3;
+/// When so many tries through working exits cannot reach a site, it is the site that is down.
+pub const MAX_EXIT_TRIES: u32 = 3;
 
 #[cfg(test)]
 mod tests {

@@ -6,6 +6,7 @@ use pace::{Outcome, RateMode, Report, Signal};
 use signal::RetryAdvice;
 
 use super::context::RequestContext;
+use super::exit_doubts::unless_overtaken;
 use super::failover;
 use super::forward::{Outbound, Sent, forward};
 use super::meter::ByteMeter;
@@ -43,9 +44,11 @@ impl Outbound for TunnelRequest {
     type Reply = SiteTunnel;
 
     async fn send(&mut self, context: &mut RequestContext, attempt: &mut Attempt) -> Sent<SiteTunnel> {
-        let stream = match context.dialer(&attempt.exit).tunnel().await {
-            Ok(stream) => stream,
-            Err(failure) => return Sent::Failed(failure),
+        let dialer = context.dialer(&attempt.exit);
+        let stream = match unless_overtaken(context, &attempt.exit, Box::pin(dialer.tunnel())).await {
+            Some(Ok(stream)) => stream,
+            Some(Err(failure)) => return Sent::Failed(failure),
+            None => return Sent::Deferred,
         };
         match wait::depart(context, attempt).await {
             Ok(true) => {}

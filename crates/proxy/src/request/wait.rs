@@ -22,6 +22,7 @@ pub struct Attempt {
     pub exit: Arc<Exit>,
     /// A request has been written under this permit, or was about to be.
     pub has_departed: bool,
+    pub began: Moment,
 }
 
 pub async fn next_attempt(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
@@ -98,11 +99,11 @@ async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
             continue;
         }
         if must_name_exit && only.is_none() {
-            only = context.rule.exits.other_than(&[], now).cloned();
+            only = context.rule.exits.any_offered(now).cloned();
         }
         let Some(permit) = wait_for_a_permit(context, only.as_deref()).await? else { continue };
         if let Some(exit) = exit_for(context, &permit, only.as_deref()) {
-            return Ok(Attempt { permit, exit, has_departed: false });
+            return Ok(Attempt { permit, exit, has_departed: false, began: context.now() });
         }
         must_name_exit = permit.is_lent();
     }
@@ -143,7 +144,7 @@ fn exit_for(context: &RequestContext, permit: &Permit, only: Option<&Exit>) -> O
         Some(only) => {
             exits.named(&only.name).filter(|exit| exit.id == permit.exit() && exit.unusable_until(now).is_none())
         }
-        None => exits.pick(permit.exit(), now),
+        None => exits.pick(permit.exit(), now).filter(|exit| exits.is_offered(exit, now)),
     };
     if exit.is_none() {
         exits.refresh(permit.exit(), now);

@@ -3,6 +3,7 @@
 use pace::{Moment, Quota};
 
 use super::{Field, MAX_ITEMS, Part, count, limit, reset, window};
+use crate::list::{Item, split};
 use crate::time;
 
 /// Adds to `quotas`, and gives those already there their window where a policy has the same limit.
@@ -40,29 +41,7 @@ pub fn read(fields: &[Field], now: Moment, quotas: &mut Vec<Quota>) {
     }
 }
 
-/// One member of a list, such as `"api";q=500;w=300`.
-#[derive(Default)]
-struct Item<'a> {
-    names: Vec<&'a str>,
-    parameters: Vec<(&'a str, &'a str)>,
-}
-
 impl<'a> Item<'a> {
-    fn parse(text: &'a str) -> Self {
-        let mut item = Self::default();
-        for part in split(text, ';') {
-            match part.split_once('=').filter(|_| !part.starts_with('"')) {
-                Some((key, value)) => item.parameters.push((key.trim(), value.trim().trim_matches('"'))),
-                None => item.names.push(part.trim_matches('"')),
-            }
-        }
-        item
-    }
-
-    fn get(&self, key: &str) -> Option<&'a str> {
-        self.parameters.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|&(_, value)| value)
-    }
-
     fn shares_a_name_with(&self, other: &Self) -> bool {
         self.names.iter().any(|name| other.names.contains(name))
     }
@@ -84,16 +63,6 @@ impl<'a> Item<'a> {
 fn items<'a>(fields: &[Field<'a>], part: Part) -> Vec<Item<'a>> {
     let lines = fields.iter().filter(|field| field.name.part == part && field.name.counts_requests);
     lines.flat_map(|field| split(field.value, ',')).take(MAX_ITEMS).map(Item::parse).collect()
-}
-
-/// Splits outside quotes.
-fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut quoted = false;
-    let parts = text.split(move |c| {
-        quoted ^= c == '"';
-        c == separator && !quoted
-    });
-    parts.map(str::trim).filter(|part| !part.is_empty()).take(MAX_ITEMS)
 }
 
 fn is_unknown(limit: &str) -> bool {

@@ -1,6 +1,6 @@
 //! What a status means by itself, and whose it is.
 
-use curtsy_signal::{Label, RetryAdvice, Verdict, exit_error};
+use curtsy_signal::{Label, RetryAdvice, Verdict, exit_error, may_be_exit_error};
 use pace::{Outcome, Signal};
 
 use crate::reply::{Reply, now};
@@ -47,20 +47,45 @@ fn an_excerpt_is_short_and_safe_to_print() {
     assert_eq!(excerpt.chars().count(), 121);
 }
 
-fn exit_mark(status: u16, fields: &str) -> Option<&'static str> {
+fn exit_mark(status: u16, fields: &str) -> Option<String> {
     let reply = Reply::new(status).with(fields);
-    exit_error(reply.head(now()).status, &reply.headers)
+    exit_error(reply.head(now()).status, &reply.headers).map(str::to_owned)
+}
+
+fn is_doubtful(status: u16, fields: &str) -> bool {
+    let reply = Reply::new(status).with(fields);
+    exit_mark(status, fields).is_none() && may_be_exit_error(reply.head(now()).status, &reply.headers)
 }
 
 #[test]
 fn an_exits_own_reply_is_named() {
-    assert_eq!(exit_mark(407, ""), Some("407"));
-    assert_eq!([401, 200].map(|status| exit_mark(status, "Server: tinyproxy/1.11.1")), [Some("tinyproxy"), None]);
-    for mark in
-        ["x-brd-err-code", "X-Crawlera-Error", "Zyte-Error-Type", "X-Webshare-Error", "X-SOAX-Error", "X-Squid-Error"]
-    {
-        assert_eq!(exit_mark(502, &format!("{mark}: no_peers")), Some(&*mark.to_lowercase()));
+    assert_eq!(exit_mark(407, "").unwrap(), "407");
+    assert_eq!(exit_mark(401, "Server: tinyproxy/1.11.1").unwrap(), "tinyproxy");
+    assert_eq!(exit_mark(200, "Server: tinyproxy/1.11.1"), None);
+    let marks = "x-brd-err-code x-brd-error X-Luminati-Error X-Crawlera-Error Zyte-Error-Type X-Webshare-Error \
+        X-SOAX-Error X-Squid-Error X-Smokescreen-Error X-Error-Description";
+    for mark in marks.split_whitespace() {
+        assert_eq!(exit_mark(502, &format!("{mark}: no_peers")), Some(mark.to_lowercase()));
     }
+}
+
+#[test]
+fn only_the_nearest_intermediarys_proxy_status_is_the_exits() {
+    let mark = |status, value: &str| exit_mark(status, &format!("Proxy-Status: {value}"));
+    let vendors = r#"gateway.example; received-status=400; error=destination_ip_unroutable; details="no, not; this""#;
+    assert_eq!(mark(400, vendors).unwrap(), "destination_ip_unroutable");
+    assert_eq!(mark(504, "cdn, gateway; error=dns_timeout").unwrap(), "dns_timeout");
+    assert_eq!(mark(504, "cdn; error=connection_timeout, gateway; received-status=504"), None);
+    assert_eq!(mark(200, "gateway; error=dns_timeout"), None);
+    assert_eq!(mark(502, r#"gateway; error="user:s3cr3t""#), None);
+}
+
+#[test]
+fn an_error_that_a_site_could_have_sent_is_only_doubtful() {
+    assert!(is_doubtful(503, "") && is_doubtful(403, "X-Error-Description: restricted target"));
+    assert!(is_doubtful(403, "Proxy-Status: edge; error=http_request_denied"));
+    assert!(is_doubtful(429, "Proxy-Status: edge; error=connection_limit_reached"));
+    assert!(!is_doubtful(429, "") && !is_doubtful(404, "") && !is_doubtful(503, "X-Crawlera-Error: banned"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! No allowance here is a fixed time, which a busy machine would overrun. They are counted in heartbeats, which slow
 //! down when curtsy or the soak itself does.
 
+mod exits;
 mod holds;
 mod repeats;
 mod replies;
@@ -36,7 +37,13 @@ const BEATS_TO_NOTICE: usize = 6;
 
 pub fn judge(record: &Record) -> Vec<Finding> {
     let case = Case::new(record);
-    vec![holds::judge(&case), repeats::judge(&case), replies::judge_truth(&case), replies::judge_answers(&case)]
+    vec![
+        holds::judge(&case),
+        repeats::judge(&case),
+        replies::judge_truth(&case),
+        replies::judge_answers(&case),
+        exits::judge(&case),
+    ]
 }
 
 impl<'a> Case<'a> {
