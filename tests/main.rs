@@ -32,6 +32,7 @@ mod reports;
 mod robots;
 mod routes;
 mod run;
+mod run_reports;
 mod samples;
 mod servers;
 mod signals;

@@ -90,7 +90,8 @@ impl Sample {
 
     pub fn reports(self, store: &str) -> Reports {
         let lines = String::from_utf8(self.read(&format!("{store}-reports.jsonl"))).unwrap();
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let recorded = lines.lines().map(|line| serde_json::from_str::<(String, Value)>(line).unwrap());
+        recorded.map(|(path, report)| (path, if store == "sqlite" { corrected(report) } else { report })).collect()
     }
 
     /// Holds count as running from before `prepare` is called.
@@ -117,7 +118,7 @@ impl Opened {
         assert!(reports.len() > 30);
         let mut differences = Vec::new();
         for (path, recorded) in reports {
-            self.compare(path, &corrected(recorded.clone()), &self.admin_get(path).json(), &mut differences);
+            self.compare(path, recorded, &self.admin_get(path).json(), &mut differences);
         }
         assert!(differences.is_empty(), "{}", differences.join("\n"));
     }

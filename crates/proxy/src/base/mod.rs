@@ -13,6 +13,7 @@ pub mod notices;
 pub mod outcome;
 pub mod run;
 pub mod run_counts;
+pub mod run_waits;
 pub mod slow;
 pub mod stream;
 pub mod target;

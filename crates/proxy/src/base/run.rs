@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::run_counts::RunCounts;
+use super::run_waits::RunWaits;
 
 #[derive(Debug)]
 pub struct Run {
     pub id: u64,
     /// When counting began. A restart of the daemon begins it again.
     pub since: Timestamp,
+    pub waits: Mutex<RunWaits>,
     handshakes: AtomicU64,
     state: Mutex<State>,
 }
@@ -30,7 +32,8 @@ struct State {
 
 impl Run {
     pub fn new(id: u64) -> Arc<Self> {
-        Arc::new(Self { id, since: Timestamp::now(), handshakes: 0.into(), state: Mutex::default() })
+        let (waits, state) = Default::default();
+        Arc::new(Self { id, since: Timestamp::now(), waits, handshakes: 0.into(), state })
     }
 
     /// Applies `change` to the total, and to the origin's counts.

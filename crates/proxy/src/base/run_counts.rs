@@ -8,6 +8,7 @@ use pace::RequestKind;
 use serde::{Deserialize, Serialize};
 
 use super::outcome::RequestOutcome;
+use super::wait_cause::WaitTimes;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,6 +72,12 @@ impl RunCounts {
             RequestKind::Robots => self.added.robots += 1,
             RequestKind::Control | RequestKind::HealthCheck => self.added.controls += 1,
             RequestKind::Probe => self.added.probes += 1,
+        }
+    }
+
+    pub(crate) fn count_wait(&mut self, times: WaitTimes) {
+        for (cause, time) in times.entries() {
+            add_to(&mut self.waited, cause.name(), time.as_secs_f64());
         }
     }
 

@@ -81,6 +81,11 @@ impl Blocker {
         }
     }
 
+    /// Its cause, if that leaves no rate at all. A pause and a hold are shown by themselves.
+    pub fn standstill(&self) -> Option<WaitCause> {
+        Some(self.cause()).filter(|cause| matches!(cause, WaitCause::Budget | WaitCause::Exit | WaitCause::Outage))
+    }
+
     pub fn cause(&self) -> WaitCause {
         match self {
             Self::Budget(_) => WaitCause::Budget,

@@ -18,7 +18,7 @@ mod waiting;
 
 pub use admission::{Deadline, NotAdmitted, admit, check_outlook, is_held, take_turn, until_unheld};
 pub use blocker::{Blocker, Budgets, is_down, waiting_by_cause};
-pub use blocker_words::Description;
+pub use blocker_words::{Description, awaited};
 pub use handle::{OriginHandle, OriginView};
 pub use history::{BlockPage, History, Obstacle};
 pub use permit::Permit;

@@ -10,6 +10,7 @@ use super::blocker_words::{Description, awaited};
 use super::handle::{OriginHandle, OriginView};
 use super::waiters::{Change, Stoppage, WaiterId, Waiters};
 use crate::base::local_reply::spoken;
+use crate::base::run::Run;
 use crate::base::wait_cause::{WaitCause, WaitTimes};
 
 /// The request counts as waiting until this is dropped.
@@ -18,11 +19,18 @@ pub struct Waiting {
     id: WaiterId,
     /// The origin's, when it began.
     times: WaitTimes,
+    run: Option<Arc<Run>>,
 }
 
 impl Waiting {
     /// `awaits` is its cause for as long as nothing else would stop the request.
-    pub fn begin(origin: &Arc<OriginHandle>, budgets: &Budgets, request: RequestInfo, awaits: WaitCause) -> Self {
+    pub fn begin(
+        origin: &Arc<OriginHandle>,
+        budgets: &Budgets,
+        request: RequestInfo,
+        awaits: WaitCause,
+        run: Option<Arc<Run>>,
+    ) -> Self {
         let services = &origin.services;
         services.count_waiting(1);
         let (id, times, is_watched, is_alone) = origin.with_details(|details| {
@@ -36,7 +44,10 @@ impl Waiting {
         if !is_watched {
             services.runtime.spawn(watch(origin.clone(), budgets.clone()));
         }
-        Self { origin: origin.clone(), id, times }
+        if let Some(run) = &run {
+            run.waits.lock().begin(&origin.name, request, services.clock.now());
+        }
+        Self { origin: origin.clone(), id, times, run }
     }
 
     pub fn is_for(&self, origin: &Arc<OriginHandle>, awaits: WaitCause) -> bool {
@@ -44,13 +55,18 @@ impl Waiting {
     }
 
     /// Its wait so far, divided by what most of the origin's requests waited for at the time.
-    pub fn times(&self) -> WaitTimes {
+    fn times(&self) -> WaitTimes {
         self.origin.view(|view| view.waiters.map_or(self.times, |waiters| waiters.times(view.now))) - self.times
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
+        if let Some(run) = &self.run {
+            let times = self.times();
+            run.count(&self.origin.name, |counts| counts.count_wait(times));
+            run.waits.lock().end(&self.origin.name, self.origin.services.clock.now());
+        }
         with_waiters(&self.origin, |waiters| waiters.remove(self.id));
         self.origin.services.count_waiting(-1);
     }

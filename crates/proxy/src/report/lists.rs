@@ -11,7 +11,7 @@ use super::rows::keep_first;
 use super::shapes::{Buckets, Origins};
 use crate::base::clock::Clock;
 use crate::control::ControlError;
-use crate::origin::{Budgets, OriginHandle, OriginView};
+use crate::origin::{Blocker, Budgets, OriginHandle, OriginView};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -91,7 +91,8 @@ pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, budgets: &B
     let search = query.search.trim().to_lowercase();
     let named = budgets.setup.load().lookup_name(&search).map(|(name, _)| name);
     let matching = origins.into_iter().filter(|it| it.name.contains(&search) || named.as_ref() == Some(&it.name));
-    let mut ranked: Vec<_> = matching.map(|origin| (origin.view(|view| rank(view, query.sort)), origin)).collect();
+    let mut ranked: Vec<_> =
+        matching.map(|origin| (origin.view(|view| rank(view, budgets, query.sort)), origin)).collect();
     let total = ranked.len();
     keep_first(&mut ranked, query.offset.saturating_add(page_size(query.limit)), |a, b| {
         let order = b.0.total_cmp(&a.0).then_with(|| a.1.name.cmp(&b.1.name));
@@ -102,10 +103,10 @@ pub fn origins(origins: Vec<Arc<OriginHandle>>, query: &OriginQuery, budgets: &B
     Origins { origins: ranked.iter().skip(query.offset).map(row).collect(), total }
 }
 
-fn rank(view: &OriginView<'_>, sort: Sort) -> f64 {
+fn rank(view: &OriginView<'_>, budgets: &Budgets, sort: Sort) -> f64 {
     match sort {
         Sort::Origin => 0.0,
-        Sort::State => state_rank(view),
+        Sort::State => state_rank(view, budgets),
         // Busy origins tie, so that they do not trade places on every look.
         Sort::LastUsed => -view.now.since(view.last_used).max(BUSY_WITHIN).as_secs_f64(),
         Sort::Rate => view.working_rate().unwrap_or(f64::MAX),
@@ -115,11 +116,14 @@ fn rank(view: &OriginView<'_>, sort: Sort) -> f64 {
     }
 }
 
-/// Origins in one state stand together: the paused, the held by their holds, the unseen, those being measured, the rest.
-fn state_rank(view: &OriginView<'_>) -> f64 {
+/// Origins in one state stand together: the paused, the otherwise stopped, the held by their holds, the unseen, those
+/// being measured, the rest.
+fn state_rank(view: &OriginView<'_>, budgets: &Budgets) -> f64 {
     let summary = view.summary();
     if summary.paused {
         f64::MAX
+    } else if let Some(cause) = Blocker::of_origin(view, budgets).and_then(|blocker| blocker.standstill()) {
+        f64::MAX / (2.0 + f64::from(cause as u8))
     } else if !summary.held_for.is_zero() {
         summary.held_for.as_secs_f64()
     } else if view.history.unseen {

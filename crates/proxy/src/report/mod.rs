@@ -8,6 +8,7 @@ mod labels;
 mod lists;
 mod origin_rows;
 mod rows;
+mod run_limit;
 mod runs;
 mod sentences;
 mod shapes;
@@ -19,6 +20,7 @@ use pace::Moment;
 
 use labels::Labels;
 pub use lists::{OriginQuery, Sort};
+pub use run_limit::RunLimit;
 pub use runs::*;
 pub use shapes::*;
 

@@ -15,6 +15,7 @@ pub struct OriginRows<'a> {
     pub snapshot: Snapshot,
     /// `None` if no request waits.
     waiting_for: Option<WaitCause>,
+    stopped_by: Option<WaitCause>,
     /// What stops requests, where the buckets' own reasons would not tell.
     pub stoppage: Option<(WaitCause, Description)>,
     clock: Clock,
@@ -25,6 +26,7 @@ impl<'a> OriginRows<'a> {
         let (mut snapshot, blocker) = (origin.snapshot(), Blocker::of_origin(origin, budgets));
         snapshot.rate = origin.working_rate().filter(|&rate| rate > 0.0).map(Rate::per_second).or(snapshot.rate);
         let waiting_for = blocker.as_ref().map(Blocker::cause).filter(|_| origin.waiting_here() > 0);
+        let stopped_by = blocker.as_ref().and_then(Blocker::standstill);
         if blocker.as_ref().is_some_and(is_the_buckets_pace) {
             for view in snapshot.buckets.iter_mut().filter(|view| view.set_by == SetBy::Demand) {
                 view.set_by = view.reason.set_by();
@@ -38,7 +40,7 @@ impl<'a> OriginRows<'a> {
         };
         let told = blocker.filter(|blocker| is_told(blocker.cause()));
         let stoppage = told.map(|blocker| (blocker.cause(), Description::of(&blocker, origin)));
-        Self { origin, snapshot, waiting_for, stoppage, clock }
+        Self { origin, snapshot, waiting_for, stopped_by, stoppage, clock }
     }
 
     pub fn total(&self) -> OriginRow {
@@ -62,6 +64,7 @@ impl<'a> OriginRows<'a> {
             unseen: origin.history.unseen,
             server: origin.server.map(|server| server.name.to_string()),
             last_used: clock.date(origin.last_used),
+            stopped_by: self.stopped_by.map(|cause| cause.name().to_owned()),
             exits: exits().count(),
             exits_held: exits().filter(|view| !view.held_for.is_zero()).count(),
             buckets: self.shown().iter().enumerate().map(|(n, view)| self.bucket(view, n == 0)).collect(),

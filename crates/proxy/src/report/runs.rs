@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Reports;
+use super::run_limit::{RunLimit, most_limiting};
 use crate::base::run::Run;
 use crate::base::run_counts::RunCounts;
+use crate::base::wait_cause::WaitCause;
 use crate::control::ControlError;
+use crate::origin::{Blocker, Description};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunReport {
@@ -20,6 +23,14 @@ pub struct RunReport {
     /// Those of its requests that have not ended.
     #[serde(default)]
     pub pending: u64,
+    /// Those of them that wait.
+    #[serde(default)]
+    pub queued: usize,
+    /// What most of those wait for, in words, unless that is their turn.
+    pub reason: Option<String>,
+    /// For how long at least one has waited.
+    #[serde(default)]
+    pub waiting_seconds: f64,
     #[serde(flatten)]
     pub counts: RunCounts,
 }
@@ -30,6 +41,8 @@ pub struct RunOrigins {
     pub origins: Vec<RunOrigin>,
     /// Whether the totals cover more than the list does.
     pub origins_cut: bool,
+    /// `None` if the run's requests hardly had to wait.
+    pub limited_by: Option<RunLimit>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,16 +55,44 @@ pub struct RunOrigin {
 impl Reports {
     pub(crate) fn run(&self, run: &Run, listen: SocketAddr) -> RunReport {
         let (counts, pending) = run.total();
-        RunReport { listen, since: Some(run.since), handshakes: run.handshakes(), pending, counts }
+        let (queued, origin, waiting_time) = {
+            let waits = run.waits.lock();
+            (waits.count(), waits.origin_with_most(), waits.time(self.services.clock.now()))
+        };
+        RunReport {
+            listen,
+            since: Some(run.since),
+            handshakes: run.handshakes(),
+            pending,
+            queued,
+            reason: origin.and_then(|origin| self.stoppage_at(&origin)),
+            waiting_seconds: waiting_time.as_secs_f64(),
+            counts,
+        }
     }
 
     pub fn run_origins(&self, id: u64) -> Result<RunOrigins, ControlError> {
         let run = self.services.run_ports.find(|run| run.id == id);
-        let (origins, origins_cut) =
-            run.ok_or_else(|| ControlError::NotFound(format!("there is no run {id}")))?.origins();
+        let run = run.ok_or_else(|| ControlError::NotFound(format!("there is no run {id}")))?;
+        let (origins, origins_cut) = run.origins();
         let mut origins: Vec<_> =
             origins.into_iter().map(|(origin, counts)| RunOrigin { origin: origin.to_string(), counts }).collect();
         origins.sort_by(|a, b| b.counts.requests.cmp(&a.counts.requests).then_with(|| a.origin.cmp(&b.origin)));
-        Ok(RunOrigins { origins, origins_cut })
+        Ok(RunOrigins { limited_by: self.limit_of(&run, &origins), origins, origins_cut })
+    }
+
+    fn stoppage_at(&self, origin: &str) -> Option<String> {
+        self.origins.resident(origin)?.view(|view| {
+            let blocker = Blocker::of_origin(view, &self.budgets).filter(|it| it.cause() != WaitCause::Pace)?;
+            Some(format!("{origin}: {}", Description::of(&blocker, view).reason))
+        })
+    }
+
+    fn limit_of(&self, run: &Run, origins: &[RunOrigin]) -> Option<RunLimit> {
+        let waiting_time = run.waits.lock().time(self.services.clock.now());
+        let share = waiting_time.as_secs_f64() / Timestamp::now().duration_since(run.since).as_secs_f64();
+        let RunOrigin { origin, counts } = most_limiting(origins, &run.total().0, share)?;
+        let request = run.waits.lock().last_request_to(origin).unwrap_or_default();
+        Some(self.origins.resident(origin)?.view(|view| RunLimit::of(view, &self.budgets, counts, &request)))
     }
 }

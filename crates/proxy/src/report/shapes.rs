@@ -85,6 +85,8 @@ pub struct OriginRow {
     pub unseen: bool,
     pub server: Option<String>,
     pub last_used: Timestamp,
+    /// The cause that keeps every request from the site, whether or not one waits.
+    pub stopped_by: Option<String>,
     /// Exits in use, and how many of them are on hold.
     pub exits: usize,
     pub exits_held: usize,

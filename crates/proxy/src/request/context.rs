@@ -18,7 +18,7 @@ use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::base::run_counts::RunCounts;
 use crate::base::target::Target;
-use crate::base::wait_cause::{WaitCause, WaitTimes};
+use crate::base::wait_cause::WaitCause;
 use crate::budget::{Accounts, Ledger, Payers};
 use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
 use crate::origin::{Budgets, Deadline, OriginHandle, OriginTable, Regrouper, Servers, Waiting};
@@ -68,24 +68,8 @@ pub struct RequestContext {
     pub(super) exit_failures: Option<Box<ExitFailures>>,
     waited: Duration,
     waiting_since: Option<Moment>,
-    /// `None` until it first has to wait. Under a lock, since the wait itself borrows the context.
-    waits: Mutex<Option<Box<Waits>>>,
-}
-
-#[derive(Default)]
-struct Waits {
-    current: Option<Waiting>,
-    earlier: WaitTimes,
-}
-
-impl Waits {
-    fn times(&self) -> WaitTimes {
-        self.current.as_ref().map_or(self.earlier, |current| self.earlier + current.times())
-    }
-
-    fn end_current(&mut self) {
-        *self = Self { earlier: self.times(), current: None };
-    }
+    /// Under a lock, since the wait itself borrows the context.
+    waiting: Mutex<Option<Box<Waiting>>>,
 }
 
 /// What has gone wrong with exits since the site was last reached.
@@ -149,7 +133,7 @@ impl RequestContext {
             exit_failures: None,
             waited: Duration::ZERO,
             waiting_since: None,
-            waits: Mutex::default(),
+            waiting: Mutex::default(),
         })
     }
 
@@ -200,23 +184,16 @@ impl RequestContext {
         if !self.is_for_a_client() {
             return;
         }
-        let mut waits = self.waits.lock();
-        let waits = waits.get_or_insert_default();
-        if !waits.current.as_ref().is_some_and(|current| current.is_for(&self.origin, awaits)) {
-            waits.end_current();
-            waits.current = Some(Waiting::begin(&self.origin, &self.forwarder.budgets, self.info, awaits));
+        let mut waiting = self.waiting.lock();
+        if !waiting.as_ref().is_some_and(|current| current.is_for(&self.origin, awaits)) {
+            *waiting = None;
+            let run = self.directives.run.clone();
+            *waiting = Some(Box::new(Waiting::begin(&self.origin, &self.forwarder.budgets, self.info, awaits, run)));
         }
     }
 
-    pub(super) fn stop_counting_as_waiting(&mut self) {
-        if let Some(waits) = self.waits.get_mut() {
-            waits.end_current();
-        }
-    }
-
-    /// Its waits so far, by cause. `None` if it has had none.
-    pub fn wait_times(&self) -> Option<WaitTimes> {
-        self.waits.lock().as_deref().map(Waits::times)
+    pub fn stop_counting_as_waiting(&mut self) {
+        *self.waiting.get_mut() = None;
     }
 
     pub(super) fn payers<'a>(&'a self, exit: &'a Exit) -> Payers<'a> {

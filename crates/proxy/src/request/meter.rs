@@ -19,7 +19,7 @@ pub struct ByteMeter {
     pub is_waste: bool,
     /// The client has the reply's head, and the body has not ended.
     pub is_incomplete: bool,
-    run: Option<Arc<Run>>,
+    pub run: Option<Arc<Run>>,
     exit: Arc<Exit>,
     budgets: [Option<BudgetLine>; 2],
     bytes: u64,

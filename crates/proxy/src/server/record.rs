@@ -77,6 +77,8 @@ impl<'a> Record<'a> {
 impl Drop for Record<'_> {
     fn drop(&mut self) {
         if let Some(run) = &self.client.run {
+            // Its wait is counted first, since the run may ask for its report as soon as no request is pending.
+            self.context.iter_mut().for_each(RequestContext::stop_counting_as_waiting);
             self.count_for(run);
         }
         let Some(outcome) = self.outcome else { return };

@@ -162,7 +162,8 @@ impl Flow<'_> {
         let Some(TunnelLimits { exit, budgets, .. }) = self.limits else { return Ok(()) };
         if origin::is_held(&self.origin, *exit, Route::default()) {
             let request = RequestInfo { exit: Some(*exit), ..RequestInfo::default() };
-            let _waiting = Box::new(Waiting::begin(&self.origin, self.budgets, request, WaitCause::Hold));
+            let run = self.meter.lock().run.clone();
+            let _waiting = Box::new(Waiting::begin(&self.origin, self.budgets, request, WaitCause::Hold, run));
             self.stalled(origin::until_unheld(&self.origin, *exit)).await;
         }
         if !budgets.is_empty() {

@@ -1,6 +1,7 @@
 //! `curtsy run`.
 
 mod events;
+mod limit;
 mod live_line;
 mod port;
 mod progress;

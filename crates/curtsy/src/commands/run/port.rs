@@ -13,7 +13,7 @@ pub struct RunPort<'a> {
     pub latest: RunReport,
     /// What was counted before the daemon was restarted.
     earlier: RunCounts,
-
+    earlier_waiting_seconds: f64,
     was_restarted: bool,
     /// The last renewal got no answer.
     is_silent: bool,
@@ -24,7 +24,15 @@ impl<'a> RunPort<'a> {
     pub async fn claim(api: &'a Api) -> anyhow::Result<Self> {
         let path = format!("/v1/runs/{}", getrandom::u64().map_err(anyhow::Error::msg)?);
         let latest = api.post(&path, &json!({})).await?;
-        Ok(Self { api, path, latest, earlier: RunCounts::default(), was_restarted: false, is_silent: false })
+        Ok(Self {
+            api,
+            path,
+            latest,
+            earlier: RunCounts::default(),
+            earlier_waiting_seconds: 0.0,
+            was_restarted: false,
+            is_silent: false,
+        })
     }
 
     /// Keeps the port and reads its counts. A daemon that was restarted opens it again.
@@ -35,6 +43,7 @@ impl<'a> RunPort<'a> {
         let has_fallen = report.since.is_none() && report.counts.requests < self.latest.counts.requests;
         if report.since != self.latest.since || has_fallen {
             self.earlier += &self.latest.counts;
+            self.earlier_waiting_seconds += self.latest.waiting_seconds;
             self.was_restarted = true;
         }
         self.latest = report;
@@ -45,6 +54,10 @@ impl<'a> RunPort<'a> {
         let mut counts = self.earlier.clone();
         counts += &self.latest.counts;
         counts
+    }
+
+    pub fn waiting_seconds(&self) -> f64 {
+        self.earlier_waiting_seconds + self.latest.waiting_seconds
     }
 
     /// `false` for an earlier release, which counts only how many requests there were.
@@ -64,7 +77,7 @@ impl<'a> RunPort<'a> {
     pub async fn origins(&self) -> RunOrigins {
         match self.api.get::<RunOrigins>(&format!("{}/origins", self.path)).await {
             Ok(list) => RunOrigins { origins_cut: list.origins_cut || self.was_restarted, ..list },
-            Err(_) => RunOrigins { origins: Vec::new(), origins_cut: true },
+            Err(_) => RunOrigins { origins_cut: true, ..RunOrigins::default() },
         }
     }
 

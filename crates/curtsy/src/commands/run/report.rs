@@ -17,6 +17,8 @@ pub struct Report {
     pub seconds: f64,
     /// Requests a second, over the whole run.
     pub rate: f64,
+    /// For how long at least one request waited.
+    pub waiting_seconds: f64,
     pub complete: bool,
     #[serde(flatten)]
     pub counts: RunCounts,

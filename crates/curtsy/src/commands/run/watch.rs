@@ -11,9 +11,9 @@ use super::events::EventPrinter;
 use super::port::RunPort;
 use super::progress::Progress;
 use super::report::Report;
-use super::summary;
+use super::{limit, summary};
 use crate::lease::Lease;
-use crate::output::remark;
+use crate::output::{remark, words};
 
 pub struct Watcher<'a> {
     lease: &'a Lease,
@@ -66,6 +66,9 @@ impl<'a> Watcher<'a> {
             let mut line = progress.describe(age, &counts);
             if port.is_silent() {
                 line += "; the proxy does not answer";
+            } else if port.latest.queued > 0 {
+                line += &format!("; {} waiting", words::number(port.latest.queued));
+                line.extend(port.latest.reason.iter().map(|reason| format!(", {reason}")));
             }
             match &to {
                 ProgressTo::LiveLine(sender) => drop(sender.send_replace(format!("curtsy: {line}"))),
@@ -78,14 +81,22 @@ impl<'a> Watcher<'a> {
     /// Call when the program has ended.
     pub async fn report(&mut self, exit_status: u8) -> Report {
         let seconds = self.start.elapsed().as_secs_f64();
-        let (mut counts, mut complete) = (RunCounts::default(), false);
-        let mut origins = RunOrigins { origins: Vec::new(), origins_cut: true };
+        let (mut counts, mut waiting_seconds, mut complete) = (RunCounts::default(), 0.0, false);
+        let mut origins = RunOrigins { origins_cut: true, ..RunOrigins::default() };
         if let Some(port) = &mut self.port {
             settle(port).await;
-            (counts, complete) = (port.counts(), port.is_complete());
+            (counts, waiting_seconds, complete) = (port.counts(), port.waiting_seconds(), port.is_complete());
             origins = port.origins().await;
         }
-        Report { exit_status, seconds, rate: counts.requests as f64 / seconds, complete, counts, origins }
+        Report {
+            exit_status,
+            seconds,
+            rate: counts.requests as f64 / seconds,
+            waiting_seconds,
+            complete,
+            counts,
+            origins,
+        }
     }
 
     pub async fn sum_up(&mut self, report: &Report, was_signalled: bool) {
@@ -97,6 +108,7 @@ impl<'a> Watcher<'a> {
             }
         } else if port.is_detailed() {
             summary::lines(report, was_signalled).into_iter().for_each(remark);
+            limit::line(report, !self.lease.owner.is_shared).into_iter().for_each(remark);
         } else {
             remark(format_args!(
                 "{}; restart the daemon for more, it is an earlier release",
