@@ -51,6 +51,7 @@ fn a_bare_403_that_controls_get_too_is_a_rate_limit_even_after_a_restart() {
     let curtsy = curtsy.stop().serve();
     let notes = curtsy.explain(&site)["pages"].to_string();
     assert!(notes.contains("refusal (status 403)") && notes.contains("got it too"), "{notes}");
+    assert_eq!(curtsy.metric("curtsy_learned_refusals", ""), 1.0);
 }
 
 #[test]

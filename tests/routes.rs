@@ -25,6 +25,7 @@ fn a_route_that_alone_is_refused_is_named_and_its_wait_holds_no_other() {
     impatient("/export/7").is(503, "wait-exceeded");
     impatient("/item/7").is_ok();
     assert_eq!(curtsy.admin_get("/v1/buckets").json()["buckets"].as_array().unwrap().len(), 1);
+    assert_eq!(curtsy.metric("curtsy_scopes", "scope=\"route\""), 1.0);
 
     let home = curtsy.stop();
     assert_has(&home.run(&["status"]).succeeds().stdout, "GET /export/*");

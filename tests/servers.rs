@@ -22,6 +22,7 @@ fn a_shared_limit_is_explained_outlasts_a_restart_and_ends_with_forget() {
     assert_eq!((&bucket["origin"], &bucket["server"]), (&a.as_str().into(), &SERVER.into()));
     assert_eq!(bucket["knee"], curtsy.bucket(SERVER)["knee"]);
     assert!(bucket["knee"].is_number() && bucket["rate"].as_f64() < Some(LIMIT), "{bucket}");
+    assert_eq!(curtsy.metric("curtsy_scopes", &format!("{a}\",scope=\"server\"")), 1.0);
 
     let home = curtsy.stop();
     assert_has(&home.run(&["status"]).succeeds().stdout, "takes turns on server:shop.test");

@@ -50,7 +50,7 @@ pub enum Outcome {
 }
 
 /// The evidence behind an outcome. Its name is a log field and a metric label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Signal {
     /// 429, or another status that means the same.

@@ -14,6 +14,10 @@ pub struct Summary {
     pub held_for: Duration,
     pub paused: bool,
     pub buckets: usize,
+    /// Those with a rate of their own.
+    pub routes: usize,
+    /// The site counts all exits together.
+    pub shared_limit: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

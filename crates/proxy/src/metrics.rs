@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use pace::{Signal, Trigger};
 use parking_lot::Mutex;
-use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 use strum::VariantArray;
 
@@ -105,13 +104,21 @@ impl Metrics {
         if !self.labelled.lock().remove(origin) {
             return;
         }
-        let Families { requests, pushbacks, probes, wait, latency, .. } = &*self.families;
-        for counters in [requests, pushbacks, probes] {
-            remove_origin(counters, origin);
+        for (counters, label) in self.families.counters() {
+            let _ = counters.remove_label_values(&[origin, label]);
         }
-        for histograms in [wait, latency] {
-            remove_origin(histograms, origin);
+        for histograms in [&self.families.wait, &self.families.latency] {
+            let _ = histograms.remove_label_values(&[origin]);
         }
+    }
+}
+
+impl Families {
+    /// Each counter that an origin has: its family, and the value of its second label.
+    fn counters(&self) -> impl Iterator<Item = (&IntCounterVec, &'static str)> {
+        let requests = RequestOutcome::VARIANTS.iter().map(|outcome| (&self.requests, outcome.name()));
+        let pushbacks = Signal::VARIANTS.iter().map(|signal| (&self.pushbacks, signal.name()));
+        requests.chain(pushbacks).chain(Trigger::VARIANTS.iter().map(|trigger| (&self.probes, trigger.name())))
     }
 }
 
@@ -119,17 +126,9 @@ impl Series {
     fn new(label: Arc<str>, families: &Arc<Families>) -> Arc<Self> {
         let (wait, latency) =
             (families.wait.with_label_values(&[&label]), families.latency.with_label_values(&[&label]));
-        // Prometheus sees no increase in a counter that is born at 1, so the usual ones start at 0.
-        for outcome in
-            [RequestOutcome::Ok, RequestOutcome::Throttled, RequestOutcome::SoftBlock, RequestOutcome::Challenge]
-        {
-            families.requests.with_label_values(&[&*label, outcome.name()]);
-        }
-        for signal in [Signal::TooManyRequests, Signal::BlockPage, Signal::ServerError] {
-            families.pushbacks.with_label_values(&[&*label, signal.name()]);
-        }
-        for trigger in [Trigger::First, Trigger::Schedule, Trigger::Failures, Trigger::Manual] {
-            families.probes.with_label_values(&[&*label, trigger.name()]);
+        // Prometheus sees no increase in a counter that is born at 1.
+        for (counters, second) in families.counters() {
+            counters.with_label_values(&[&*label, second]);
         }
         Arc::new(Self { label, families: families.clone(), requests: Default::default(), wait, latency })
     }
@@ -159,19 +158,21 @@ impl Series {
     }
 }
 
-fn remove_origin<T: MetricVecBuilder>(family: &MetricVec<T>, origin: &str) {
-    for metric in family.collect().iter().flat_map(|family| family.get_metric()) {
-        let labels: std::collections::HashMap<_, _> =
-            metric.get_label().iter().map(|l| (l.name(), l.value())).collect();
-        if labels.get("origin") == Some(&origin) {
-            let _ = family.remove(&labels);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_counter_of_an_origin_starts_at_0_and_goes_with_its_label() {
+        let metrics = Metrics::new(1).unwrap();
+        let text = || prometheus::TextEncoder::new().encode_to_string(&metrics.gather()).unwrap();
+        metrics.series_for(&"a.test".into());
+        for series in [r#"outcome="budget-exhausted"} 0"#, r#"signal="challenge"} 0"#, r#"trigger="failures"} 0"#] {
+            assert!(text().contains(&format!(r#"{{origin="a.test",{series}"#)), "{series}");
+        }
+        metrics.remove("a.test");
+        assert!(!text().contains("a.test"));
+    }
 
     #[test]
     fn totals_do_not_fall_when_an_origin_loses_its_label() {

@@ -14,6 +14,8 @@ pub(super) fn summary(origin: &Origin, cx: &Context) -> Summary {
         held_for: scopes.buckets().map(|bucket| bucket.hold().until().since(cx.now)).max().unwrap_or_default(),
         paused: origin.paused,
         buckets: reported_buckets(scopes, cx).count() + usize::from(scopes.shared_limit().is_some()),
+        routes: scopes.routes.as_ref().map_or(0, |routes| routes.buckets().count()),
+        shared_limit: scopes.shared_limit().is_some(),
     }
 }
 

@@ -38,6 +38,7 @@ pub fn render(
         });
     }
     scrape.add_origins(&sums)?;
+    scrape.add_learned(&sums)?;
     scrape.add_exits(&setup.all_exits)?;
     scrape.add_process(services)?;
     TextEncoder::new().encode_to_string(&[services.metrics.gather(), scrape.registry.gather()].concat())
@@ -76,6 +77,20 @@ impl Scrape {
                 if let Some(value) = value {
                     gauge.with_label_values(&[label]).set(value);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_learned(&self, origins: &[(String, Sums)]) -> prometheus::Result<()> {
+        let refusals = self.gauge("curtsy_learned_refusals", "Kinds of reply found to be refusals.", &["origin"])?;
+        let scopes = self.gauge("curtsy_scopes", "Limits that are not per host and exit.", &["origin", "scope"])?;
+        for (label, sums) in origins {
+            refusals.with_label_values(&[label]).set(sums.learned_refusals as f64);
+            for (scope, count) in
+                [("route", sums.routes), ("server", sums.on_servers), ("all-exits", sums.shared_limits)]
+            {
+                scopes.with_label_values(&[label, scope]).set(count as f64);
             }
         }
         Ok(())

@@ -23,6 +23,12 @@ pub struct Sums {
     /// The longest.
     pub hold: f64,
     pub waiting: ByCause<usize>,
+    pub learned_refusals: usize,
+    pub routes: usize,
+    /// Origins that take turns on a server.
+    pub on_servers: usize,
+    /// Origins that count all exits together.
+    pub shared_limits: usize,
 }
 
 impl Labels {
@@ -49,6 +55,10 @@ impl Sums {
             knee: add(self.knee, summary.knee.map(Rate::get)),
             hold: self.hold.max(summary.held_for.as_secs_f64()),
             waiting: self.waiting + origin::waiting_by_cause(view, budgets),
+            learned_refusals: self.learned_refusals + view.pages.learned_refusals(),
+            routes: self.routes + summary.routes,
+            on_servers: self.on_servers + usize::from(view.server.is_some()),
+            shared_limits: self.shared_limits + usize::from(summary.shared_limit),
         }
     }
 }

@@ -22,6 +22,10 @@ impl Kinds {
         kinds
     }
 
+    pub fn refusals(&self) -> usize {
+        self.records.iter().filter(|record| matches!(record.standing, Standing::Refusal { .. })).count()
+    }
+
     pub fn notes(&self, now: Moment) -> impl Iterator<Item = String> {
         self.records.iter().filter_map(move |record| note(record, now))
     }

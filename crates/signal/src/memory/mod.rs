@@ -39,6 +39,11 @@ impl<C: Clone> Memory<C> {
         comparison.sizes.note().into_iter().chain(comparison.kinds.notes(now)).chain(expectations.notes()).collect()
     }
 
+    /// How many kinds of reply were found to be refusals.
+    pub fn learned_refusals(&self) -> usize {
+        self.kinds().map_or(0, Kinds::refusals)
+    }
+
     /// A likely mistake in the configuration. Each is given once.
     pub fn take_warning(&mut self) -> Option<String> {
         self.learned.as_mut()?.expectations.take_warning()
