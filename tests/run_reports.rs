@@ -8,7 +8,8 @@ use crate::harness::*;
 #[track_caller]
 fn run(home: &Home, flags: &[&str], script: &str) -> (String, Value) {
     let run = home.run(&[&["run", "--report", "report.json"], flags, &["--", "sh", "-c", script]].concat());
-    (run.stderr, serde_json::from_slice(&std::fs::read(home.path("report.json")).unwrap()).unwrap())
+    let report = std::fs::read(home.path("report.json")).expect(&run.stderr);
+    (run.stderr, serde_json::from_slice(&report).unwrap())
 }
 
 fn fetch(site: &Site, paths: &str) -> String {
@@ -70,9 +71,13 @@ fn a_request_lost_to_the_programs_timeout_is_named() {
 fn what_limited_a_run_is_named_with_the_setting_that_changes_it() {
     let cases = [
         ("defaults.rate = '2/s'", "pace", "the configured rate, at 2/s; --rate changes that"),
-        ("[origins.'localhost']\nrate = '2/s'", "pace", "`rate` under [origins] changes that"),
+        ("[[origins]]\nmatch = 'localhost'\nrate = '2/s'", "pace", "`rate` under [[origins]] changes that"),
         ("[defaults]\nrate = '50/s'\nmax_total_rate = '2/s'", "pace", "`defaults.max_total_rate` changes that"),
-        ("[defaults]\nrate = '50/s'\npaths = [{ match = '/*', rate = '2/s' }]", "pace", "the configured rate for /*"),
+        (
+            "[[origins]]\nmatch = 'localhost'\nrate = '50/s'\npaths = [{ match = '/*', rate = '2/s' }]",
+            "pace",
+            "the configured rate for /*",
+        ),
         ("[defaults]\nrate = '50/s'\nbudget.requests = '1/year'", "budget", "budget"),
         ("", "pace", "looking for the knee"),
     ];

@@ -32,13 +32,8 @@ impl<'a> OriginRows<'a> {
                 view.set_by = view.reason.set_by();
             }
         }
-        let is_told = |cause| match lead_bucket(&snapshot).map(|lead| lead.set_by) {
-            None | Some(SetBy::Demand) => true,
-            // A hold, a cut or a quota is worth knowing of, until requests wait for something else.
-            Some(SetBy::Site) if waiting_for.is_none() => cause == WaitCause::Outage,
-            Some(_) => stops_every_request(cause),
-        };
-        let told = blocker.filter(|blocker| is_told(blocker.cause()));
+        let set_by = lead_bucket(&snapshot).map(|lead| lead.set_by);
+        let told = blocker.filter(|blocker| is_told(blocker.cause(), set_by, waiting_for.is_some()));
         let stoppage = told.map(|blocker| (blocker.cause(), Description::of(&blocker, origin)));
         Self { origin, snapshot, waiting_for, stopped_by, stoppage, clock }
     }
@@ -109,7 +104,10 @@ impl<'a> OriginRows<'a> {
     }
 
     fn reason(&self, view: Option<&BucketView>) -> (SetBy, String) {
-        if let Some((_, description)) = &self.stoppage {
+        let set_by = view.map(|view| view.set_by);
+        if let Some((cause, description)) = &self.stoppage
+            && is_told(*cause, set_by, self.waiting_for.is_some())
+        {
             return (description.set_by, description.reason.clone());
         }
         let Some(view) = view else { return (SetBy::Configuration, String::new()) };
@@ -134,6 +132,16 @@ pub fn lead_bucket(snapshot: &Snapshot) -> Option<&BucketView> {
 fn is_the_buckets_pace(blocker: &Blocker) -> bool {
     let is_narrower = matches!(blocker, Blocker::Controller(Constraint { source: Some(_), .. }));
     blocker.cause() == WaitCause::Pace && !is_narrower
+}
+
+/// Whether `cause` is shown in place of the reason of a bucket whose rate is `set_by` that.
+fn is_told(cause: WaitCause, set_by: Option<SetBy>, has_waiters: bool) -> bool {
+    match set_by {
+        None | Some(SetBy::Demand) => true,
+        // A hold, a cut or a quota is worth knowing of, until requests wait for something else.
+        Some(SetBy::Site) if !has_waiters => cause == WaitCause::Outage,
+        Some(_) => stops_every_request(cause),
+    }
 }
 
 /// The others may stop a few requests while the rest fill the rate.

@@ -22,7 +22,7 @@ fn name(setting: &str, has_daemon: bool) -> String {
     let whose = if has_daemon { "the daemon's " } else { "" };
     match setting.split_once('.') {
         Some(("defaults", key @ ("rate" | "max_rate" | "margin"))) => format!("{whose}--{}", key.replace('_', "-")),
-        Some(("origins", key)) => format!("{whose}`{key}` under [origins]"),
+        Some(("origins", key)) => format!("{whose}`{key}` under [[origins]]"),
         _ => format!("{whose}`{setting}`"),
     }
 }
