@@ -18,12 +18,41 @@ groups:
           action: "curtsy explain {{ $labels.origin }}"
 
       # Finding a knee costs a few block pages. More than that means that slowing down does not help.
+      # increase() misses what a new origin met before its first scrape, so a series born within the hour counts whole.
       - alert: CurtsyBlockPages
-        expr: sum without (signal) (increase(curtsy_pushbacks_total{signal=~"block-page|challenge"}[1h])) > 8
+        expr: >-
+          sum without (signal) (
+            (curtsy_pushbacks_total{signal=~"block-page|challenge"} unless curtsy_pushbacks_total offset 1h)
+              and on (job, instance) (up offset 1h or time() - process_start_time_seconds < 3600)
+            or increase(curtsy_pushbacks_total{signal=~"block-page|challenge"}[1h])
+          ) > 8
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.origin }} keeps serving block pages or challenges"
+          action: "curtsy explain {{ $labels.origin }}"
+
+      - alert: CurtsyRequestsStopped
+        expr: curtsy_waiting_requests{cause=~"budget|exit|outage|storage"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests to {{ $labels.origin }} cannot leave ({{ $labels.cause }})"
+          action: "curtsy explain {{ $labels.origin }}"
+
+      - alert: CurtsyRefusalLearned
+        expr: curtsy_learned_refusals{origin!="other"} > min_over_time(curtsy_learned_refusals[1h])
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.origin }} refuses in a new way, so pages fetched just before may be block pages"
+          action: "curtsy explain {{ $labels.origin }}"
+
+      - alert: CurtsyScopeFound
+        expr: curtsy_scopes{origin!="other"} > min_over_time(curtsy_scopes[1h])
+        for: 15m # a scope that is only on trial is gone by then
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.origin }} has a limit with the scope {{ $labels.scope }}"
           action: "curtsy explain {{ $labels.origin }}"
 
       - alert: CurtsyExitsDown
@@ -67,8 +96,11 @@ groups:
           summary: "{{ $labels.instance }} is cut off from the fleet, and keeps to its part of the last known rate"
           action: Check Redis
 
+      # A job that finds pods by their annotations has a name of its own, so a target also counts by what it served.
       - alert: CurtsyDown
-        expr: up{job="curtsy"} == 0
+        expr: >-
+          up == 0 and on (job, instance)
+          (max_over_time(curtsy_build_info[1d]) or up{job="curtsy"} or up{app_kubernetes_io_name="curtsy"})
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -45,6 +45,71 @@ tests:
               summary: blocks.test keeps serving block pages or challenges
               action: curtsy explain blocks.test
 
+  - name: block pages before an origin's first scrape, but not those from before Prometheus began
+    interval: 1m
+    input_series:
+      - { series: 'up{instance="watched"}', values: 1x90 }
+      - { series: 'curtsy_pushbacks_total{instance="watched", origin="new.test", signal="challenge"}', values: _x70 9x20 }
+      - { series: 'up{instance="old"}', values: _x70 1x20 }
+      - { series: 'curtsy_pushbacks_total{instance="old", origin="old.test", signal="challenge"}', values: _x70 9x20 }
+    alert_rule_test:
+      - alertname: CurtsyBlockPages
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: watched, origin: new.test }
+            exp_annotations:
+              summary: new.test keeps serving block pages or challenges
+              action: curtsy explain new.test
+
+  - name: requests wait for a budget, but not for their turn
+    interval: 1m
+    input_series:
+      - { series: 'curtsy_waiting_requests{origin="spent.test", cause="budget"}', values: 4x20 }
+      - { series: 'curtsy_waiting_requests{origin="busy.test", cause="pace"}', values: 4x20 }
+    alert_rule_test:
+      - alertname: CurtsyRequestsStopped
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, origin: spent.test, cause: budget }
+            exp_annotations:
+              summary: Requests to spent.test cannot leave (budget)
+              action: curtsy explain spent.test
+
+  - name: a refusal and a scope are learned, but not those known before or only tried
+    interval: 1m
+    input_series:
+      - { series: 'curtsy_learned_refusals{origin="new.test"}', values: 0x5 1x90 }
+      - { series: 'curtsy_learned_refusals{origin="old.test"}', values: 2x95 }
+      - { series: 'curtsy_scopes{origin="new.test", scope="route"}', values: 0x5 1x90 }
+      - { series: 'curtsy_scopes{origin="tried.test", scope="server"}', values: 0x20 1x5 0x70 }
+    alert_rule_test:
+      - alertname: CurtsyRefusalLearned
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: info, origin: new.test }
+            exp_annotations:
+              summary: new.test refuses in a new way, so pages fetched just before may be block pages
+              action: curtsy explain new.test
+      - { alertname: CurtsyRefusalLearned, eval_time: 70m }
+      - alertname: CurtsyScopeFound
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: info, origin: new.test, scope: route }
+            exp_annotations: { summary: new.test has a limit with the scope route, action: curtsy explain new.test }
+
+  - name: a pod that was found by its annotations is gone, and so is another program's
+    interval: 1m
+    input_series:
+      - { series: 'curtsy_build_info{job="pods", instance="a:4291"}', values: 1x4 stale }
+      - { series: 'up{job="pods", instance="a:4291"}', values: 1x4 0x20 }
+      - { series: 'up{job="pods", instance="b:9100"}', values: 1x4 0x20 }
+    alert_rule_test:
+      - alertname: CurtsyDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: pods, instance: "a:4291" }
+            exp_annotations: { summary: "Prometheus cannot reach curtsy at a:4291", action: curtsy health }
+
   - name: some exits die, and then all
     interval: 1m
     input_series:
