@@ -19,7 +19,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: curtsy
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [ReadWriteOnce] # of a block storage class: SQLite's write-ahead log does not work on NFS
   resources:
     requests: { storage: 1Gi }
 ---

@@ -75,8 +75,13 @@ spec:
         - name: trust
           image: curtsy:0.1.0
           args: [ca, --bundle, --out, /trust/bundle.pem]
+          env: # the sidecar's settings, which may name another CA or state folder
+            - { name: CURTSY_CONFIG, value: /etc/curtsy/curtsy.toml }
+          envFrom:
+            - secretRef: { name: curtsy-sidecar }
           securityContext: *confined
           volumeMounts:
+            - { name: config, mountPath: /etc/curtsy, readOnly: true }
             - { name: state, mountPath: /var/lib/curtsy }
             - { name: trust, mountPath: /trust }
       containers:

@@ -90,8 +90,11 @@ def test_a_manifest_fits_the_strict_schemas_and_names_this_version(manifest: Pat
 
 
 def test_the_sidecars_scraper_fetches_https_and_never_sees_the_key(image: Image, site: Site, tmp_path: Path) -> None:
-    pod = Pod("sidecar.yaml", {"CURTSY_ADMIN__TOKEN": "secret"}, image, site, tmp_path)
+    # The bundle is the sidecar's only if its container gets this setting too.
+    secret = {"CURTSY_ADMIN__TOKEN": "secret", "CURTSY_STATE_DIR": "/var/lib/curtsy/elsewhere"}
+    pod = Pod("sidecar.yaml", secret, image, site, tmp_path)
     (sidecar, _, trust), [scraper] = pod.spec["initContainers"], pod.spec["containers"]
+    assert trust["env"] == sidecar["env"]
     assert sidecar["restartPolicy"] == "Always", "only a native sidecar lets the Job end"
     [mount] = scraper["volumeMounts"]
     moves = {"127.0.0.1:4290": pod.addresses["CURTSY_LISTEN"], mount["mountPath"]: str(tmp_path / mount["name"])}
