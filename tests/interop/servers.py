@@ -14,6 +14,7 @@ from pathlib import Path
 HOST = "site.test"
 ASSETS = 60
 PATIENCE = 120
+NGINX_TEMPORARY = "".join(f"{kind}_temp_path temp;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
 
 
 def until(what: str, is_so: Callable[[], object]) -> None:
@@ -85,8 +86,8 @@ class Bench:
     def shell(self, script: str) -> subprocess.Popen[str]:
         return self.start(["bash", "-ec", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    def finish(self, process: subprocess.Popen[str]) -> subprocess.CompletedProcess[str]:
-        stdout, stderr = process.communicate(timeout=PATIENCE)
+    def finish(self, process: subprocess.Popen[str], timeout: float = PATIENCE) -> subprocess.CompletedProcess[str]:
+        stdout, stderr = process.communicate(timeout=timeout)
         assert process.returncode == 0, stdout + stderr
         return subprocess.CompletedProcess(process.args, 0, stdout, stderr)
 
@@ -120,12 +121,11 @@ class Bench:
         site = Site(self.folder, free_port(), free_port())
         images = "".join(f'<img src="/asset/{n}.svg">' for n in range(ASSETS))
         (self.folder / "page.html").write_text(f"<!doctype html><title>A page</title>{images}")
-        temporary = "".join(f"{kind}_temp_path temp;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
         (self.folder / "nginx.conf").write_text(f"""
             daemon off; master_process off; pid nginx.pid; error_log error.log crit;
             events {{}}
             http {{
-                {temporary}
+                {NGINX_TEMPORARY}
                 log_format hits '$msec $status $request_uri $remote_addr $server_protocol';
                 access_log access.log hits;
                 limit_req_zone $binary_remote_addr zone=pages:1m rate={rate};

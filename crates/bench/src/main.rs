@@ -8,6 +8,7 @@ mod exits;
 mod fleet;
 mod held;
 mod pacing;
+mod peers;
 mod rest;
 mod rig;
 mod robots;
@@ -35,6 +36,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// The cost of a request beside Squid, Traffic Server, nginx and HAProxy
+    Peers(peers::Options),
     /// A broad crawl: memory, cost per request, reports and restarts
     Crawl(crawl::Options),
     /// Healthy hosts and the admin port beside names that do not resolve
@@ -78,6 +81,7 @@ async fn run(Arguments { curtsy, benchmark }: Arguments) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let run = async {
         match benchmark {
+            Benchmark::Peers(options) => peers::run(&curtsy, options).await,
             Benchmark::Crawl(options) => crawl::run(&curtsy, options).await,
             Benchmark::DeadHosts(options) => dead_hosts::run(&curtsy, options).await,
             Benchmark::Robots(options) => robots::run(&curtsy, options).await,

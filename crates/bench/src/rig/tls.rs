@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256,
+};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -40,9 +42,23 @@ impl Authority {
         Trust::new(&self.issuer.pem())
     }
 
-    pub fn acceptor(&self, host: IpAddr) -> Result<TlsAcceptor> {
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// In PEM, for another program to serve.
+    pub fn certificate_and_key(&self, host: IpAddr) -> Result<String> {
+        let (leaf, key) = self.issue(host)?;
+        Ok(leaf.pem() + &key.serialize_pem())
+    }
+
+    fn issue(&self, host: IpAddr) -> Result<(Certificate, KeyPair)> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        let leaf = CertificateParams::new([host.to_string()])?.signed_by(&key, &self.issuer)?;
+        Ok((CertificateParams::new([host.to_string()])?.signed_by(&key, &self.issuer)?, key))
+    }
+
+    pub fn acceptor(&self, host: IpAddr) -> Result<TlsAcceptor> {
+        let (leaf, key) = self.issue(host)?;
         let mut config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
