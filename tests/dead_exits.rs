@@ -153,3 +153,52 @@ fn a_silent_exit_is_told_from_a_silent_site() {
     curtsy.get(&site.url("/")).is(502, "exit-error").says("does not answer");
     assert_eq!(curtsy.explain(&site)["signals"], json!([]));
 }
+
+#[test]
+fn a_sites_refusal_is_not_taken_to_other_exits_that_give_no_tunnel() {
+    let cases = [(502, 503, "Retry-After: 120"), (403, 403, "X-Amzn-ErrorType: Denied")];
+    for (to_connect, status, field) in cases {
+        let site = Site::http(move |_, _| reply(status, &[field], "the site's"));
+        let exit = exit_that("http", Mood::RefusesTunnels(to_connect));
+        let curtsy = Curtsy::unpaced(&format!("defaults.retries = 0\n{}", copies(&exit, "e", 10)));
+        assert_eq!(curtsy.get(&site.url("/")).says("the site's").status(), status);
+        assert_eq!(site.seen().len(), 1);
+    }
+}
+
+#[test]
+fn a_request_that_breaks_the_sites_answer_is_sent_three_times_at_most() {
+    let site = Site::raw(|site, mut wire| {
+        if let Some(request) = wire.message() {
+            site.record(request);
+        }
+    });
+    let curtsy = Curtsy::unpaced(&copies(&Exit::new("http"), "e", 30));
+    assert_eq!(curtsy.get(&site.url("/")).status(), 502);
+    assert_eq!(site.seen().len(), 3);
+}
+
+#[test]
+fn a_dead_site_does_not_crowd_sessions_on_one_exit() {
+    let (site, dead) = (Site::healthy(), DeadPort::new());
+    let curtsy = Curtsy::unpaced(&copies(&Exit::new("http"), "e", 100));
+    curtsy.get(&site.url("/")).is_ok();
+    curtsy.get(&format!("http://{}/", dead.address)).is(502, "upstream-error");
+    let exit_of = |n| curtsy.get_with(&site.url("/"), &[&format!("Curtsy-Session: {n}")]).is_ok().exit().to_owned();
+    assert!(std::collections::BTreeSet::from_iter((0..30).map(exit_of)).len() > 20);
+    assert_eq!(curtsy.admin_get(&format!("/v1/origins/{}", dead.address)).json()["stopped_by"], "outage");
+}
+
+#[test]
+fn an_exit_that_has_worked_and_is_full_keeps_its_slow_request() {
+    let site = Site::http(|request, _| {
+        pause(if request.target() == "/slow" { 1500 } else { 0 });
+        reply(200, &[], "")
+    });
+    let exit = exit_that("http", Mood::IgnoresOptions);
+    let curtsy = Curtsy::unpaced(&format!("defaults.timeout.connect = '500ms'\n{}", exit.listed_as("a")));
+    for path in ["/", "/slow"] {
+        curtsy.get(&site.url(path)).is_ok();
+    }
+    assert_eq!(site.targets(), ["/", "/slow"]);
+}

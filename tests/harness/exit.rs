@@ -25,6 +25,10 @@ pub enum Mood {
     AnswersUnmarked(u16),
     /// It agrees to a CONNECT or a SOCKS request, and hangs up.
     GrantsFalsely,
+    /// It answers CONNECT with this status, and forwards plain requests.
+    RefusesTunnels(u16),
+    /// As a proxy does that has no room for another client.
+    IgnoresOptions,
     /// With this SOCKS reply code.
     Replies(u8),
 }
@@ -51,7 +55,7 @@ impl Exit {
         format!("[[exits]]\nname = '{name}'\nurl = '{}://{LOGIN_IN_A_URL}@{}'\n", self.scheme, self.server.address)
     }
 
-    /// A SOCKS exit has only the last two moods.
+    /// A SOCKS exit can only grant falsely, or reply with a code.
     pub fn turns(&self, mood: Mood) {
         *self.mood.lock().unwrap() = mood;
     }
@@ -65,7 +69,8 @@ pub fn direct_exits(names: &str, lines: &str) -> String {
 fn serve_http(server: &Site, mut client: Wire, mood: &Mutex<Mood>) -> Option<()> {
     let request = client.message()?;
     server.record(request.clone());
-    if *mood.lock().unwrap() == Mood::StaysSilent {
+    let now = *mood.lock().unwrap();
+    if now == Mood::StaysSilent || now == Mood::IgnoresOptions && request.method() == "OPTIONS" {
         return client.ends().then_some(());
     }
     let mut refuse = |status, field| client.send(reply(status, &[field, "Connection: close"], "")).then_some(());
@@ -76,6 +81,7 @@ fn serve_http(server: &Site, mut client: Wire, mood: &Mutex<Mood>) -> Option<()>
             return refuse(502, "X-Squid-Error: ERR_READ_ERROR");
         }
         Mood::AnswersUnmarked(status) => return refuse(*status, "Content-Type: text/html"),
+        Mood::RefusesTunnels(status) if request.method() == "CONNECT" => return refuse(*status, "Server: test"),
         Mood::GrantsFalsely if request.method() == "CONNECT" => return refuse(200, "Proxy-Agent: test"),
         Mood::GrantsFalsely => return None,
         _ => {}

@@ -12,7 +12,7 @@ use configuration::{SitePolicy, Via};
 pub enum Check {
     Reached,
     /// Many HTTP proxies give tunnels only to port 443, and still forward plain requests.
-    Declined(StatusCode),
+    Declined,
     /// With the status of the exit's answer, if it gave one to a check for plain HTTP.
     Failed(Failure, Option<StatusCode>),
 }
@@ -46,7 +46,7 @@ pub async fn check(dialer: &Dialer<'_>, policy: &SitePolicy) -> Check {
         Err(_) => return Check::Failed(Failure::exit_missed("it did not connect in time"), None),
     };
     match via::failure_by_status(refusal.status(), refusal.headers(), "CONNECT") {
-        Failure::ExitRefused { site_may_be_down: false, .. } => Check::Declined(refusal.status()),
+        Failure::ExitRefused { site_may_be_down: false, .. } => Check::Declined,
         failure => Check::Failed(failure, Some(refusal.status())),
     }
 }

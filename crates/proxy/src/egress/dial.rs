@@ -83,7 +83,7 @@ impl Dialer<'_> {
             _ => self.target.host.clone(),
         };
         let tunnel = via::open_tunnel(self.exit_itself(via).await?, via, &host, self.target.port);
-        let late = || Failure::ExitRefused { why: "it did not connect in time".into(), site_may_be_down: true };
+        let late = || Failure::exit_missed("it did not connect in time");
         timeout_at(self.deadline, tunnel).await.map_err(|_| late())?
     }
 

@@ -92,6 +92,14 @@ impl Failure {
             |kind, sentence: String| LocalReply::new(RequestOutcome::UpstreamError, sentence).error_type(kind);
         let late = |kind, sentence| upstream(kind, sentence).status(StatusCode::GATEWAY_TIMEOUT);
         if let Some(rustls::Error::InvalidCertificate(why)) = self.tls_error() {
+            let why = match why {
+                rustls::CertificateError::Other(other)
+                    if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
+                {
+                    "it is self-signed, or a CA's own".to_owned()
+                }
+                why => why.to_string(),
+            };
             let fix = "add its CA to `tls.extra_roots`, or set `verify_tls = false` or `intercept = false` for it";
             return upstream(
                 "tls_certificate_error",

@@ -101,6 +101,12 @@ impl Health {
         }
     }
 
+    pub fn forget_miss(&mut self) {
+        if self.latest == Evidence::Missed {
+            self.latest = if self.checked_at.is_some() { Evidence::Checked } else { Evidence::None };
+        }
+    }
+
     /// The backoff is kept, since an exit can pass every check and fail every request.
     pub fn passed_check(&mut self, now: Moment) {
         self.checked_at = Some(now);

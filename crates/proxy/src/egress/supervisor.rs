@@ -63,6 +63,14 @@ impl Supervisor {
         self.on_doubt(exit);
     }
 
+    /// The site that the exit missed is down.
+    pub fn on_site_at_fault(self: &Arc<Self>, exit: &Exit) {
+        if !exit.is_working() {
+            exit.change_health(Health::forget_miss);
+            self.announce(exit);
+        }
+    }
+
     /// Takes an exit that has yet to work out of use, until a check has shown more.
     pub fn on_doubt(self: &Arc<Self>, exit: &Exit) {
         if !exit.is_working() {

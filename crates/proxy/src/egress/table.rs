@@ -206,11 +206,13 @@ impl Sessions {
         let key = hash::stable(&[session.as_bytes()]);
         let known = self.0.get(&key);
         let current = known.as_ref().and_then(|name| table.named(name));
-        if let Some(exit) = current.filter(|exit| table.is_offered(exit, now)) {
+        // With the untried left out, sessions would crowd for good on the first exits to work.
+        let is_untried = |exit: &Exit| exit.standing(now) == Standing::Untried;
+        if let Some(exit) = current.filter(|exit| is_untried(exit) || table.is_offered(exit, now)) {
             return Some(exit);
         }
         let exit = round_from(&table.members, key as usize)
-            .find(|exit| table.pool.is_up(exit.id) && table.is_offered(exit, now))?;
+            .find(|exit| is_untried(exit) || table.pool.is_up(exit.id) && table.is_offered(exit, now))?;
         // An origin that may not use the session's exit must not move the session for the others.
         if known.is_none() || current.is_some() {
             self.0.insert(key, exit.name.clone());

@@ -83,7 +83,7 @@ pub(super) struct ExitFailures {
     /// How many of them had been working.
     pub proven: u32,
     pub tries: u32,
-    /// Tries in which an exit that was thought to work was handed the request.
+    /// Tries in which an exit was handed the request.
     pub maybe_delivered: u32,
     /// The time that the slowest of the tries took.
     pub longest: Duration,

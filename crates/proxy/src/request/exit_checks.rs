@@ -63,6 +63,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// The batch doubles each second.
 const GROWTH: f32 = 1.19;
 const MAX_BATCH: f32 = 32.0;
+/// Until an exit has reached the site, failures may end for all exits at once, and every check under way then arrives.
+const MAX_FIRST_BATCH: f32 = 4.0;
 const MAX_ARRIVALS: u32 = 3;
 const MAX_CREDIT: u32 = 16;
 /// How long checks outlast the last request.
@@ -96,7 +98,7 @@ pub fn note(context: &RequestContext, progress: Progress) {
     };
     let mut sweeps = context.forwarder.exit_checks.sweeps.lock();
     let sweep = sweeps.entry(key(exits)).or_insert_with(|| {
-        tokio::spawn(run(context.forwarder.clone(), exits.clone()));
+        context.services().watchdog.spawn("checks exits", run(context.forwarder.clone(), exits.clone()));
         Sweep { site: site(), asked_at: now, ration: Ration::new() }
     });
     if sweep.site.id != id {
@@ -142,7 +144,8 @@ fn next_batch(forwarder: &Forwarder, exits: &Arc<ExitTable>) -> Option<(Arc<Site
     let mut sweeps = sweeps.lock();
     let sweep = sweeps.get_mut(&key(exits))?;
     if is_current && exits.needs_checks() && (has_queue || now < sweep.asked_at + LINGER) {
-        return Some((sweep.site.clone(), sweep.ration.next_batch()));
+        let is_up = sweep.site.was_reached_since(now - SITE_IS_UP_FOR);
+        return Some((sweep.site.clone(), sweep.ration.next_batch(is_up)));
     }
     sweeps.remove(&key(exits));
     None
@@ -162,7 +165,7 @@ async fn check(forwarder: Arc<Forwarder>, site: Arc<Site>, exit: Arc<Exit>, _pla
             exit.note_reached(site.id);
             supervisor.on_check_passed(&exit);
         }
-        Check::Declined(_) => supervisor.on_check_passed(&exit),
+        Check::Declined => supervisor.on_check_passed(&exit),
         // A request has got through meanwhile.
         Check::Failed(..) if exit.is_working() => {}
         Check::Failed(Failure::ExitDown(why), _) => supervisor.on_failure(&exit, &why, penalty),
@@ -206,16 +209,16 @@ impl Ration {
         self.arrivals += 1;
     }
 
-    fn next_batch(&mut self) -> usize {
+    fn next_batch(&mut self, is_site_up: bool) -> usize {
         if std::mem::take(&mut self.arrivals) > MAX_ARRIVALS {
             self.batch = (self.batch / 2.0).max(1.0);
         }
         if self.credit == 0 {
             return 0;
         }
-        let batch = self.batch as usize;
-        self.batch = (self.batch * GROWTH).min(MAX_BATCH);
-        batch
+        let batch = self.batch.min(if is_site_up { MAX_BATCH } else { MAX_FIRST_BATCH });
+        self.batch = batch * GROWTH;
+        batch as usize
     }
 }
 
@@ -227,7 +230,7 @@ mod tests {
     fn sweep(seconds: usize, one_in: usize, answers: usize) -> (usize, usize) {
         let (mut ration, mut begun) = (Ration::new(), 0);
         for _ in 0..seconds * 4 {
-            for _ in 0..ration.next_batch() {
+            for _ in 0..ration.next_batch(begun >= one_in) {
                 begun += 1;
                 if begun % one_in == 0 {
                     ration.on_arrival();
@@ -240,12 +243,17 @@ mod tests {
 
     #[test]
     fn a_list_that_is_mostly_dead_is_swept_quickly() {
-        assert!(sweep(6, 20, 5).0 > 200 && sweep(90, 20, 5).0 > 10_000);
+        assert!(sweep(7, 20, 5).0 > 200 && sweep(90, 20, 5).0 > 10_000);
     }
 
     #[test]
     fn a_list_that_is_live_gives_the_site_few_connections() {
         assert!(sweep(60, 1, 100).1 <= 60 * 12);
+    }
+
+    #[test]
+    fn failures_at_a_site_that_no_exit_has_reached_leave_the_batch_small() {
+        assert_eq!(sweep(60, usize::MAX, 0).0 / 60, 15);
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub async fn unless_overtaken<T>(context: &RequestContext, exit: &Exit, step: im
     }
 }
 
-/// For a request that cannot be sent twice. In plain HTTP no handshake would show beforehand that its exit is dead.
+/// For a request that cannot be sent twice, or has been handed to an exit in vain. In plain HTTP no handshake would show beforehand that its exit is dead.
 pub async fn check_before_writing(context: &RequestContext, exit: &Exit) -> Result<(), Failure> {
     let dialer = context.dialer(exit);
     if !is_unproven(context, exit) || egress::takes_whole_urls(&dialer).is_none() {
@@ -93,15 +93,20 @@ pub async fn own_error(
     if signal::exit_error(status, headers).is_some() {
         return Some(failure());
     }
-    let is_trusted = exit.is_working() && headers.contains_key(RETRY_AFTER);
-    if is_trusted || !signal::may_be_exit_error(status, headers) || exit.health().was_just_checked(context.now()) {
+    let names_a_wait = headers.contains_key(RETRY_AFTER);
+    if exit.is_working() && names_a_wait
+        || !signal::may_be_exit_error(status, headers)
+        || exit.health().was_just_checked(context.now())
+    {
         return None;
     }
     // No site can have a say in the answer to a CONNECT. The limit is short, because the site's pushback waits for it.
     let dialer = context.dialer(exit);
     match timeout(slow_after(context), Box::pin(egress::check(&dialer, &context.rule.policy))).await {
-        Ok(Check::Declined(own) | Check::Failed(_, Some(own))) if own == status => Some(failure()),
-        Ok(Check::Failed(..)) if !exit.health().has_worked && status.is_server_error() => Some(failure()),
+        Ok(Check::Failed(_, Some(own))) if own == status => Some(failure()),
+        Ok(Check::Failed(..)) if !exit.health().has_worked && status.is_server_error() && !names_a_wait => {
+            Some(failure())
+        }
         _ => {
             context.forwarder.supervisor.on_check_passed(exit);
             None

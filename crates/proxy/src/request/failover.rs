@@ -111,6 +111,9 @@ pub fn give_up(context: &mut RequestContext, permit: &mut Permit, cause: RetryCa
     let ExitFailures { fell_short, last_cause, .. } = failures;
     let site = context.target.origin();
     if failures.witnesses < 2 {
+        if let Some(reply) = failures.last_reply.as_ref().filter(|_| fell_short.len() == 1) {
+            context.origin.note_failure(reply.to_string());
+        }
         let why = format!("it no longer reaches {site} ({last_cause})");
         for exit in fell_short.iter().filter(|exit| exit.forget_reached(SiteId::of(&context.target))) {
             // The site may have gone down, and then the exit's other sites must not wait.
@@ -122,8 +125,12 @@ pub fn give_up(context: &mut RequestContext, permit: &mut Permit, cause: RetryCa
         return None;
     }
     permit.report(&Report { outcome: Outcome::Denial(Signal::ConnectionRefused), ..Report::default() });
+    for exit in fell_short {
+        context.forwarder.supervisor.on_site_at_fault(exit);
+    }
     let exits = fell_short.len();
     let sentence = format!("None of {exits} exits reached {site} ({last_cause}); check that the site is up.");
+    context.origin.note_failure(sentence.clone());
     Some(LocalReply::new(RequestOutcome::UpstreamError, sentence))
 }
 
@@ -184,7 +191,7 @@ fn fell_short(context: &mut RequestContext, attempt: &Attempt, may_pass: bool) -
 
     let failures = exit_failures(context);
     failures.tries += 1;
-    failures.maybe_delivered += u32::from(attempt.has_departed && standing <= Standing::Checked);
+    failures.maybe_delivered += u32::from(attempt.has_departed);
     if failures.fell_short.iter().all(|known| known.name != exit.name) {
         failures.fell_short.push(exit.clone());
         failures.proven += u32::from(standing == Standing::Worked);

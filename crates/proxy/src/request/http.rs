@@ -1,6 +1,7 @@
 //! Writing an HTTP request once, and getting the head of its answer.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::future::{Either, select};
 use http::StatusCode;
@@ -17,7 +18,7 @@ use super::upstream::UpstreamRequest;
 use super::wait::{self, Attempt};
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
-use crate::egress::{Connection, Exit, Failure, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
+use crate::egress::{Connection, Exit, Failure, Penalty, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
 use crate::origin::{self, Obstacle, Permit};
 
 /// What the wait for an answer that never came has shown.
@@ -165,8 +166,9 @@ async fn open_first(
     key: PoolKey,
 ) -> Option<Result<Box<Connection>, Failure>> {
     let has_one_chance = !Replay { may_have_arrived: true, ..request.replay(context) }.may_resend();
+    let may_have_arrived = context.exit_failures.as_ref().is_some_and(|failures| failures.maybe_delivered > 0);
     let opening = async {
-        if has_one_chance && !key.is_upgrade {
+        if (has_one_chance || may_have_arrived) && !key.is_upgrade {
             Box::pin(exit_doubts::check_before_writing(context, exit)).await?;
         }
         open(context, exit, key).await
@@ -178,19 +180,26 @@ async fn open_first(
 /// a better exit.
 async fn send_to_exit<T>(
     context: &RequestContext,
-    exit: &Exit,
+    exit: &Arc<Exit>,
     may_resend: bool,
     sending: impl Future<Output = Result<T, Box<SendError>>>,
 ) -> Option<Result<T, Box<SendError>>> {
+    const SILENT: &str = "it does not answer";
     let is_timeout =
         |sent: &Result<T, Box<SendError>>| matches!(sent, Err(error) if matches!(error.failure, Failure::Timeout));
-    let silent = || Err(Box::new(SendError { failure: Failure::ExitDown("it does not answer".into()), unsent: None }));
+    let silent = || Err(Box::new(SendError { failure: Failure::ExitDown(SILENT.into()), unsent: None }));
     let (sent, liveness) = match select(pin!(sending), pin!(exit_doubts::liveness(context, exit, may_resend))).await {
         Either::Left((sent, _)) if !is_timeout(&sent) => return Some(sent),
         Either::Left((sent, liveness)) => (sent, liveness.await),
         Either::Right((Liveness::Overtaken, _)) => return None,
-        Either::Right((Liveness::Silent, _)) if may_resend => return Some(silent()),
-        Either::Right((liveness, sending)) => (sending.await, liveness),
+        // One that has worked may only be full.
+        Either::Right((Liveness::Silent, _)) if may_resend && !exit.health().has_worked => return Some(silent()),
+        Either::Right((liveness, sending)) => {
+            if liveness == Liveness::Silent && context.rule.exits.members.len() > 1 {
+                context.forwarder.supervisor.on_failure(exit, SILENT, Penalty::Demotion);
+            }
+            (sending.await, liveness)
+        }
     };
     match liveness {
         Liveness::Overtaken => None,
