@@ -119,12 +119,12 @@ fn a_stream_that_is_reset_while_it_waits_is_never_sent() {
 }
 
 #[test]
-fn unread_downloads_take_neither_the_window_nor_the_streams_that_another_client_needs() {
+fn unread_downloads_take_no_window_stream_or_concurrency_that_another_client_needs() {
     for (streams, downloads, connections) in [(100, 20, 1), (3, 7, 3)] {
         let site = site_with_streams(streams, &["h2"], |request, _| {
             Act::Download(if request.target().ends_with("/page") { 2 << 20 } else { 4 << 20 })
         });
-        let curtsy = Curtsy::unpaced("[defaults]\nconcurrency = 100\ntimeout.idle = '1h'");
+        let curtsy = Curtsy::unpaced("defaults.timeout.idle = '1h'");
         let idler = Client::new(&curtsy, &site);
         let _unread: Vec<_> = (0..downloads).map(|_| idler.get("/file").unread()).collect();
         assert_eq!(Client::new(&curtsy, &site).get("/page").reply().is_ok().body.len(), 2 << 20);

@@ -23,7 +23,7 @@ struct Figures {
     memory_per_download: f64,
 }
 
-/// An unread download is in flight, so `concurrency` must leave room for the page.
+/// At the default `concurrency` the downloads would take minutes to begin, eight every two seconds.
 const CONFIG: &str = "log.level = 'warn'\n[defaults]\nrate = 'unlimited'\nconcurrency = 100000\ntimeout.idle = '1h'";
 /// More than all windows and buffers on its way hold.
 const FILE_BYTES: usize = 16 << 20;

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::download_permit::DownloadPermit;
 use super::meter::ByteMeter;
 use crate::base::activity::ActiveRequest;
 use crate::base::kept_request::KeptRequest;
@@ -59,7 +60,7 @@ struct Download {
     /// The request, to be kept as a control if the body arrives whole.
     control: Option<Box<(ControlSlot, Arc<KeptRequest>)>>,
     meter: ByteMeter,
-    permit: Option<Permit>,
+    permit: Option<DownloadPermit>,
 }
 
 impl ReplyBody {
@@ -141,7 +142,7 @@ impl ReplyBody {
         if let Source::Site(download) = &mut self.source
             && !download.has_ended
         {
-            download.permit = Some(permit);
+            download.permit = Some(DownloadPermit::Short(permit));
         }
     }
 
@@ -163,12 +164,13 @@ impl ReplyBody {
     }
 
     /// Hands the download to a task. HTTP/2 stops polling a body whose client stops reading, so only a task can time
-    /// that out and free the permit.
+    /// that out.
     pub fn spawn_download(&mut self) {
-        let Source::Site(download) = &self.source else { return };
+        let Source::Site(download) = &mut self.source else { return };
         if download.has_ended {
             return;
         }
+        download.permit = download.permit.take().map(DownloadPermit::watched);
         let (idle, (sender, receiver)) = (download.meter.idle, mpsc::channel(2));
         let mut rest = Self { source: std::mem::replace(&mut self.source, Source::Task(receiver)), ..Self::default() };
         tokio::spawn(async move {
@@ -261,6 +263,7 @@ impl Download {
         let item = match connection.poll_frame(cx, &mut self.incoming) {
             Poll::Ready(frame) => frame.map(|frame| frame.map_err(io::Error::other)),
             Poll::Pending => {
+                self.permit = self.permit.take().map(|permit| permit.on_read(self.body_bytes, false));
                 let deadline = *self.silent_since.get_or_insert_with(Instant::now) + self.meter.idle;
                 ready!(connection.alarm.poll_until(cx, deadline));
                 Some(Err(io::ErrorKind::TimedOut.into()))
@@ -274,6 +277,7 @@ impl Download {
                 if self.incoming.is_end_stream() {
                     self.end();
                 }
+                self.permit = self.permit.take().map(|permit| permit.on_read(self.body_bytes, true));
             }
             Some(Ok(None)) | None => self.end(),
             Some(Err(_)) => {

@@ -7,6 +7,7 @@ mod context;
 mod control;
 mod control_holders;
 mod download;
+mod download_permit;
 mod exit_checks;
 mod exit_doubts;
 mod experiment;
