@@ -73,11 +73,7 @@ fn what_limited_a_run_is_named_with_the_setting_that_changes_it() {
         ("defaults.rate = '2/s'", "pace", "the configured rate, at 2/s; --rate changes that"),
         ("[[origins]]\nmatch = 'localhost'\nrate = '2/s'", "pace", "`rate` under [[origins]] changes that"),
         ("[defaults]\nrate = '50/s'\nmax_total_rate = '2/s'", "pace", "`defaults.max_total_rate` changes that"),
-        (
-            "[[origins]]\nmatch = 'localhost'\nrate = '50/s'\npaths = [{ match = '/*', rate = '2/s' }]",
-            "pace",
-            "the configured rate for /*",
-        ),
+        ("defaults.max_rate = '1/s'", "pace", "--max-rate changes that"),
         ("[defaults]\nrate = '50/s'\nbudget.requests = '1/year'", "budget", "budget"),
         ("", "pace", "looking for the knee"),
     ];
@@ -107,4 +103,29 @@ fn a_terminal_gets_a_live_line_with_the_wait() {
     let child = screen.stdout(std::process::Stdio::piped()).spawn().unwrap();
     let screen = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     assert_has(&screen, &format!("0 pages; 1 waiting, {}: the site is on hold for another", site.origin()));
+}
+
+#[test]
+fn a_paths_rate_is_named_whatever_was_fetched_last() {
+    let site = Site::healthy();
+    let config = "[[origins]]\nmatch = '127.0.0.1'\nrate = '20/s'\npaths = [{ match = '/search*', rate = '2/s' }]";
+    let script = fetch(&site, "/search/[1-4]") + &fetch(&site, "/page/[1-2]");
+    assert_has(&run(&Home::new(config), &[], &script).0, "the configured rate for /search*; `paths` under");
+}
+
+#[test]
+fn a_quick_robots_txt_is_not_blamed_for_the_pace() {
+    let site = Site::http(|request, _| reply(if request.target() == "/robots.txt" { 404 } else { 200 }, &[], ""));
+    let script = format!("curl -s -Z --parallel-immediate '{}'", site.url("/[1-10]"));
+    let (remarks, report) = run(&Home::new("defaults.robots = true"), &["--rate", "10/s"], &script);
+    assert_eq!(report["limited_by"]["setting"], "defaults.rate", "{remarks}");
+}
+
+#[test]
+fn a_run_beside_a_daemon_prints_no_event_of_another_clients_site() {
+    let refusing = || Site::http(|_, _| reply(429, &["Retry-After: 60"], ""));
+    let (own, other, curtsy) = (refusing(), refusing(), Curtsy::unpaced("defaults.retries = 0"));
+    let script = format!("curl -s --proxy {} {};", curtsy.proxy, other.url("/")) + &fetch(&own, "/");
+    let (remarks, _) = run(&curtsy.home, &[], &script);
+    assert!(remarks.contains(&own.origin()) && !remarks.contains(&other.origin()), "{remarks}");
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, RwLock};
 
 use serde_json::Value;
 
-use crate::harness::{Curtsy, DeadPort, Site, Wire, assert_has, reply, together, until};
+use crate::harness::{Curtsy, DeadPort, Exit, Site, Wire, assert_has, pause, reply, together, until};
 
 /// Sends `count` requests, and returns the origin's row once they all wait for `cause`.
 #[track_caller]
@@ -76,7 +76,10 @@ fn exits_that_are_out_of_use_are_named_and_add_nothing_to_the_rate() {
     let (curtsy, site) = (Curtsy::start(&format!("defaults.rate = \"10/s\"\n{exits}")), Site::healthy());
     curtsy.get_with(&site.url("/"), &["Curtsy-Exit: a"]).is_ok();
     curtsy.get_with(&site.url("/"), &["Curtsy-Exit: b"]).is_ok();
-    assert_eq!(curtsy.explain(&site)["rate"], 10.0);
+    let row = curtsy.explain(&site);
+    assert_eq!(row["rate"], 10.0);
+    let spent = row["buckets"].as_array().unwrap().iter().find(|bucket| bucket["exit"] == "b").unwrap();
+    assert_has(reason(spent), "for the exit b is spent");
 
     curtsy.admin_post("/v1/exits/a/disable", "{}");
     let (clients, row) = stop(&curtsy, &site, "/", 2, "budget");
@@ -99,6 +102,7 @@ fn the_limit_of_a_path_is_named_while_the_rate_is_not_filled() {
     curtsy.get(&site.url("/search")).is_ok();
     let (_clients, row) = stop(&curtsy, &site, "/search", 2, "pace");
     assert_eq!(reason(&row), "the configured rate for /search*");
+    assert_eq!((&row["limits"][1]["source"], &row["limits"][1]["binding"]), (&"path".into(), &true.into()));
 }
 
 #[test]
@@ -128,6 +132,36 @@ fn a_site_that_is_down_says_so_until_it_answers() {
     let _site = Site::answering(&address, false, |_, _| reply(200, &[], "hello"));
     curtsy.get(&url).is_ok();
     assert_has(reason(&curtsy.bucket(&address)), "looking for the knee");
+}
+
+#[test]
+fn a_site_that_its_only_exit_does_not_reach_says_so() {
+    let (port, exit) = (DeadPort::new(), Exit::new("socks5h"));
+    let curtsy = Curtsy::start(&format!("defaults.retries = 0\n{}", exit.listed_as("p")));
+    curtsy.get(&format!("http://{}/", port.address)).is(502, "exit-error");
+    assert_has(reason(&curtsy.bucket(&port.address.to_string())), "down or unreachable: the exit p did not reach");
+}
+
+#[test]
+fn a_pause_has_not_ended_when_its_clients_give_up() {
+    let (curtsy, site) = (Curtsy::unpaced(""), Site::healthy());
+    curtsy.order(&site, "pause");
+    for _ in 0..3 {
+        let waiting = stop(&curtsy, &site, "/", 1, "paused");
+        assert_eq!(curtsy.admin_get("/v1/buckets").json()["buckets"][0]["queued"], 1);
+        pause(1200);
+        drop(waiting);
+        curtsy.until_queued(0);
+    }
+    pause(2200);
+    assert!(!curtsy.log().contains("no longer") && !curtsy.log().contains("too short"), "{}", curtsy.log());
+}
+
+#[test]
+fn a_probe_says_what_stops_it() {
+    let (curtsy, site) = (Curtsy::start("defaults.budget.requests = '1/year'"), Site::healthy());
+    assert_eq!(curtsy.admin_post("/v1/probes", &format!(r#"{{"url": "{}"}}"#, site.url("/"))).status(), 202);
+    until("the budget is named", || curtsy.admin_get("/v1/probes/1").json()["reason"].to_string().contains("budget"));
 }
 
 /// The pacing core has the same property on virtual time. This one adds budgets, exits and the reports.

@@ -174,3 +174,17 @@ fn a_probe_can_be_asked_of_a_follower() {
     assert_eq!(serde_json::from_str::<serde_json::Value>(&report.stdout).unwrap()["knee"], 20.0);
     assert_eq!(fleet[0].bucket(&site.origin())["knee"], 20.0);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn full_concurrency_is_named_by_the_leader_and_by_the_follower_whose_requests_wait() {
+    let (redis, site) =
+        (Redis::start(), Site::raw(|site, mut wire| while wire.message().map(|it| site.record(it)).is_some() {}));
+    let fleet = fleet::<2>(&redis, "[defaults]\nrate = '5/s'\nconcurrency = 1");
+    let _slow = fleet[0].begin("GET", &site.url("/"), &[], "");
+    site.until_seen(1);
+    let _waiting = fleet[1].begin("GET", &site.url("/"), &[], "");
+    for instance in &fleet {
+        until("concurrency is named", || instance.explain(&site)["waiting_for"] == "concurrency");
+    }
+}

@@ -106,6 +106,9 @@ impl Api {
         }
         let problem = serde_json::from_slice::<Problem>(&bytes)
             .map_or_else(|_| format!("the daemon answered {status}"), |p| p.error);
+        if status == StatusCode::UNAUTHORIZED {
+            bail!("the daemon wants its `admin.token`; give this command the same --config, or CURTSY_ADMIN__TOKEN");
+        }
         if status == StatusCode::BAD_REQUEST {
             return Err(Usage(problem).into());
         }

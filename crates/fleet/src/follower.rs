@@ -13,6 +13,8 @@ pub(crate) struct Follower {
     pub leader: InstanceId,
     /// Requests that wait in the whole fleet, as last heard.
     pub queued: usize,
+    /// Whether `concurrency` is used up, as last heard.
+    pub is_full: bool,
     /// The leader sends documents, so it also knows [`Message::Retry`].
     pub leader_reads_documents: bool,
     asks: BTreeMap<u64, WaiterId>,
@@ -25,7 +27,7 @@ pub(crate) struct Follower {
 impl Follower {
     pub fn new(leader: InstanceId) -> Self {
         let (asks, unconfirmed) = Default::default();
-        Self { leader, queued: 0, leader_reads_documents: false, asks, changes_sent: 0, unconfirmed }
+        Self { leader, queued: 0, is_full: false, leader_reads_documents: false, asks, changes_sent: 0, unconfirmed }
     }
 
     /// `id` must not have been used with any leader, so that a late grant is not taken for this one.

@@ -245,6 +245,8 @@ impl Leader {
         let story = (has_news || !self.story_is_published).then(story);
         self.story_is_published = true;
         let Encoded { format1, document } = gate.state.encode(now, &gate.rules).ok()?;
+        let constraint = gate.state.pacing.constraint(now, &gate.rules, &RequestInfo::default());
+        let is_full = constraint.is_some_and(|constraint| constraint.wait.cause == pace::Cause::Concurrency);
         let copy = |as_format1: bool, as_document: bool| {
             Box::new(LeaderState {
                 origin: as_format1.then(|| format1.clone()),
@@ -253,6 +255,7 @@ impl Leader {
                 policy: gate.rules.policy.save(),
                 policies_differ,
                 queued: gate.queue.len(),
+                is_full,
             })
         };
         let (mut messages, mut receipt) = (Vec::new(), SaveReceipt::default());

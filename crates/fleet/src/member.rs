@@ -188,7 +188,7 @@ impl Member {
             (Role::Following(follower), Message::State { heard, term, copy })
                 if follower.leader == from && term.is_none_or(|term| term == self.term) =>
             {
-                follower.queued = copy.queued;
+                (follower.queued, follower.is_full) = (copy.queued, copy.is_full);
                 follower.leader_reads_documents = copy.document.is_some();
                 if self.pending.confirm(follower.confirm(heard)) {
                     cx.effects.push(Effect::Progress);

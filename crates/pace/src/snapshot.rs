@@ -145,7 +145,7 @@ pub struct QuotaScope {
     pub per_exit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Knee,
     FixedRate,

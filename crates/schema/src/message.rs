@@ -85,6 +85,9 @@ pub struct LeaderState {
     pub policy: Policy,
     pub policies_differ: bool,
     pub queued: usize,
+    /// Its requests in flight are at the limit of `concurrency`, which no document shows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -99,10 +99,11 @@ async fn certificate(State(admin): State<Admin>) -> Result<impl IntoResponse, Re
 struct EventQuery {
     #[serde(default)]
     after: u64,
+    run: Option<u64>,
 }
 
 async fn events(State(admin): State<Admin>, Query(query): Query<EventQuery>) -> JsonResult<Value> {
-    Ok(Json(json!({ "events": admin.proxy.reports.notices_after(query.after) })))
+    Ok(Json(json!({ "events": admin.proxy.reports.notices_after(query.after, query.run) })))
 }
 
 #[derive(Deserialize)]

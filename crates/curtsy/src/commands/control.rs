@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use configuration::Config;
-use proxy::report::{Explanation, OriginRow};
+use proxy::report::{Explanation, OriginRow, Status};
 use serde_json::{Value, json};
 
 use crate::client::{Api, escaped};
@@ -34,6 +34,8 @@ async fn send(config: Config, origin: &str, action: &str, body: Value) -> Result
     let after: Explanation = api.post(&format!("/v1/origins/{}/{action}", escaped(origin)), &body).await?;
     if api.is_stored() {
         remark("no daemon is running, so this changed the stored state");
+    } else if api.get::<Status>("/v1/status").await.is_ok_and(|status| !status.saving) {
+        remark("warning: the daemon cannot save to its state folder, so a restart would forget this");
     }
     Ok(after.now)
 }

@@ -22,6 +22,7 @@ use crate::output::{Cell, Screen, Table, Tone, count, print, print_json, printab
 struct Progress {
     bar: ProgressBar,
     stages_printed: usize,
+    is_stopped: bool,
 }
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -84,12 +85,16 @@ impl Progress {
     fn new() -> Result<Self> {
         let bar = if io::stderr().is_terminal() { ProgressBar::new(1) } else { ProgressBar::hidden() };
         let style = ProgressStyle::with_template("{elapsed_precise} {bar:20} {pos}/{len} {wide_msg}")?;
-        Ok(Self { bar: bar.with_style(style), stages_printed: 0 })
+        Ok(Self { bar: bar.with_style(style), stages_printed: 0, is_stopped: false })
     }
 
     fn show(&mut self, report: &ProbeReport) {
         let left = report.seconds_left.map(|left| format!("; about {} left", words::span(left))).unwrap_or_default();
+        let was_stopped = std::mem::replace(&mut self.is_stopped, report.reason.is_some());
         if self.bar.is_hidden() {
+            if let Some(reason) = report.reason.as_ref().filter(|_| report.running && !was_stopped) {
+                remark(format_args!("the probe waits: {reason}"));
+            }
             for stage in report.stages.iter().skip(self.stages_printed).take_while(|stage| stage.verdict.is_some()) {
                 let (rate, verdict) = (words::rate(stage.rate), stages::verdict(stage));
                 if report.running {
@@ -102,6 +107,7 @@ impl Progress {
         self.bar.set_length(report.expected_requests.max(report.requests).into());
         self.bar.set_position(report.requests.into());
         let activity = match report.stages.last() {
+            _ if let Some(reason) = &report.reason => printable(&format!("waiting: {reason}")),
             _ if report.held_for > 0.0 => format!("the site pushed back; waiting {}", words::span(report.held_for)),
             Some(stage) => {
                 printable(&format!("{} at {}: {}", stage.phase, words::rate(stage.rate), stages::statuses(stage)))

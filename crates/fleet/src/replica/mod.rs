@@ -81,6 +81,19 @@ impl<W> Replica<W> {
         self.gate.queue.forecast(now, self.pacing(), self.rules(), request)
     }
 
+    /// What the request would wait for if it were first in line.
+    pub fn constraint(&self, now: Moment, request: &RequestInfo) -> Option<pace::Constraint> {
+        let own = self.pacing().constraint(now, self.rules(), request);
+        let is_full = matches!(self.role(), Some(Role::Following(follower)) if follower.is_full);
+        if is_full && own.is_none_or(|own| own.wait.cause == pace::Cause::Pace) {
+            return Some(pace::Constraint {
+                wait: Wait { until: None, cause: pace::Cause::Concurrency },
+                source: None,
+            });
+        }
+        own
+    }
+
     pub fn waiting_here(&self) -> usize {
         self.gate.waiting_here()
     }

@@ -60,8 +60,14 @@ impl Run {
         self.handshakes.load(Relaxed)
     }
 
-    pub fn has_used(&self, origin: &str) -> bool {
+    /// Whether the origin has counts of its own.
+    pub fn lists(&self, origin: &str) -> bool {
         self.state.lock().origins.contains_key(origin)
+    }
+
+    pub fn may_have_used(&self, origin: &str) -> bool {
+        let has_more_origins = self.state.lock().has_more_origins;
+        has_more_origins || self.lists(origin) || self.waits.lock().has_one_at(origin)
     }
 
     /// Also returns how many of its `requests` have not ended yet.

@@ -56,6 +56,12 @@ impl RunCounts {
         self.outcomes.get(RequestOutcome::Abandoned.name()).copied().unwrap_or(0)
     }
 
+    /// Requests that curtsy answered itself, because they could not be sent in time.
+    pub fn turned_away(&self) -> u64 {
+        let outcomes = [RequestOutcome::WaitExceeded, RequestOutcome::BudgetExhausted, RequestOutcome::Paused];
+        outcomes.iter().filter_map(|outcome| self.outcomes.get(outcome.name())).sum()
+    }
+
     pub(crate) fn count_request(&mut self, outcome: RequestOutcome, status: Option<StatusCode>) {
         self.requests += 1;
         add_to(&mut self.outcomes, outcome.name(), 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use pace::{Cause, Constraint, ExitId, RequestInfo, Server};
+use pace::{Cause, Constraint, ExitId, RequestInfo, Server, Source};
 
 use super::handle::OriginView;
 use super::waiters::{Group, Waiters};
@@ -48,13 +48,18 @@ impl Blocker {
         if let Some(budget) = budgets.exhausted(view) {
             return Some(Self::Budget(budget));
         }
+        Self::of_exit(view, request.exit).or_else(|| constraint(view, request).map(Self::Controller))
+    }
+
+    /// Why that exit is out of use, or for `None` every one.
+    pub fn of_exit(view: &OriginView<'_>, id: Option<ExitId>) -> Option<Self> {
         let exits = &view.rule.exits;
-        if !exits.works(request.exit, view.now) {
-            let spent = exits.behind(request.exit).filter(|exit| exit.condition(view.now) == Condition::BudgetSpent);
-            let soonest = spent.filter_map(|exit| exit.accounts.exhausted(view.now)).min_by_key(|budget| budget.until);
-            return Some(soonest.map_or(Self::Exit(request.exit), Self::Budget));
+        if exits.works(id, view.now) {
+            return None;
         }
-        constraint(view, request).map(Self::Controller)
+        let spent = exits.behind(id).filter(|exit| exit.condition(view.now) == Condition::BudgetSpent);
+        let soonest = spent.filter_map(|exit| exit.accounts.exhausted(view.now)).min_by_key(|budget| budget.until);
+        Some(soonest.map_or(Self::Exit(id), Self::Budget))
     }
 
     /// What most of the waiting requests wait for. With none waiting, what would keep every request from the site.
@@ -63,9 +68,24 @@ impl Blocker {
             return Some(Self::of_group(view, budgets, &group));
         }
         match Self::of_request(view, budgets, &RequestInfo::default()) {
-            Some(Self::Controller(_)) | None => is_unreachable(view, None).then_some(Self::Outage),
+            Some(Self::Controller(_)) | None if is_unreachable(view, None) => Some(Self::Outage),
+            // Requests may wait on other instances of a fleet.
+            Some(Self::Controller(_)) if view.waiting() == 0 => None,
             blocker => blocker,
         }
+    }
+
+    /// The same, and with none waiting also a hold or a pause.
+    pub fn in_force(view: &OriginView<'_>, budgets: &Budgets) -> Option<Self> {
+        Self::of_origin(view, budgets).or_else(|| {
+            let blocker = Self::of_request(view, budgets, &RequestInfo::default())?;
+            matches!(blocker.cause(), WaitCause::Hold | WaitCause::Paused).then_some(blocker)
+        })
+    }
+
+    /// The path or the route whose limit it is, if other requests may pass.
+    pub fn source(&self) -> Option<Source> {
+        if let Self::Controller(constraint) = self { constraint.source } else { None }
     }
 
     fn of_group(view: &OriginView<'_>, budgets: &Budgets, group: &Group<'_>) -> Self {
@@ -84,6 +104,11 @@ impl Blocker {
     /// Its cause, if that leaves no rate at all. A pause and a hold are shown by themselves.
     pub fn standstill(&self) -> Option<WaitCause> {
         Some(self.cause()).filter(|cause| matches!(cause, WaitCause::Budget | WaitCause::Exit | WaitCause::Outage))
+    }
+
+    /// Whether no request leaves until somebody acts, or the site is back.
+    pub fn stops_all(&self) -> bool {
+        self.standstill().is_some() || self.cause() == WaitCause::Paused
     }
 
     pub fn cause(&self) -> WaitCause {
@@ -124,8 +149,8 @@ fn is_unreachable(view: &OriginView<'_>, exit: Option<ExitId>) -> bool {
 }
 
 /// Of the origin's and its server's, the one that says more: a pause, then a hold or a quota, then the longer.
-fn constraint(view: &OriginView<'_>, request: &RequestInfo) -> Option<Constraint> {
-    let own = view.replica.pacing().constraint(view.now, view.replica.rules(), request);
+pub(super) fn constraint(view: &OriginView<'_>, request: &RequestInfo) -> Option<Constraint> {
+    let own = view.replica.constraint(view.now, request);
     let servers = view.server.and_then(|server| server.view(|view| constraint(view, &Server::request(request))));
     own.into_iter().chain(servers).max_by_key(|Constraint { wait, .. }| {
         (wait.cause == Cause::Paused, !matches!(wait.cause, Cause::Pace | Cause::Concurrency), wait.until)

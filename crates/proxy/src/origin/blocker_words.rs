@@ -32,13 +32,7 @@ impl Description {
                 remedy: Some(format!("`curtsy resume {}` lets requests through again", view.name)),
                 ..plain(configuration, "paused")
             },
-            (_, WaitCause::Pace) => match constraint.and_then(|constraint| constraint.source) {
-                Some(Source::Path(n)) if let Some(path) = view.rule.policy.paths.get(n) => {
-                    plain(configuration, &format!("the configured rate for {}", path.pattern))
-                }
-                Some(_) => plain(site, "the limit of one route"),
-                None => plain(site, "the pace"),
-            },
+            (_, WaitCause::Pace) => Self::of_pace(view, blocker.source()),
             (_, WaitCause::Hold) => plain(site, &hold(view, constraint)),
             (_, WaitCause::Quota) => plain(site, "the site's quota"),
             (_, WaitCause::Robots) => plain(site, "robots.txt has not been read yet"),
@@ -46,6 +40,18 @@ impl Description {
             (_, WaitCause::Experiment) => plain(site, "a doubtful reply is being tested"),
             (_, WaitCause::Storage) => plain(configuration, "the state folder or Redis has not answered yet"),
         }
+    }
+
+    /// `source` is the path or the route whose rate it is.
+    pub fn of_pace(view: &OriginView<'_>, source: Option<Source>) -> Self {
+        let (set_by, reason) = match source {
+            Some(Source::Path(n)) if let Some(path) = view.rule.policy.paths.get(n) => {
+                (SetBy::Configuration, format!("the configured rate for {}", path.pattern))
+            }
+            Some(_) => (SetBy::Site, "the limit of one route".to_owned()),
+            None => (SetBy::Site, "the pace".to_owned()),
+        };
+        Self { set_by, reason, remedy: None }
     }
 
     /// The sentence of a reply that a client would get: what is wrong, a semicolon, and what to do.
@@ -102,7 +108,7 @@ fn no_exit(view: &OriginView<'_>, id: Option<ExitId>) -> Description {
         }
         [exit] => (
             format!("the exit {} is down ({})", exit.name, exit.health().last_error.unwrap_or_default()),
-            "check its address and its password".to_owned(),
+            "have it mended, or list another under [[exits]]".to_owned(),
         ),
         _ => (
             format!("no exit works: {} down, {disabled} disabled", exits.len() - disabled),

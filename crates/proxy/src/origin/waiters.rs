@@ -15,6 +15,8 @@ pub struct Waiters {
     /// What the last look found, and since when every look has found that.
     cause: Option<WaitCause>,
     since: Moment,
+    /// What the largest group said that it waits for, when a request last came.
+    largest: Option<WaitCause>,
     /// For how long each cause had held by `since`.
     times: WaitTimes,
     /// The one that the log has been told of.
@@ -66,6 +68,12 @@ impl Waiters {
 
     pub fn count(&self) -> usize {
         self.requests.len()
+    }
+
+    /// Whether another group has become the largest since the last call, so that the cause may have changed.
+    pub fn take_shift(&mut self) -> bool {
+        let largest = self.groups().max_by_key(|group| group.count).map(|group| group.awaits);
+        std::mem::replace(&mut self.largest, largest) != largest
     }
 
     pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {

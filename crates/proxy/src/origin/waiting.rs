@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pace::RequestInfo;
 
-use super::blocker::{Blocker, Budgets};
+use super::blocker::{Blocker, Budgets, constraint};
 use super::blocker_words::{Description, awaited};
 use super::handle::{OriginHandle, OriginView};
 use super::waiters::{Change, Stoppage, WaiterId, Waiters};
@@ -19,6 +19,7 @@ pub struct Waiting {
     id: WaiterId,
     /// The origin's, when it began.
     times: WaitTimes,
+    request: RequestInfo,
     run: Option<Arc<Run>>,
 }
 
@@ -33,25 +34,38 @@ impl Waiting {
     ) -> Self {
         let services = &origin.services;
         services.count_waiting(1);
-        let (id, times, is_watched, is_alone) = origin.with_details(|details| {
+        let (id, times, is_watched, needs_look) = origin.with_details(|details| {
             let is_watched = details.waiters.is_some();
             let waiters = details.waiters.get_or_insert_default();
-            (waiters.add(awaits, request), waiters.times(services.clock.now()), is_watched, waiters.count() == 1)
+            let id = waiters.add(awaits, request);
+            (id, waiters.times(services.clock.now()), is_watched, waiters.take_shift() || waiters.count() == 1)
         });
-        if is_alone {
+        if needs_look {
             note_cause(origin, budgets);
         }
         if !is_watched {
             services.runtime.spawn(watch(origin.clone(), budgets.clone()));
         }
         if let Some(run) = &run {
-            run.waits.lock().begin(&origin.name, request, services.clock.now());
+            run.waits.lock().begin(&origin.name, services.clock.now());
         }
-        Self { origin: origin.clone(), id, times, run }
+        Self { origin: origin.clone(), id, times, request, run }
     }
 
     pub fn is_for(&self, origin: &Arc<OriginHandle>, awaits: WaitCause) -> bool {
         Arc::ptr_eq(&self.origin, origin) && self.id.awaits == awaits
+    }
+
+    fn count_for(&self, run: &Run) {
+        let (name, mut times) = (&self.origin.name, self.times());
+        run.count(name, |counts| counts.count_wait(times));
+        // The request has just taken its turn, so the next one like it would wait for the same limit.
+        let source = self.origin.view(|view| constraint(view, &self.request)?.source).filter(|_| run.lists(name));
+        let mut waits = run.waits.lock();
+        waits.end(name, self.origin.services.clock.now());
+        if let Some(source) = source {
+            waits.add_to_source(name, source, *times.of(WaitCause::Pace));
+        }
     }
 
     /// Its wait so far, divided by what most of the origin's requests waited for at the time.
@@ -63,9 +77,7 @@ impl Waiting {
 impl Drop for Waiting {
     fn drop(&mut self) {
         if let Some(run) = &self.run {
-            let times = self.times();
-            run.count(&self.origin.name, |counts| counts.count_wait(times));
-            run.waits.lock().end(&self.origin.name, self.origin.services.clock.now());
+            self.count_for(run);
         }
         with_waiters(&self.origin, |waiters| waiters.remove(self.id));
         self.origin.services.count_waiting(-1);
@@ -92,7 +104,7 @@ async fn watch(origin: Arc<OriginHandle>, budgets: Budgets) {
 }
 
 fn note_cause(origin: &OriginHandle, budgets: &Budgets) -> Option<Blocker> {
-    let blocker = origin.view(|view| Blocker::of_origin(view, budgets));
+    let blocker = origin.view(|view| Blocker::in_force(view, budgets));
     let cause = blocker.as_ref().map(Blocker::cause);
     with_waiters(origin, |waiters| waiters.note_cause(cause, origin.services.clock.now()));
     blocker

@@ -113,7 +113,7 @@ impl ProbeDriver {
 
     async fn fetch(&self, forwarder: &Arc<Forwarder>) -> Result<(), LocalReply> {
         let run = if self.is_automatic {
-            forwarder.services.run_ports.find(|run| run.has_used(&self.origin.name))
+            forwarder.services.run_ports.find(|run| run.lists(&self.origin.name))
         } else {
             None
         };

@@ -18,7 +18,7 @@ use super::driver::ProbeDriver;
 use crate::base::local_reply::spoken;
 use crate::base::target::Target;
 use crate::control::{ControlError, exit_of};
-use crate::origin::{OriginHandle, OriginView};
+use crate::origin::{Blocker, Budgets, Description, OriginHandle, OriginView};
 use crate::report::{ProbeReport, StageRow};
 use crate::request::Forwarder;
 use crate::robots::RobotsFiles;
@@ -49,6 +49,7 @@ pub struct ProbeRequest {
 struct Job {
     id: u64,
     driver: ProbeDriver,
+    budgets: Budgets,
     /// The driver's origin, or the server that it takes turns on.
     measured: Arc<OriginHandle>,
     started_at: Moment,
@@ -93,6 +94,7 @@ impl Probes {
             started_at: self.forwarder.services.clock.now(),
             planned: at_most(driver.max_requests, Remaining { requests, time }),
             driver,
+            budgets: self.forwarder.budgets.clone(),
             measured,
             stop: Notify::new(),
             result: OnceLock::new(),
@@ -103,7 +105,7 @@ impl Probes {
             jobs.remove(oldest);
         }
         jobs.push_back(job.clone());
-        tokio::spawn(job.clone().run(self.forwarder.clone()));
+        job.spawn(self.forwarder.clone());
         Ok(job.report())
     }
 
@@ -169,6 +171,12 @@ impl Job {
         self.result.get().is_none()
     }
 
+    /// Not in the caller's future, which would have the request path compiled again in the crate that polls it.
+    #[inline(never)]
+    fn spawn(self: &Arc<Self>, forwarder: Arc<Forwarder>) {
+        tokio::spawn(self.clone().run(forwarder));
+    }
+
     async fn run(self: Arc<Self>, forwarder: Arc<Forwarder>) {
         let error = tokio::select! {
             result = self.driver.run(&forwarder) => result.err().map(|reply| reply.to_string()),
@@ -214,7 +222,9 @@ impl Job {
             .map(|remaining| at_most(self.driver.max_requests.saturating_sub(sent), remaining));
         let seconds_left = remaining.map(|remaining| remaining.time.as_secs_f64() + held_for.as_secs_f64());
         let seconds_spent = view.now.since(self.started_at).as_secs_f64();
+        let blocker = Blocker::in_force(view, &self.budgets);
         ProbeReport {
+            reason: blocker.filter(Blocker::stops_all).map(|blocker| Description::of(&blocker, view).in_full()),
             id: self.id,
             running: true,
             origin: view.name.to_string(),

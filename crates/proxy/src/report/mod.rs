@@ -24,7 +24,6 @@ pub use run_limit::RunLimit;
 pub use runs::*;
 pub use shapes::*;
 
-use crate::base::notices::Notice;
 use crate::base::slow::run_slow;
 use crate::control::{Control, ControlError};
 use crate::origin::{Budgets, OriginHandle, OriginTable};
@@ -65,10 +64,6 @@ impl Reports {
             saving: services.store.is_saving(),
             fleet,
         }
-    }
-
-    pub fn notices_after(&self, id: u64) -> Vec<Notice> {
-        self.services.notices.after(id)
     }
 
     /// In the order of their origins' names. `after` is the `next` of an earlier page.

@@ -1,8 +1,9 @@
 //! An origin's rows in a report: one for each bucket, and their total.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
-use pace::{BucketView, Constraint, Phase, Rate, SetBy, Snapshot};
+use pace::{BucketView, Phase, Rate, Reason, SetBy, Snapshot, Source};
 
 use super::rows::keep_first;
 use super::shapes::{BucketRow, OriginRow};
@@ -25,7 +26,13 @@ impl<'a> OriginRows<'a> {
     pub fn new(origin: &'a OriginView<'a>, budgets: &Budgets, clock: Clock) -> Self {
         let (mut snapshot, blocker) = (origin.snapshot(), Blocker::of_origin(origin, budgets));
         snapshot.rate = origin.working_rate().filter(|&rate| rate > 0.0).map(Rate::per_second).or(snapshot.rate);
-        let waiting_for = blocker.as_ref().map(Blocker::cause).filter(|_| origin.waiting_here() > 0);
+        let waiting_for = blocker.as_ref().map(Blocker::cause).filter(|_| origin.waiting() > 0);
+        if let Some(path @ Source::Path(_)) = blocker.as_ref().and_then(Blocker::source) {
+            snapshot.limits.iter_mut().filter(|limit| limit.source == path).for_each(|limit| limit.binding = true);
+        }
+        if snapshot.buckets.is_empty() && waiting_for.is_some() {
+            snapshot.buckets.push(no_exit_yet(snapshot.rate));
+        }
         let stopped_by = blocker.as_ref().and_then(Blocker::standstill);
         if blocker.as_ref().is_some_and(is_the_buckets_pace) {
             for view in snapshot.buckets.iter_mut().filter(|view| view.set_by == SetBy::Demand) {
@@ -67,7 +74,8 @@ impl<'a> OriginRows<'a> {
     }
 
     pub fn bucket(&self, view: &BucketView, is_first: bool) -> BucketRow {
-        let (origin, (set_by, reason)) = (self.origin, self.reason(Some(view)));
+        let origin = self.origin;
+        let (set_by, reason) = self.why_out_of_use(view).unwrap_or_else(|| self.reason(Some(view)));
         BucketRow {
             origin: origin.name.to_string(),
             exit: view.exit.and_then(|id| origin.rule.exits.identity(id)).map_or("*", |name| name).to_owned(),
@@ -85,6 +93,12 @@ impl<'a> OriginRows<'a> {
             unseen: origin.history.unseen,
             server: origin.server.map(|server| server.name.to_string()),
         }
+    }
+
+    fn why_out_of_use(&self, view: &BucketView) -> Option<(SetBy, String)> {
+        let blocker = Blocker::of_exit(self.origin, Some(view.exit?)).filter(|_| view.held_for.is_zero())?;
+        let Description { set_by, reason, .. } = Description::of(&blocker, self.origin);
+        Some((set_by, reason))
     }
 
     /// Of a large pool, the shared bucket, those on hold and the slowest.
@@ -129,9 +143,23 @@ pub fn lead_bucket(snapshot: &Snapshot) -> Option<&BucketView> {
     })
 }
 
+/// A row for requests that wait at an origin where none has had an exit.
+fn no_exit_yet(rate: Option<Rate>) -> BucketView {
+    BucketView {
+        exit: None,
+        phase: Phase::Cruise,
+        rate,
+        knee: None,
+        lower_bound: false,
+        measured_at: None,
+        held_for: Duration::ZERO,
+        set_by: SetBy::Demand,
+        reason: Reason::StartRate,
+    }
+}
+
 fn is_the_buckets_pace(blocker: &Blocker) -> bool {
-    let is_narrower = matches!(blocker, Blocker::Controller(Constraint { source: Some(_), .. }));
-    blocker.cause() == WaitCause::Pace && !is_narrower
+    blocker.cause() == WaitCause::Pace && blocker.source().is_none()
 }
 
 /// Whether `cause` is shown in place of the reason of a bucket whose rate is `set_by` that.
@@ -144,10 +172,9 @@ fn is_told(cause: WaitCause, set_by: Option<SetBy>, has_waiters: bool) -> bool {
     }
 }
 
-/// The others may stop a few requests while the rest fill the rate.
+/// The others are a bucket's own reason, or may stop a few requests while the rest fill the rate.
 fn stops_every_request(cause: WaitCause) -> bool {
-    use WaitCause::{Budget, Concurrency, Exit, Outage, Paused};
-    matches!(cause, Budget | Concurrency | Exit | Outage | Paused)
+    !matches!(cause, WaitCause::Pace | WaitCause::Quota | WaitCause::Hold | WaitCause::Retry)
 }
 
 const BUCKETS_SHOWN: usize = 8;

@@ -1,14 +1,14 @@
 //! What limited a `curtsy run`, and the setting that would change it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use pace::{Constraint, LimitDetail, Reason, RequestInfo, Source};
+use pace::{LimitDetail, Reason, RequestInfo, Source};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::origin_rows::lead_bucket;
 use super::runs::RunOrigin;
-use crate::base::outcome::RequestOutcome;
 use crate::base::run_counts::RunCounts;
 use crate::base::wait_cause::WaitCause;
 use crate::origin::{Blocker, Budgets, Description, OriginView, awaited};
@@ -27,8 +27,8 @@ const NOTABLE_SHARE: f64 = 0.1;
 
 /// The origin that turned most requests away, or else the one at which they waited longest. `None` if neither is notable.
 pub fn most_limiting<'a>(origins: &'a [RunOrigin], total: &RunCounts, waiting_share: f64) -> Option<&'a RunOrigin> {
-    if turned_away(total) > 0 && turned_away(total) as f64 >= NOTABLE_SHARE * total.requests as f64 {
-        return origins.iter().max_by_key(|origin| turned_away(&origin.counts));
+    if total.turned_away() > 0 && total.turned_away() as f64 >= NOTABLE_SHARE * total.requests as f64 {
+        return origins.iter().max_by_key(|origin| origin.counts.turned_away());
     }
     let waited = |origin: &RunOrigin| origin.counts.waited.values().sum::<f64>();
     let longest = origins.iter().max_by(|a, b| waited(a).total_cmp(&waited(b)))?;
@@ -36,20 +36,27 @@ pub fn most_limiting<'a>(origins: &'a [RunOrigin], total: &RunCounts, waiting_sh
 }
 
 impl RunLimit {
-    /// `request` is one of the run's that had to wait.
-    pub fn of(view: &OriginView<'_>, budgets: &Budgets, counts: &RunCounts, request: &RequestInfo) -> Self {
-        let blocker = Blocker::of_request(view, budgets, request);
+    /// `slowest` is the path or the route that the run waited longest for.
+    pub fn of(
+        view: &OriginView<'_>,
+        budgets: &Budgets,
+        counts: &RunCounts,
+        slowest: Option<(Source, Duration)>,
+    ) -> Self {
+        let blocker = Blocker::of_request(view, budgets, &RequestInfo::default());
         let cause = match &blocker {
-            Some(blocker) if turned_away(counts) > 0 => blocker.cause(),
+            Some(blocker) if counts.turned_away() > 0 => blocker.cause(),
             _ => longest_wait(counts),
         };
         let blocker = blocker.filter(|blocker| blocker.cause() == cause);
-        let is_narrow = matches!(
-            blocker,
-            Some(Blocker::Controller(Constraint { source: Some(Source::Path(_) | Source::Route), .. }))
-        );
+        let for_the_pace = counts.waited.get(WaitCause::Pace.name()).copied().unwrap_or(0.0);
+        let source = slowest.filter(|(_, time)| 2.0 * time.as_secs_f64() > for_the_pace).map(|(source, _)| source);
         let (reason, key) = match (cause, blocker) {
-            (WaitCause::Pace, _) if !is_narrow => pace(view),
+            (WaitCause::Pace, _) if source.is_some() => {
+                (Description::of_pace(view, source).reason, matches!(source, Some(Source::Path(_))).then_some("paths"))
+            }
+            (WaitCause::Pace, _) => pace(view),
+            (WaitCause::Outage, _) => (Description::of(&Blocker::Outage, view).in_full(), None),
             (WaitCause::Concurrency, _) => {
                 let description = Description::of(&Blocker::Own(cause), view);
                 (description.reason, description.remedy.and(Some("concurrency")))
@@ -67,11 +74,12 @@ impl RunLimit {
 fn pace(view: &OriginView<'_>) -> (String, Option<&'static str>) {
     let snapshot = view.snapshot();
     let Some(lead) = lead_bucket(&snapshot) else { return ("the pace".to_owned(), None) };
-    let max_rate = view.replica.rules().policy.max_rate;
+    let near_max_rate = Some(view.replica.rules().policy.max_rate.times(0.99));
     let key = match lead.reason {
+        Reason::Searching(_) | Reason::StartRate if lead.rate >= near_max_rate => Some("max_rate"),
         Reason::FixedRate | Reason::Searching(_) | Reason::StartRate => Some("rate"),
         Reason::MaxRate => Some("max_rate"),
-        Reason::UnderLowerBound { .. } if lead.knee >= Some(max_rate.times(0.99)) => Some("max_rate"),
+        Reason::UnderLowerBound { .. } if lead.knee >= near_max_rate => Some("max_rate"),
         Reason::UnderLowerBound { .. } | Reason::UnderKnee { .. } => Some("margin"),
         Reason::OuterLimit(LimitDetail::MaxTotalRate) => Some("max_total_rate"),
         _ => None,
@@ -85,10 +93,4 @@ fn longest_wait(counts: &RunCounts) -> WaitCause {
     let waited = |cause: &WaitCause| counts.waited.get(cause.name()).copied().unwrap_or(0.0);
     // The last of equals wins, which is then the pace.
     WaitCause::VARIANTS.iter().copied().rev().max_by(|a, b| waited(a).total_cmp(&waited(b))).unwrap_or_default()
-}
-
-/// Requests that curtsy answered itself, because they could not be sent in time.
-fn turned_away(counts: &RunCounts) -> u64 {
-    let outcomes = [RequestOutcome::WaitExceeded, RequestOutcome::BudgetExhausted, RequestOutcome::Paused];
-    outcomes.iter().filter_map(|outcome| counts.outcomes.get(outcome.name())).sum()
 }

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Reports;
 use super::run_limit::{RunLimit, most_limiting};
+use crate::base::notices::Notice;
 use crate::base::run::Run;
 use crate::base::run_counts::RunCounts;
 use crate::base::wait_cause::WaitCause;
 use crate::control::ControlError;
 use crate::origin::{Blocker, Description};
+use crate::setup::ServerName;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunReport {
@@ -81,6 +83,16 @@ impl Reports {
         Ok(RunOrigins { limited_by: self.limit_of(&run, &origins), origins, origins_cut })
     }
 
+    /// With a `run`, only those that may concern it.
+    pub fn notices_after(&self, id: u64, run: Option<u64>) -> Vec<Notice> {
+        let mut notices = self.services.notices.after(id);
+        if let Some(run) = run.and_then(|id| self.services.run_ports.find(|run| run.id == id)) {
+            let concerns_it = |origin: &str| ServerName::parse(origin).is_some() || run.may_have_used(origin);
+            notices.retain(|notice| notice.origin.as_deref().is_none_or(concerns_it));
+        }
+        notices
+    }
+
     fn stoppage_at(&self, origin: &str) -> Option<String> {
         self.origins.resident(origin)?.view(|view| {
             let blocker = Blocker::of_origin(view, &self.budgets).filter(|it| it.cause() != WaitCause::Pace)?;
@@ -92,7 +104,7 @@ impl Reports {
         let waiting_time = run.waits.lock().time(self.services.clock.now());
         let share = waiting_time.as_secs_f64() / Timestamp::now().duration_since(run.since).as_secs_f64();
         let RunOrigin { origin, counts } = most_limiting(origins, &run.total().0, share)?;
-        let request = run.waits.lock().last_request_to(origin).unwrap_or_default();
-        Some(self.origins.resident(origin)?.view(|view| RunLimit::of(view, &self.budgets, counts, &request)))
+        let slowest = run.waits.lock().slowest_source(origin);
+        Some(self.origins.resident(origin)?.view(|view| RunLimit::of(view, &self.budgets, counts, slowest)))
     }
 }

@@ -44,8 +44,10 @@ impl Sentences<'_> {
         let (name, lead) = (self.name, self.lead());
         let is_paced = !self.policy.observe && !self.snapshot.paused && self.stoppage.is_none();
         let is_cruising = is_paced && self.policy.rate == RateMode::Auto && !self.is_measuring();
-        let tried =
-            lead.filter(|lead| is_cruising && lead.lower_bound && self.binds(Source::Knee)).and_then(|lead| lead.knee);
+        let is_uncut = |lead: &BucketView| lead.held_for.is_zero() && self.shortfall(lead).is_none();
+        let tried = lead
+            .filter(|lead| is_cruising && lead.lower_bound && self.binds(Source::Knee) && is_uncut(lead))
+            .and_then(|lead| lead.knee);
         let cuts = self.history.events.iter().filter(|entry| &*entry.kind == "cut").count();
 
         let worded = |note: &Note| match note {

@@ -49,7 +49,7 @@ pub struct BucketRow {
     pub held_for: f64,
     /// Requests wait for their origin, not for an exit, so they count in the origin's first row.
     pub queued: usize,
-    /// What most of this instance's waiting requests wait for.
+    /// What most of them wait for.
     pub waiting_for: Option<String>,
     pub reason: String,
     pub set_by: String,
@@ -77,7 +77,7 @@ pub struct OriginRow {
     pub lower_bound: bool,
     pub held_for: f64,
     pub queued: usize,
-    /// What most of this instance's waiting requests wait for.
+    /// What most of them wait for.
     pub waiting_for: Option<String>,
     pub reason: String,
     pub set_by: String,
@@ -220,6 +220,8 @@ pub struct ProbeReport {
     /// `None` once it has ended.
     pub seconds_left: Option<f64>,
     pub held_for: f64,
+    /// What else keeps it from sending, in words.
+    pub reason: Option<String>,
     pub stages: Vec<StageRow>,
     pub error: Option<String>,
 }

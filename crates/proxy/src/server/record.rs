@@ -7,6 +7,7 @@ use super::client::Client;
 use crate::base::headers;
 use crate::base::outcome::RequestOutcome;
 use crate::base::run::Run;
+use crate::origin::Blocker;
 use crate::request::ReplyBody;
 use crate::request::RequestContext;
 
@@ -88,7 +89,9 @@ impl Drop for Record<'_> {
             Some(context) => context.origin.count_request(outcome, waited),
             None => services.metrics.other.count_request(outcome, waited),
         }
-        if let Some(context) = context.filter(|context| outcome == RequestOutcome::Abandoned && context.is_waiting()) {
+        if let Some(context) = context.filter(|context| outcome == RequestOutcome::Abandoned && context.is_waiting())
+            && !is_stopped(context)
+        {
             services.notices.client_gave_up(&context.origin.name, waited, context.now());
         }
         if let Some((method, path, start)) = self.line.as_deref() {
@@ -108,4 +111,10 @@ impl Drop for Record<'_> {
             );
         }
     }
+}
+
+/// Then no timeout would have been long enough, and the log names the cause.
+fn is_stopped(context: &RequestContext) -> bool {
+    let blocker = context.origin.view(|view| Blocker::in_force(view, &context.forwarder.budgets));
+    blocker.is_some_and(|blocker| blocker.stops_all())
 }

@@ -9,6 +9,8 @@ use crate::output::{count, remark};
 pub struct EventPrinter<'a> {
     api: &'a Api,
     last_id: u64,
+    /// Leaves out what concerns only other clients.
+    filter: String,
 }
 
 #[derive(Deserialize)]
@@ -21,11 +23,13 @@ const MAX_LINES_AT_ONCE: usize = 8;
 
 impl<'a> EventPrinter<'a> {
     pub fn new(api: &'a Api) -> Self {
-        Self { api, last_id: 0 }
+        Self { api, last_id: 0, filter: String::new() }
     }
 
-    pub async fn skip_earlier(&mut self) {
+    /// For a proxy that others use too.
+    pub async fn keep_to(&mut self, run: Option<u64>) {
         self.fetch_new().await;
+        self.filter = run.map(|id| format!("&run={id}")).unwrap_or_default();
     }
 
     pub async fn print_new(&mut self) {
@@ -44,7 +48,8 @@ impl<'a> EventPrinter<'a> {
     }
 
     async fn fetch_new(&mut self) -> Vec<Notice> {
-        let Ok(Events { events }) = self.api.get(&format!("/v1/events?after={}", self.last_id)).await else {
+        let Ok(Events { events }) = self.api.get(&format!("/v1/events?after={}{}", self.last_id, self.filter)).await
+        else {
             return Vec::new();
         };
         if let Some(last) = events.last() {

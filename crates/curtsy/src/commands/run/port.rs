@@ -8,6 +8,7 @@ use crate::client::Api;
 
 pub struct RunPort<'a> {
     api: &'a Api,
+    pub id: u64,
     path: String,
     /// The proxy's last answer.
     pub latest: RunReport,
@@ -22,10 +23,12 @@ pub struct RunPort<'a> {
 impl<'a> RunPort<'a> {
     /// Fails if the proxy is an earlier release, wants an admin token, or has too many runs.
     pub async fn claim(api: &'a Api) -> anyhow::Result<Self> {
-        let path = format!("/v1/runs/{}", getrandom::u64().map_err(anyhow::Error::msg)?);
+        let id = getrandom::u64().map_err(anyhow::Error::msg)?;
+        let path = format!("/v1/runs/{id}");
         let latest = api.post(&path, &json!({})).await?;
         Ok(Self {
             api,
+            id,
             path,
             latest,
             earlier: RunCounts::default(),

@@ -15,7 +15,7 @@ use crate::cli::Usage;
 pub struct Report {
     pub exit_status: u8,
     pub seconds: f64,
-    /// Requests a second, over the whole run.
+    /// Requests a second over the whole run, without those that were turned away.
     pub rate: f64,
     /// For how long at least one request waited.
     pub waiting_seconds: f64,

@@ -41,7 +41,7 @@ impl<'a> Watcher<'a> {
         let port = RunPort::claim(&lease.api).await.inspect_err(|error| remark(format_args!("no reports: {error}")));
         let mut events = EventPrinter::new(&lease.api);
         if !lease.started_proxy() {
-            events.skip_earlier().await;
+            events.keep_to(port.as_ref().ok().map(|port| port.id)).await;
         }
         Self { lease, port: port.ok(), events, start: Instant::now() }
     }
@@ -91,7 +91,7 @@ impl<'a> Watcher<'a> {
         Report {
             exit_status,
             seconds,
-            rate: counts.requests as f64 / seconds,
+            rate: (counts.requests - counts.turned_away()) as f64 / seconds,
             waiting_seconds,
             complete,
             counts,

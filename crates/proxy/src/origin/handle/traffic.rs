@@ -105,7 +105,7 @@ impl OriginHandle {
         }
     }
 
-    /// An attempt got no reply, and neither curtsy nor an exit was the cause.
+    /// An attempt got no reply, and neither curtsy nor an exit is known to be the cause.
     pub fn note_failure(&self, sentence: String) {
         self.with_details(|details| details.history.add_failure(sentence));
     }
