@@ -36,6 +36,7 @@ pub fn tokens(html: &[u8]) -> impl Iterator<Item = Token<'_>> {
 
 impl Scanner {
     /// `html` is the page so far, from its start. `None` until more of it has arrived.
+    #[inline(always)]
     pub fn next<'a>(&mut self, html: &'a [u8]) -> Option<Token<'a>> {
         loop {
             if let Some(end_tag) = self.end_tag {
@@ -125,33 +126,46 @@ impl<'a> Tag<'a> {
             && starts_with(self.0, name)
     }
 
-    pub fn is_any(self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.is(name))
+    /// In lower case, to match against many. A name that does not fit in `buffer` is given as empty.
+    pub fn name(self, buffer: &mut [u8; 12]) -> &[u8] {
+        for (at, byte) in self.0.iter().enumerate() {
+            if byte.is_ascii_whitespace() || *byte == b'/' && at > 0 {
+                return &buffer[..at];
+            }
+            let Some(place) = buffer.get_mut(at) else { return &[] };
+            *place = byte.to_ascii_lowercase();
+        }
+        &buffer[..self.0.len()]
     }
 
-    /// Empty for an attribute without a value.
     pub fn attribute(self, wanted: &str) -> Option<&'a [u8]> {
-        let split = |text: &'a [u8], is_end: &dyn Fn(&u8) -> bool| {
-            text.split_at(text.iter().position(is_end).unwrap_or(text.len()))
-        };
-        let mut rest = split(self.0, &u8::is_ascii_whitespace).1;
-        while !rest.is_empty() {
-            let (name, after) = split(rest.trim_ascii_start(), &|&b| b == b'=' || b.is_ascii_whitespace());
+        self.attributes().find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes())).map(|(_, value)| value)
+    }
+
+    /// Names and values. The value is empty for an attribute without one.
+    pub fn attributes(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut rest = split(self.0, u8::is_ascii_whitespace).1;
+        std::iter::from_fn(move || {
+            if rest.is_empty() {
+                return None;
+            }
+            let (name, after) = split(rest.trim_ascii_start(), |&b| b == b'=' || b.is_ascii_whitespace());
             let (value, after) = match after.trim_ascii_start().strip_prefix(b"=").map(<[u8]>::trim_ascii_start) {
                 Some([quote @ (b'"' | b'\''), quoted @ ..]) => {
-                    let (value, after) = split(quoted, &|b| b == quote);
+                    let (value, after) = split(quoted, |b| b == quote);
                     (value, after.get(1..).unwrap_or_default())
                 }
-                Some(bare) => split(bare, &u8::is_ascii_whitespace),
+                Some(bare) => split(bare, u8::is_ascii_whitespace),
                 None => (&[][..], after),
             };
-            if name.eq_ignore_ascii_case(wanted.as_bytes()) {
-                return Some(value);
-            }
             rest = after;
-        }
-        None
+            Some((name, value))
+        })
     }
+}
+
+fn split(text: &[u8], is_end: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().position(is_end).unwrap_or(text.len()))
 }
 
 /// The position of a `<` before which no link, script, style or comment opens, or else the end.

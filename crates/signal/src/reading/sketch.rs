@@ -45,18 +45,22 @@ impl Sketch {
                     }
                 }
                 Token::Script(script) => sketch.add_script(script),
-                Token::Tag(tag) if tag.is_any(&["a", "/a"]) => is_in_link = tag.is("a"),
-                Token::Tag(tag) if tag.is_any(INLINE) => append(&mut text, b" "),
-                Token::Tag(tag) => {
-                    if text.len() < MAX_TEXT_BYTES && !text.ends_with(b"\n") {
-                        text.push(b'\n');
+                Token::Tag(tag) => match tag.name(&mut [0; _]) {
+                    b"a" => is_in_link = true,
+                    b"/a" => is_in_link = false,
+                    name if is_inline(name) => append(&mut text, b" "),
+                    name => {
+                        if text.len() < MAX_TEXT_BYTES && !text.ends_with(b"\n") {
+                            text.push(b'\n');
+                        }
+                        match name {
+                            b"title" | b"noscript" => is_shown = false,
+                            b"/title" | b"/noscript" => is_shown = true,
+                            _ if tag.0.starts_with(b"/") => {}
+                            _ => sketch.add_element(name, tag),
+                        }
                     }
-                    if tag.is_any(&["title", "noscript", "/title", "/noscript"]) {
-                        is_shown = tag.0.starts_with(b"/");
-                    } else if !tag.0.starts_with(b"/") {
-                        sketch.add_element(tag);
-                    }
-                }
+                },
             }
         }
         // Servers often declare a charset that the page is not in, and other text is rarely valid UTF-8.
@@ -73,40 +77,58 @@ impl Sketch {
         self.script.extend(code.take(MAX_SCRIPT_BYTES.saturating_sub(self.script.len())));
     }
 
-    fn add_element(&mut self, tag: Tag) {
+    fn add_element(&mut self, name: &[u8], tag: Tag) {
         let get = |name| tag.attribute(name).map(|value| String::from_utf8_lossy(value).to_ascii_lowercase());
-        let mentions = |name, words: &[&str]| get(name).is_some_and(|value| words.iter().any(|w| value.contains(w)));
-        if tag.is("script") {
-            self.has_external_script |= tag.attribute("src").is_some();
-        } else if tag.is("meta") {
-            self.is_document |= mentions("property", &["article:"]);
-            if mentions("http-equiv", &["refresh"]) {
-                let target =
-                    |content: String| Some(content.split_once(';')?.1.replace("url=", "").replace(['\'', ' '], ""));
-                self.refresh = get("content").and_then(target);
+        let mentions = |name, words: &[&str]| tag.attribute(name).is_some_and(|value| has_any(value, words));
+        match name {
+            b"script" => self.has_external_script |= tag.attribute("src").is_some(),
+            b"meta" => {
+                self.is_document |= mentions("property", &["article:"]);
+                if mentions("http-equiv", &["refresh"]) {
+                    let target =
+                        |content: String| Some(content.split_once(';')?.1.replace("url=", "").replace(['\'', ' '], ""));
+                    self.refresh = get("content").and_then(target);
+                }
             }
-        } else if tag.is_any(&["input", "textarea", "select"]) {
-            let kind = get("type").unwrap_or_default();
-            if ["hidden", "submit", "button", "image", "reset"].contains(&kind.as_str()) {
-                return;
+            b"input" | b"textarea" | b"select" => {
+                let kind = get("type").unwrap_or_default();
+                if ["hidden", "submit", "button", "image", "reset"].contains(&kind.as_str()) {
+                    return;
+                }
+                let is_answer = ["name", "id", "placeholder"].into_iter().any(|name| mentions(name, ANSWER_WORDS));
+                self.has_captcha |= is_answer && name == b"input";
+                self.has_other_field |= !is_answer;
+                self.has_password_field |= kind == "password";
             }
-            let is_answer = ["name", "id", "placeholder"].into_iter().any(|name| mentions(name, ANSWER_WORDS));
-            self.has_captcha |= is_answer && tag.is("input");
-            self.has_other_field |= !is_answer;
-            self.has_password_field |= kind == "password";
-        } else if tag.is_any(&["article", "pre", "code", "blockquote", "time"]) {
-            self.is_document = true;
-        } else {
-            self.is_app_shell |= tag.is("app-root") || get("id").is_some_and(|id| MOUNTS.contains(&id.as_str()));
-            self.has_media |= tag.is_any(&["canvas", "video", "audio", "embed", "object", "iframe", "frame"]);
-            let is_widget =
-                mentions("class", WIDGETS) || mentions("id", WIDGETS) || tag.attribute("data-sitekey").is_some();
-            // These forms of a widget guard some later action, and not the page.
-            let is_passive =
-                tag.is("button") || tag.attribute("hidden").is_some() || mentions("data-size", &["invisible"]);
-            self.has_captcha |= (is_widget && !is_passive) || mentions("action", &["captcha"]);
+            b"article" | b"pre" | b"code" | b"blockquote" | b"time" => self.is_document = true,
+            _ => self.add_container(name, tag),
         }
     }
+
+    /// Most elements come here, so their attributes are read once.
+    fn add_container(&mut self, name: &[u8], tag: Tag) {
+        self.is_app_shell |= name == b"app-root";
+        self.has_media |= matches!(name, b"canvas" | b"video" | b"audio" | b"embed" | b"object" | b"iframe" | b"frame");
+        // A passive widget guards some later action, and not the page.
+        let (mut is_widget, mut is_passive) = (false, name == b"button");
+        for (key, value) in tag.attributes() {
+            let is = |wanted: &str| key.eq_ignore_ascii_case(wanted.as_bytes());
+            self.is_app_shell |= is("id") && MOUNTS.iter().any(|id| value.eq_ignore_ascii_case(id.as_bytes()));
+            self.has_captcha |= is("action") && has_any(value, &["captcha"]);
+            is_widget |= is("data-sitekey") || (is("class") || is("id")) && has_any(value, WIDGETS);
+            is_passive |= is("hidden") || is("data-size") && has_any(value, &["invisible"]);
+        }
+        self.has_captcha |= is_widget && !is_passive;
+    }
+}
+
+fn has_any(text: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| text.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes())))
+}
+
+/// Tags that do not end a sentence.
+fn is_inline(name: &[u8]) -> bool {
+    matches!(name.strip_prefix(b"/").unwrap_or(name), b"span" | b"b" | b"i" | b"em" | b"strong")
 }
 
 /// Collapses white space, as a browser does.
@@ -121,9 +143,6 @@ fn append(text: &mut Vec<u8>, run: &[u8]) {
         }
     }
 }
-
-/// Tags that do not end a sentence.
-const INLINE: &[&str] = &["span", "/span", "b", "/b", "i", "/i", "em", "/em", "strong", "/strong"];
 
 /// The classes and ids at which CAPTCHA scripts draw.
 const WIDGETS: &[&str] = &["g-recaptcha", "h-captcha", "cf-turnstile", "px-captcha", "frc-captcha", "smart-captcha"];
