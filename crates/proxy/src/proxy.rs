@@ -8,6 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use configuration::{FleetSettings, Settings};
 use fleet::Membership;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use store::Kind;
 use tokio::net::TcpListener;
@@ -133,6 +134,12 @@ impl Proxy {
 
     /// Starts the background work: housekeeping, the fleet, and probes that have a `probe.url`.
     pub async fn start(self: &Arc<Self>) {
+        self.spawn_tasks();
+        self.scheduler.start_probers().await;
+    }
+
+    /// Apart from [`Self::start`], so that the tasks are compiled in this crate.
+    fn spawn_tasks(self: &Arc<Self>) {
         let Some(tasks) = self.unstarted.lock().take() else { return };
         let watchdog = self.watchdog();
         watchdog.spawn("keeps house", self.clone().repeat(HOUSEKEEPING_EVERY, HOUSEKEEPING_EVERY, Self::tidy));
@@ -143,12 +150,14 @@ impl Proxy {
             watchdog.spawn("shares servers with the fleet", self.forwarder.servers.clone().share());
         }
         self.supervise_exits();
-        self.scheduler.start_probers().await;
     }
 
     /// Serves until [`Self::shut_down`].
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, ca: Arc<Ca>) {
-        server::serve(self.server.clone(), listener, ca).await;
+    ///
+    /// A future is compiled in the crate that polls it. The box keeps the request path in this one, which is optimised.
+    #[inline(never)]
+    pub fn serve(self: Arc<Self>, listener: TcpListener, ca: Arc<Ca>) -> BoxFuture<'static, ()> {
+        Box::pin(server::serve(self.server.clone(), listener, ca))
     }
 
     /// Gives a `curtsy run` a port of its own at `address`, or lets it keep the one that it has.
