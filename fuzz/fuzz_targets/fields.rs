@@ -10,7 +10,8 @@ use signal::{Checks, Head, Inspection, Memory, Role, Sender};
 const NAMES: &str = "retry-after retry-after-ms date age location content-type content-length content-encoding \
     ratelimit ratelimit-policy x-ratelimit-limit x-ratelimit-remaining x-ratelimit-reset x-ratelimit-reset-after \
     x-a-requestsremaining-1m x-ratelimit-reset-ms x-ratelimit-reset-tokens x-ratelimit-bucket \
-    x-ratelimit-usage x-ratelimit-interval x-app-rate-limit x-app-rate-limit-count x-shopify-shop-api-call-limit";
+    x-ratelimit-usage x-ratelimit-interval x-app-rate-limit x-app-rate-limit-count x-shopify-shop-api-call-limit \
+    proxy-status zyte-error-type";
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut headers = HeaderMap::new();
@@ -20,6 +21,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             headers.append(name, value);
         }
     }
+    signal::exit_error(StatusCode::BAD_GATEWAY, &headers);
     for status in [StatusCode::OK, StatusCode::FOUND, StatusCode::TOO_MANY_REQUESTS] {
         let head = Head {
             method: &Method::GET,

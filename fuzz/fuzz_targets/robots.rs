@@ -8,7 +8,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (path, file) = data.split_at(data.iter().position(|&b| b == b'\n').unwrap_or(0));
     let path = String::from_utf8_lossy(path);
     let robots = Robots::parse(file.get(1..).unwrap_or_default());
-    robots.allows(&path, &path);
+    let stored = Robots::parse(&Robots::essentials(file.get(1..).unwrap_or_default()));
+    assert_eq!(stored.allows(&path, &path), robots.allows(&path, &path), "the stored file has other rules");
     robots.limit(&path, Moment::NEVER);
 
     let robots = Robots::parse(&[b"User-agent: bot\nCrawl-delay: 2\n", file].concat());

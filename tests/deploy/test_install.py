@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,18 @@ def test_cargo_installs_it_from_the_repository(binary: Path, tmp_path: Path) -> 
     install = ["cargo", "install", "--locked", "--debug", "--git", ROOT.as_uri(), "--root", tmp_path, "curtsy"]
     subprocess.run(install, cwd=tmp_path, check=True)
     assert run([tmp_path / "bin/curtsy", "--version"]) == run([binary, "--version"])
+
+
+@pytest.mark.usefixtures("release")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_installs_a_working_command(source: str, site: Site, tmp_path: Path) -> None:
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([ROOT / "scripts/build-wheel", "--out", tmp_path / "dist"], check=True)
+        [requirement] = (tmp_path / "dist").iterdir()
+    run([sys.executable, "-m", "venv", tmp_path / "venv"])
+    subprocess.run([tmp_path / "venv/bin/pip", "install", requirement], cwd=tmp_path, check=True)
+
+    env = {"HOME": str(tmp_path), "CURTSY_TLS__EXTRA_ROOTS": str(site.certificate)}
+    fetch = f"from urllib.request import urlopen; print(urlopen('{site.url}').headers['Curtsy-Outcome'])"
+    assert run(["venv/bin/curtsy", "run", "--", "venv/bin/python", "-c", fetch], env, tmp_path) == "ok\n"

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -46,7 +46,8 @@ class Application(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        with suppress(ConnectionError):
+            self.wfile.write(body)
 
     def log_message(self, *_: object) -> None:
         pass
@@ -81,7 +82,7 @@ def haproxy(rate: int, status: int) -> Limiter:
 
     def start(bench: Bench, backend: int) -> int:
         port = free_port()
-        (bench.folder / "haproxy.cfg").write_text(f"""
+        config = f"""
             listen site
                 mode http
                 bind 127.0.0.1:{port}
@@ -94,8 +95,8 @@ def haproxy(rate: int, status: int) -> Limiter:
                 stick-table type ip size 100 expire 60s store http_req_rate(10s)
                 http-request track-sc0 src
                 http-request deny deny_status {status} if {{ sc_http_req_rate(0) gt {rate * 10} }}
-                server application 127.0.0.1:{backend}
-        """.rstrip(" "))
+                server application 127.0.0.1:{backend}"""
+        (bench.folder / "haproxy.cfg").write_text(config + "\n")
         bench.listen(["sh", "-c", "exec haproxy -db -f haproxy.cfg >>statuses.log"], port)
         return port
 

@@ -47,12 +47,12 @@ pub use base::slow::run_slow;
 pub use base::watchdog::Watchdog;
 pub use ca::{Ca, CaError, to_pem};
 pub use control::{Control, ControlError, Feedback, FeedbackOutcome};
-pub use egress::Condition;
+pub use egress::{Condition, reply_head};
 pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
 pub use server::{
-    ACCESS, RequestCounter, TunnelProtocol, detect_protocol, escape_target, listen, reachable, same_secret,
+    ACCESS, RequestCounter, TunnelProtocol, detect_protocol, escape_headers, escape_target, listen, reachable, same_secret,
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

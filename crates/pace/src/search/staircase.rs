@@ -399,7 +399,7 @@ mod tests {
 
     #[test]
     fn what_remains_falls_by_one_with_each_clean_answer_also_after_a_refusal() {
-        let policy = policy_at(0.0);
+        let policy = EffectivePolicy { max_rate: rate(10.0), ..policy_at(0.0) };
         let (mut staircase, mut refused) = (climbing_from(1.0), climbing_from(8.0));
         refused.on_refusal(Refusal { sent: at(0.0), rate: rate(8.0), opens_at: None }, Signal::Reset, &policy);
         let Remaining { requests, time } = staircase.remaining(&policy);

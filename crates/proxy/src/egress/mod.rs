@@ -13,7 +13,7 @@ mod meter;
 mod pool;
 mod ranking;
 mod records;
-mod reply_head;
+pub mod reply_head;
 mod supervisor;
 mod table;
 mod via;

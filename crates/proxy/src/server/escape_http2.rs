@@ -71,7 +71,8 @@ fn check_frame(bytes: &[u8]) -> Option<Frame> {
     Some(Frame { length, escaped: escape_headers(bytes.get(..length)?, flags) })
 }
 
-fn escape_headers(frame: &[u8], flags: u8) -> Option<Vec<u8>> {
+/// A whole HEADERS frame with its path escaped, if it needs that.
+pub fn escape_headers(frame: &[u8], flags: u8) -> Option<Vec<u8>> {
     let block = FRAME_HEAD + usize::from(flags & PADDED != 0) + 5 * usize::from(flags & PRIORITY != 0);
     let (start, text) = find_path(frame, block)?;
     let escaped = if frame[start] & HUFFMAN == 0 {

@@ -32,6 +32,7 @@ pub use client::Server;
 use client::{Client, Handover};
 pub use detect::{TunnelProtocol, detect_protocol};
 pub use escape::escape_target;
+pub use escape_http2::escape_headers;
 pub use record::ACCESS;
 pub use tls_requests::RequestCounter;
 
