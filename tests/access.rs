@@ -91,6 +91,8 @@ fn a_token_guards_all_but_the_open_routes() {
     assert_eq!(["/healthz", "/readyz", "/metrics", "/ca.pem"].map(|path| status(path, &[])), [200; 4]);
     let tokens = ["X: y", "Authorization: Bearer 7", "Authorization: Bearer 007"];
     assert_eq!(tokens.map(|field| status("/v1/buckets", &[field])), [401, 401, 200]);
+    let without = curtsy.home.command(&["status"]).env_remove("CURTSY_ADMIN__TOKEN").output().unwrap();
+    assert!(String::from_utf8(without.stderr).unwrap().contains("the same --config, or CURTSY_ADMIN__TOKEN"));
 }
 
 #[test]

@@ -125,5 +125,8 @@ fn a_disk_that_refuses_writes_costs_a_warning_and_no_traffic() {
     });
     curtsy.until_logged("Traffic goes on");
     curtsy.get(&site.url("/")).is_ok();
+    until("a pause says that it is not saved", || {
+        curtsy.home.run(&["pause", "a.test"]).succeeds().stderr.contains("a restart would forget")
+    });
     curtsy.stop().serve_limited("-f 0").get(&site.url("/")).is_ok();
 }

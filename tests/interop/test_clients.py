@@ -54,7 +54,7 @@ def test_a_client_gets_every_page_and_never_sees_the_429s(bench: Bench, client: 
     bench.env["CURTSY_DEFAULTS__START_RATE"] = "4/s"
     bench.env["CURTSY_DEFAULTS__RETRIES"] = "4"
     result = bench.run(prepare(bench, client, site))
-    assert "(3 ok)" in result.stderr and site.served() == pages(3)
+    assert ": 3×200\n" in result.stderr and site.served() == pages(3)
     assert 429 in {hit.status for hit in site.hits()}
     assert {hit.protocol for hit in site.hits()} == {"HTTP/2.0" if client in SPEAK_HTTP2 else "HTTP/1.1"}
 

@@ -52,7 +52,8 @@ pub use persist::{OpenError, Store};
 pub use probe::{ProbeRequest, Probes};
 pub use proxy::{Process, Proxy, StartError};
 pub use server::{
-    ACCESS, RequestCounter, TunnelProtocol, detect_protocol, escape_headers, escape_target, listen, reachable, same_secret,
+    ACCESS, RequestCounter, TunnelProtocol, detect_protocol, escape_headers, escape_target, listen, reachable,
+    same_secret,
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -163,3 +163,18 @@ impl Failure {
 fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_self_signed_certificate_is_named_in_words() {
+        let why = rustls::CertificateError::Other(rustls::OtherError(Arc::new(webpki::Error::CaUsedAsEndEntity)));
+        let failure = Failure::Tls(std::io::Error::other(rustls::Error::InvalidCertificate(why)));
+        let target = Target::of(&"https://shop.test/".parse().unwrap()).unwrap();
+        assert!(failure.reply(&target, "direct").to_string().contains("(it is self-signed, or a CA's own)"));
+    }
+}

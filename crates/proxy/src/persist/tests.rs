@@ -70,7 +70,7 @@ fn a_lookup_is_answered_while_slow_work_has_every_blocking_thread() {
 #[tokio::test]
 async fn a_lookup_whose_thread_dies_is_an_error_and_not_an_absence() {
     let store = Store::read_only(tempfile::tempdir().unwrap().path()).unwrap();
-    let error = store.look_up(|| panic!("on purpose")).await.map(|()| ()).unwrap_err();
+    let error = store.look_up::<()>(|| panic!("on purpose")).await.unwrap_err();
     assert!(error.to_string().ends_with("has died"), "{error}");
     assert_eq!(store.look_up(|| 1).await.unwrap(), 1);
 }
