@@ -32,7 +32,6 @@ fn main() -> ExitCode {
     print_hazards();
     print_shapes();
     print_pools();
-    print_nginx();
     if let Some(path) = std::env::args_os().nth(1)
         && let Err(error) = std::fs::write(&path, chart::draw(&rules))
     {
@@ -127,19 +126,6 @@ fn print_pools() {
         let (share, refusals) = (spread(runs.iter().map(|run| run.0)), percentile(runs.iter().map(|run| run.1), 50));
         let shared = runs.iter().filter(|run| run.2).count();
         println!("| {exits} | {} | {share} | {refusals} | {shared} of {} |", counting.name(), runs.len());
-    }
-}
-
-/// What to expect from nginx's `limit_req … nodelay` on the same machine, with no configuration.
-fn print_nginx() {
-    heading(&["nginx", "Share of the limit", "Refusals", "Seconds to a knee"]);
-    for (rate, burst, status) in [(3.0, 20, 503), (3.0, 20, 429), (8.0, 5, 429), (1.0, 100, 429)] {
-        let scraper = Scraper { clients: 8, latency: 0.002, ..Scraper::BUSY };
-        let mut world = World::new(Curtsy::new(Policy::default(), 1, 0), scraper, 0);
-        world.run(1800.0, &mut site::limited(Limiter::token_bucket(rate, burst + 1), RefusalStyle::Bare(status)));
-        let (share, seconds) =
-            (100.0 * world.log.rate(1200.0..1800.0) / rate, world.rule.first_knee().unwrap_or(f64::NAN));
-        println!("| {rate}r/s, burst={burst}, {status} | {share:.0}% | {} | {seconds:.0} |", world.log.refusals());
     }
 }
 
