@@ -90,7 +90,7 @@ fn trailers_pass_both_ways() {
 fn events_arrive_as_they_happen_and_their_stream_leaves_room_for_requests() {
     let site = Site::raw(|_, mut wire| {
         wire.head();
-        wire.send(format!("{CHUNKED}Content-Type: text/event-stream\r\n\r\n8\r\ndata: 1\n\r\n"));
+        wire.send(format!("{CHUNKED}Content-Type: text/Event-Stream\r\n\r\n8\r\ndata: 1\n\r\n"));
         wire.ends();
     });
     let curtsy = Curtsy::unpaced("defaults.concurrency = 1");

@@ -36,6 +36,26 @@ fn a_probe_with_no_daemon_reports_its_stages_and_stores_the_knee() {
 }
 
 #[test]
+fn a_pools_total_is_not_capped_below_max_rate() {
+    let exits = "exits = [{ name = 'a' }, { name = 'b', bind = '127.0.0.2' }, { name = 'c', bind = '127.0.0.3' }]";
+    let (home, site) = (Home::new(&format!("{exits}\ndefaults.max_rate = '500/s'")), Site::healthy());
+    let run = home.run(&["probe", &site.url("/"), "--stages", "80/s", "--requests", "40"]).succeeds();
+    assert_has(&run.stdout, "Pool total");
+    assert!(!run.stdout.contains("capped"), "{}", run.stdout);
+}
+
+#[test]
+fn a_higher_max_rate_is_advised_only_if_the_site_took_all_of_it() {
+    for (stages, advice) in [("5/s,10/s", "took everything up to `max_rate`"), ("4/s,8/s", "ended before it found")] {
+        let (home, site) = (Home::new(""), Site::healthy());
+        home.run(&["probe", &site.url("/"), "--stages", stages, "--requests", "4"]).succeeds();
+        let explanation = home.run(&["explain", &site.origin(), "--json"]).succeeds().stdout;
+        assert_has(&explanation, advice);
+        assert_eq!(explanation.contains("took everything"), stages.ends_with("10/s"));
+    }
+}
+
+#[test]
 fn a_probe_without_a_knee_fails_but_still_reports() {
     let (curtsy, site) = (Curtsy::start(""), Site::http(|_, _| page("Please wait")));
     let run = curtsy.home.run(&["probe", &site.url("/"), "--stages", "5/s,10/s", "--sentinel", "listing", "--json"]);

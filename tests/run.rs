@@ -157,6 +157,17 @@ fn a_program_reaches_its_driver_unpaced_and_the_admin_port_only_with_feedback() 
 }
 
 #[test]
+fn a_reload_leaves_a_runs_proxy_quiet() {
+    let home = Home::unpaced("");
+    let job = Job::start(&home, &[]);
+    let admin = owner(&home).unwrap()["admin"].as_str().unwrap().to_owned();
+    let reload = request("POST", "/v1/reload", &admin, &["Content-Type: application/json"], "{}");
+    assert_eq!(Wire::to(admin.parse().unwrap()).ask(reload).status(), 200);
+    let (_, stderr) = job.end();
+    assert!(!stderr.contains("Reloaded"), "{stderr}");
+}
+
+#[test]
 fn a_rejected_certificate_is_told_from_a_bypass() {
     let (site, home) = (Site::https(|_, _| reply(200, &[], "")), Home::unpaced(""));
     let job = Job::start(&home, &[]);

@@ -91,6 +91,7 @@ impl Sample {
     pub fn reports(self, store: &str) -> Reports {
         let lines = String::from_utf8(self.read(&format!("{store}-reports.jsonl"))).unwrap();
         let recorded = lines.lines().map(|line| serde_json::from_str::<(String, Value)>(line).unwrap());
+        let recorded = recorded.map(|(path, report)| (path, with_exit_shown(report)));
         recorded.map(|(path, report)| (path, if store == "sqlite" { corrected(report) } else { report })).collect()
     }
 
@@ -261,6 +262,18 @@ fn corrected(mut report: Value) -> Value {
     }
     if let Some(Value::Array(buckets)) = report.get_mut("buckets") {
         *buckets = buckets.drain(..).map(corrected).collect();
+    }
+    report
+}
+
+/// Under a hold on all exits, those releases hid the exit's own rate and its search.
+fn with_exit_shown(mut report: Value) -> Value {
+    if report["origin"] == format!("feedback.pool.test:{PORT}") {
+        report["rate"] = 5.0.into();
+        remove(&mut report, &["staircase"]);
+    }
+    if let Some(Value::Array(buckets)) = report.get_mut("buckets") {
+        *buckets = buckets.drain(..).map(with_exit_shown).collect();
     }
     report
 }

@@ -106,6 +106,21 @@ fn the_limit_of_a_path_is_named_while_the_rate_is_not_filled() {
 }
 
 #[test]
+fn a_spent_quota_is_named_in_the_total_of_several_exits() {
+    let site = Site::http(|request, _| match request.target() {
+        "/last" => reply(200, &["RateLimit-Limit: 60", "RateLimit-Remaining: 0", "RateLimit-Reset: 200"], ""),
+        _ => reply(200, &[], ""),
+    });
+    let curtsy = Curtsy::unpaced("exits = [{ name = 'a' }, { name = 'b', bind = '127.0.0.2' }]");
+    for (path, exit) in [("/", "a"), ("/", "b"), ("/last", "a"), ("/last", "b")] {
+        drop(curtsy.get_with(&site.url(path), &[&format!("Curtsy-Exit: {exit}"), "Curtsy-Max-Wait: 0"]));
+    }
+    let _waiting = stop(&curtsy, &site, "/last", 2, "quota");
+    let status = curtsy.home.run(&["status"]).succeeds().stdout;
+    assert_has(status.lines().find(|line| line.contains("all 2")).unwrap(), "quota");
+}
+
+#[test]
 fn requests_outside_the_queue_are_counted() {
     let site = Site::http(|request, _| match request.target() {
         "/robots.txt" => reply(404, &[], ""),

@@ -18,9 +18,7 @@ impl Folders {
         let absolute = |path: Option<PathBuf>| path.filter(|path| path.is_absolute());
         let home = absolute(variable("HOME").or_else(std::env::home_dir));
         let usual = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/state" };
-        let state = absolute(variable("XDG_STATE_HOME"))
-            .or_else(|| if cfg!(windows) { absolute(variable("LOCALAPPDATA")) } else { None })
-            .or_else(|| Some(home.as_ref()?.join(usual)));
+        let state = absolute(variable("XDG_STATE_HOME")).or_else(|| Some(home.as_ref()?.join(usual)));
         Self { file: sources.file.clone(), home, state }
     }
 

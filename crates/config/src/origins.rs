@@ -50,8 +50,7 @@ fn patterns(entry: &Table, matched: &mut HashMap<Pattern, String>) -> Result<Vec
     let patterns = patterns.ok_or_else(|| entry.error("match", "is missing; name a host, as in \"example.com\""))?;
     for pattern in &patterns {
         if let Some(first) = matched.insert(pattern.clone(), entry.place("match").to_owned()) {
-            let host = format!("{}{}", if pattern.subdomains { "*." } else { "" }, pattern.endpoint.host);
-            return Err(entry.error("match", format!("{host} is already matched at {first}; keep one of the two")));
+            return Err(entry.error("match", format!("{pattern} is already matched at {first}; keep one of the two")));
         }
     }
     Ok(patterns)

@@ -24,13 +24,12 @@ pub fn start(level: LevelFilter, format: LogFormat) {
 
 /// For a proxy that a command starts: warnings only, and no events, since the command prints those itself.
 pub fn start_quietly(level: LevelFilter) {
-    let level = if level > LevelFilter::INFO { level } else { level.min(LevelFilter::WARN) };
-    install(filter(level).with_target(proxy::NOTICES, LevelFilter::OFF), LogFormat::Text, false);
+    install(quiet_filter(level), LogFormat::Text, false);
 }
 
-pub fn set_level(level: LevelFilter) {
+pub fn set_level(level: LevelFilter, is_quiet: bool) {
     if let Some(handle) = FILTER.get() {
-        let _ = handle.reload(filter(level));
+        let _ = handle.reload(if is_quiet { quiet_filter(level) } else { filter(level) });
     }
 }
 
@@ -64,4 +63,9 @@ fn install(filter: Targets, format: LogFormat, with_time: bool) {
 /// Only our own lines: those of the HTTP and TLS crates can quote fields and queries.
 fn filter(level: LevelFilter) -> Targets {
     Targets::new().with_target("curtsy", level).with_target(proxy::ACCESS, LevelFilter::INFO)
+}
+
+fn quiet_filter(level: LevelFilter) -> Targets {
+    let level = if level > LevelFilter::INFO { level } else { level.min(LevelFilter::WARN) };
+    filter(level).with_target(proxy::NOTICES, LevelFilter::OFF)
 }

@@ -34,7 +34,7 @@ fn main() -> ExitCode {
     let mut builder = if has_cores { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(commands::dispatch(cli));
-        // A DNS lookup cannot be cancelled, and is not worth waiting for.
+        // Blocking work, such as the shared proxy's wait for its clients, may never end.
         runtime.shutdown_background();
         result
     });

@@ -73,7 +73,7 @@ impl Reloader {
             tracing::warn!("{warning}");
         }
         let pending = self.startup.differences(&StartupSettings::of(&config, self.startup.is_shared));
-        logging::set_level(config.log_level);
+        logging::set_level(config.log_level, self.startup.is_shared);
         *current = LoadedSettings::of(&config);
         self.proxy.reload(config.proxy).await;
         self.fingerprint.update(&config.traffic);

@@ -63,7 +63,7 @@ impl Assets {
         self.only_refusal = None;
     }
 
-    /// The same for the moment at which it is written.
+    /// When `max_rate` lets an admitted request be written.
     pub fn writable_at(&self, exit: ExitId, policy: &EffectivePolicy) -> Moment {
         let slot = self.slots.get(&exit).filter(|_| self.are_quick(policy));
         slot.map_or(Moment::EPOCH, |slot| slot.writable_at(pace(policy)))

@@ -95,12 +95,12 @@ impl Policy {
     }
 
     /// Whether it looks for knees and goes by them.
-    pub(crate) fn measures(&self) -> bool {
+    pub fn measures(&self) -> bool {
         self.rate == RateMode::Auto && !self.observe
     }
 
     /// `max_total_rate`, or its default.
-    pub(crate) fn total_rate(&self) -> Option<Rate> {
+    pub fn total_rate(&self) -> Option<Rate> {
         self.max_total_rate.or(match self.rate {
             RateMode::Auto => Some(DEFAULT_TOTAL.max(self.max_rate)),
             RateMode::Fixed(rate) => Some(DEFAULT_TOTAL.max(rate)),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::rate::lower;
 use crate::{ExitId, Moment, Phase, Rate, Route, Signal, StaircaseView};
 
 /// Enough for a gauge or a row in a list.
@@ -173,9 +174,7 @@ pub enum Note {
     KneeIsAHint {
         knee: Rate,
     },
-    Failing {
-        since: Moment,
-    },
+    Failing,
     PoolWidening {
         exits: usize,
     },
@@ -196,7 +195,7 @@ impl Snapshot {
 impl BucketView {
     /// An exit's row, where one bucket measures and holds for all.
     pub(crate) fn under(self, shared: &Self) -> Self {
-        let rate = self.rate.zip(shared.rate).map(|(own, all)| own.min(all));
+        let rate = lower(self.rate, shared.rate);
         let held_for = self.held_for.max(shared.held_for);
         let reason = Reason::Shared;
         if shared.knee.is_none() && self.knee.is_some() {

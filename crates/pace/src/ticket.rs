@@ -17,7 +17,7 @@ pub struct RequestInfo {
     pub path: Option<usize>,
     /// A salted hash of the credential, or 0 without one.
     pub credential: u64,
-    /// A hash of the first path segment, by which the quota's resource is foreseen.
+    /// A hash of the first path segment. Latency is compared by it, and quotas go by it where there is no template.
     pub route: u64,
     pub template: Route,
     pub form: RequestForm,

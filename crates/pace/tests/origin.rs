@@ -346,6 +346,34 @@ fn an_abandoned_probe_leaves_the_knee_and_the_schedule_as_they_were() {
 }
 
 #[test]
+fn a_requested_probe_outlasts_a_hold_on_all_exits() {
+    for is_held_first in [true, false] {
+        let rules = rules(Policy::default(), &[0, 1]);
+        let mut origin = crawled(&rules, 300.0);
+        if is_held_first {
+            origin.feedback(at(400.0), &rules, None, Some(Duration::from_secs(5)));
+        }
+        origin.start_probe(at(401.0), &rules, Plan::default()).unwrap();
+        if !is_held_first {
+            origin.feedback(at(402.0), &rules, None, Some(Duration::from_secs(5)));
+        }
+        assert!(origin.probing());
+        exchange(&mut origin, &rules, at(500.0), &Report::default()).unwrap();
+        let view = origin.snapshot(at(500.0), &rules).staircase.unwrap();
+        assert_eq!((view.trigger, view.running), (Trigger::Manual, true));
+    }
+}
+
+#[test]
+fn exits_show_their_own_rates_during_a_hold_on_all() {
+    let rules = rules(Policy::clone(&fixed(2.0).policy), &[0, 1]);
+    let mut origin = crawled(&rules, 10.0);
+    origin.feedback(at(11.0), &rules, None, Some(Duration::from_secs(5)));
+    let rates: Vec<_> = origin.snapshot(at(12.0), &rules).buckets.iter().map(|bucket| bucket.rate).collect();
+    assert_eq!(rates, [Some(Rate::per_second(2.0)); 2]);
+}
+
+#[test]
 fn a_probe_that_is_parked_at_an_announced_limit_is_not_in_the_way() {
     let (rules, now) = (rules(Policy::default(), &[0]), at(0.0));
     let mut origin = Origin::new(now, &rules, 0);

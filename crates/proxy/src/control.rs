@@ -6,7 +6,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use fleet::Order;
 use pace::ExitId;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use store::{Step, StepReply};
 
 use crate::egress::{ExitRecords, Supervisor};
@@ -49,12 +49,13 @@ impl From<OpenError> for ControlError {
 pub struct Feedback {
     pub origin: String,
     pub exit: Option<String>,
+    /// Only checked, since both count as the same pushback.
     pub outcome: FeedbackOutcome,
-    /// Seconds, as a number or as the text of a Retry-After field.
+    /// Seconds, as a number or as text, or a duration such as "2m".
     pub retry_after: Option<serde_json::Value>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FeedbackOutcome {
     Throttled,

@@ -162,7 +162,7 @@ pub fn note(note: &Note) -> String {
         Note::KneeIsAHint { knee } => {
             format!("An earlier knee of {knee} is too old, or from another address. It is being measured again.")
         }
-        Note::Failing { .. } => {
+        Note::Failing => {
             "The site is failing. If that lasts, it counts as an outage and leaves the knee as it was.".into()
         }
         Note::PoolWidening { exits } => {

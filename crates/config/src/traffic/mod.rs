@@ -86,7 +86,7 @@ impl TrafficSettings {
         let mut entries = BTreeMap::new();
         for entry in layers.merged.entries("origins") {
             for pattern in entry.words("match", crate::origins::pattern)?.unwrap_or_default() {
-                entries.insert(values::text_of(&pattern), entry.clone());
+                entries.insert(pattern.to_string(), entry.clone());
             }
         }
         let explicit = values.keys().filter_map(|name| ExplicitSetting::find(name, layers, &entries)).collect();

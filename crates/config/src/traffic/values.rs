@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Budget, ExitSettings, FleetSettings, Pattern, ProbeUrl, Settings};
+use crate::{Budget, ExitSettings, FleetSettings, ProbeUrl, Settings};
 use aws_lc_rs::digest::{SHA256, digest};
 use pace::{Allowance, Rate, RateMode};
 use rustls::pki_types::CertificateDer;
 
-use crate::table::{Table, boolean, or_empty, verbatim};
+use crate::table::{Table, or_empty, verbatim};
 use crate::{ConfigError, exits, origins, policy};
 
 /// A key, or one part of a key that lists several things.
@@ -102,17 +102,11 @@ pub fn policies(top: &Table) -> Result<Values, ConfigError> {
         own.retain(|(key, _)| entry.has(key));
         for pattern in entry.words("match", origins::pattern)?.unwrap_or_default() {
             for (key, value) in &own {
-                values.insert(Name { key: (*key).to_owned(), part: Part::Origin(text_of(&pattern)) }, value.clone());
+                values.insert(Name { key: (*key).to_owned(), part: Part::Origin(pattern.to_string()) }, value.clone());
             }
         }
     }
     Ok(values)
-}
-
-pub fn text_of(pattern: &Pattern) -> String {
-    let wildcard = if pattern.subdomains { "*." } else { "" };
-    let port = pattern.endpoint.port.map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{wildcard}{}{port}", pattern.endpoint.host)
 }
 
 fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, String)>, ConfigError> {
@@ -173,11 +167,11 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
 
 fn soft_block_values(table: &Table) -> Result<[(&'static str, String); 8], ConfigError> {
     let rules = policy::soft_block_rules(table)?;
-    let pass = table.get("soft_block.pass", boolean)?.unwrap_or(false);
+    let rule = policy::soft_block(table)?;
     let text = |key| Ok::<_, ConfigError>(table.get(key, or_empty(verbatim))?.flatten());
     Ok([
-        ("soft_block.pass", pass.to_string()),
-        ("soft_block.controls", table.get("soft_block.controls", boolean)?.unwrap_or(true).to_string()),
+        ("soft_block.pass", rule.pass.to_string()),
+        ("soft_block.controls", rule.controls.to_string()),
         ("soft_block.sentinel", text("soft_block.sentinel")?.unwrap_or_default()),
         ("soft_block.selector", text("soft_block.selector")?.unwrap_or_default()),
         ("soft_block.markers", set(&rules.markers)),

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 use configuration::Config;
 use proxy::report::{Explanation, Origins, Staircase};
 
-use super::{stages, status};
+use super::{buckets, stages};
 use crate::cli::Usage;
 use crate::client::{Api, escaped};
 use crate::output::Column::{Number, Prose, Word};
@@ -61,8 +61,8 @@ async fn with_suggestions(error: Error, api: &Api, origin: &str) -> Error {
 }
 
 fn now(explanation: &Explanation) -> Table {
-    let mut table = status::bucket_table();
-    status::add_origin(&mut table, &explanation.now, "", true);
+    let mut table = buckets::bucket_table();
+    buckets::add_origin(&mut table, &explanation.now, "", true);
     table
 }
 

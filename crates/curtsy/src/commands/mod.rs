@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod buckets;
 mod control;
 mod demo;
 mod exits;

@@ -252,9 +252,7 @@ impl Bucket {
         if inherit == Inherit::Waits {
             return;
         }
-        if let Some(limit) = other.detectors.concurrency.limit() {
-            self.detectors.concurrency.limit_to(limit.try_into().unwrap_or(u16::MAX));
-        }
+        self.limit_in_flight(other.max_in_flight());
         if other.has_met_pushback()
             && let Some(rate) = other.rate(policy)
         {

@@ -45,10 +45,8 @@ pub(crate) fn notes_on_bucket(bucket: &Bucket) -> Vec<Note> {
     if bucket.expects_random_refusals() {
         notes.push(Note::RandomRefusals);
     }
-    if let Some(episode) = episode(bucket)
-        && episode.signal.suggests_outage()
-    {
-        notes.push(Note::Failing { since: episode.since });
+    if episode(bucket).is_some_and(|episode| episode.signal.suggests_outage()) {
+        notes.push(Note::Failing);
     }
     notes
 }
@@ -80,7 +78,8 @@ fn own_reason(bucket: &Bucket, policy: &EffectivePolicy) -> Reason {
     let margin = policy.configured.margin;
     match policy.regime {
         Regime::Unlimited | Regime::HoldOnly => Reason::Unlimited,
-        Regime::Fixed(_) | Regime::Announced(_) | Regime::UnderSharedLimit => Reason::FixedRate,
+        Regime::Announced(_) => Reason::AtAnnouncedLimit,
+        Regime::Fixed(_) | Regime::UnderSharedLimit => Reason::FixedRate,
         Regime::Measured => match bucket.knee().or(policy.pool_knee) {
             None => Reason::StartRate,
             Some(_) if bucket.ceiling(policy) == Some(policy.max_rate) => Reason::MaxRate,

@@ -201,7 +201,7 @@ impl Exits {
         self.pool_state = None;
     }
 
-    pub fn save_group(&self, clock: ClockOffset) -> Option<working::Pool> {
+    pub fn save_pool_state(&self, clock: ClockOffset) -> Option<working::Pool> {
         self.pool_state.as_ref().map(|pool_state| pool_state.save(clock))
     }
 

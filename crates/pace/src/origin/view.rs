@@ -3,7 +3,7 @@
 use super::Origin;
 use crate::bucket::{Bucket, describe_bucket, notes_on_bucket};
 use crate::exits::awaits_first_knee;
-use crate::scope::{Context, Scopes, reported_buckets, total_knee, total_rate};
+use crate::scope::{Context, Scopes, exit_quotas_bind, reported_buckets, total_knee, total_rate};
 use crate::{BucketView, Limit, LimitDetail, Note, Rate, RateMode, Snapshot, Source, StaircaseView, Summary, Trigger};
 
 pub(super) fn summary(origin: &Origin, cx: &Context) -> Summary {
@@ -86,7 +86,12 @@ fn outer_limits(scopes: &Scopes, total: Option<Rate>, cx: &Context) -> Vec<Limit
     let cap = |source, rate, detail| Limit { source, rate, binding: total.is_none_or(|total| rate <= total), detail };
     let mut limits = Vec::new();
     if let Some(quotas) = scopes.quotas(cx.limits) {
-        limits.extend(quotas.limits(cx.now));
+        for mut limit in quotas.limits(cx.now) {
+            if matches!(limit.detail, LimitDetail::Quota { scope, .. } if scope.per_exit) {
+                limit.binding = exit_quotas_bind(scopes, cx);
+            }
+            limits.push(limit);
+        }
     }
     if let Some(rate) = cx.limits.robots() {
         limits.push(cap(Source::Robots, rate, LimitDetail::Robots));
@@ -136,7 +141,8 @@ fn path_limits(cx: &Context) -> impl Iterator<Item = Limit> {
 }
 
 fn notes(origin: &Origin, cx: &Context) -> Vec<Note> {
-    let mut notes = origin.scopes.probed_bucket().map(notes_on_bucket).unwrap_or_default();
+    let bucket = origin.scopes.shared_bucket().or(origin.scopes.probed_bucket());
+    let mut notes = bucket.map(notes_on_bucket).unwrap_or_default();
     notes.extend(origin.refusals.notes());
     notes.extend(origin.scopes.assets.as_ref().and_then(|assets| assets.note(&origin.scopes.exit_policy(cx))));
     if let Some(knee) = origin.prober.hint() {

@@ -98,6 +98,9 @@ impl Prober {
         if !cx.rules.policy.measures() || request.kind == RequestKind::Robots || scopes.copies().is_some() {
             return false;
         }
+        if scopes.is_interrupted() {
+            return false;
+        }
         let bucket = scopes.probed_bucket();
         let is_searching = bucket.is_some_and(|bucket| bucket.staircase().is_some());
         if is_searching && !is_stranded(request, scopes, cx) {

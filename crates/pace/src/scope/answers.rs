@@ -101,12 +101,11 @@ impl Scopes {
 
     /// Obeys a Retry-After that came with a refusal which says nothing about the rate.
     pub fn obey(&mut self, position: usize, retry_after: Option<Duration>, cx: &Context, journal: &mut Journal) {
-        let policy = self.probed_policy(cx);
-        let bucket = match &mut self.shared {
-            Some(shared) => &mut shared.bucket,
-            None => &mut self.exits.table.states_mut()[position].bucket,
-        };
-        bucket.obey(retry_after, &policy, journal);
+        if let Some((bucket, policy)) = self.shared_with_policy(cx) {
+            return bucket.obey(retry_after, &policy, journal);
+        }
+        let policy = self.exit_policy(cx);
+        self.exits.table.states_mut()[position].bucket.obey(retry_after, &policy, journal);
     }
 
     /// Gets ready for a block that the scraper saw, and returns the position of the exit to report it on. If it names

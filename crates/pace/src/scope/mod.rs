@@ -26,7 +26,7 @@ use crate::{EventKind, ExitId, Moment, PoolMember, Rate, RateMode, Route, Rules}
 
 pub(crate) use answers::{Aftermath, Change, LeadKnee};
 pub(crate) use stored::{keep_committed_rates, restore_scopes, save_scopes};
-pub(crate) use totals::{rate_through, reported_buckets, total_knee, total_rate};
+pub(crate) use totals::{exit_quotas_bind, rate_through, reported_buckets, total_knee, total_rate};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Scopes {
@@ -126,23 +126,25 @@ impl Scopes {
 
     /// The policy for [`Self::probed_bucket`].
     pub fn probed_policy<'r>(&self, cx: &Context<'r, '_>) -> EffectivePolicy<'r> {
-        if self.shared.is_some() { self.shared_policy(cx) } else { self.exit_policy(cx) }
+        if self.shared_limit().is_some() { self.shared_policy(cx) } else { self.exit_policy(cx) }
     }
 
-    /// The bucket that scheduled and requested probes run on.
+    /// The bucket that scheduled and requested probes run on. A probe outlasts an interruption.
     pub fn probed_bucket(&self) -> Option<&Bucket> {
-        match &self.shared {
-            Some(shared) => Some(&shared.bucket),
-            None => self.exits.table.states().get(self.exits.probed_position()).map(|state| &state.bucket),
-        }
+        let on_exit = || self.exits.table.states().get(self.exits.probed_position()).map(|state| &state.bucket);
+        self.shared_limit().or_else(on_exit)
     }
 
     pub fn probed_bucket_mut(&mut self) -> Option<&mut Bucket> {
         let position = self.exits.probed_position();
         match &mut self.shared {
-            Some(shared) => Some(&mut shared.bucket),
-            None => self.exits.table.states_mut().get_mut(position).map(|state| &mut state.bucket),
+            Some(shared) if shared.reason != Sharing::Interrupted => Some(&mut shared.bucket),
+            _ => self.exits.table.states_mut().get_mut(position).map(|state| &mut state.bucket),
         }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.reason == Sharing::Interrupted)
     }
 
     pub fn shared_bucket(&self) -> Option<&Bucket> {

@@ -20,7 +20,7 @@ pub(crate) fn save_scopes(scopes: &Scopes, cx: &Context, clock: ClockOffset) -> 
     let mut commitments = Commitments::default();
     let mut learned = Learned { pool_knee: exits.pool_knee().map(|knee| knee.save(clock)), ..Learned::default() };
     let mut working =
-        Working { pool_offset: exits.table.offset(), pool: exits.save_group(clock), ..Working::default() };
+        Working { pool_offset: exits.table.offset(), pool: exits.save_pool_state(clock), ..Working::default() };
     let policy = scopes.exit_policy(cx);
     for state in exits.table.states() {
         let id = state.exit().0;

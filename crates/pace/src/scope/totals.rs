@@ -28,6 +28,12 @@ pub(crate) fn rate_through(scopes: &Scopes, cx: &Context, counts: impl Fn(ExitId
     [exits, shared, quota, ramp, cx.limits.robots(), cx.rules.total_limit()].into_iter().flatten().reduce(Rate::min)
 }
 
+/// Whether the site counts a quota for each exit, and each one's holds its requests back.
+pub(crate) fn exit_quotas_bind(scopes: &Scopes, cx: &Context) -> bool {
+    let binds = |state: &ExitState| state.quotas.as_ref().is_some_and(|quotas| quotas.binding_rate(cx.now).is_some());
+    working_exits(scopes, cx).next().is_some() && working_exits(scopes, cx).all(binds)
+}
+
 pub(crate) fn total_knee(scopes: &Scopes, cx: &Context) -> Option<Rate> {
     if let Some(shared) = scopes.shared_limit() {
         return shared.knee().map(|knee| knee.rate);

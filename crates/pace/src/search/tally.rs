@@ -7,7 +7,7 @@ use schema::working;
 use crate::answer::Answer;
 use crate::{Outcome, Phase, Rate, Signal, Stage, StageResult};
 
-/// The answers of the stage under way. No decision rests on it.
+/// The answers of the stage under way. Decisions rest only on their count.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tally {
     requests: u32,

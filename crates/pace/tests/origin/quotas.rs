@@ -110,6 +110,21 @@ fn one_exit_is_tried_when_another_has_spent_a_quota_without_a_key() {
 }
 
 #[test]
+fn a_quota_for_each_exit_is_in_force_once_it_holds_every_exit_back() {
+    let mut caller = Caller::new();
+    let in_force = |caller: &Caller| {
+        let limits = caller.origin.snapshot(at(caller.now), &caller.rules).limits;
+        limits.iter().filter(|limit| limit.binding).map(|limit| limit.source).collect::<Vec<_>>()
+    };
+    caller.hear(via(0), 0, 60);
+    caller.hear(via(1), 59, 60);
+    caller.hear(via(1), 58, 60);
+    assert_eq!(in_force(&caller), []);
+    caller.hear(via(1), 0, 60);
+    assert_eq!(in_force(&caller), [Source::Quota]);
+}
+
+#[test]
 fn two_keys_of_one_account_are_spent_together() {
     let mut caller = Caller::new();
     for (key, remaining) in [(1, 99), (2, 98), (3, 99), (1, 97), (2, 0)] {

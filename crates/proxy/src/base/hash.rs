@@ -14,7 +14,7 @@ pub fn stable(parts: &[&[u8]]) -> u64 {
     context.finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
-/// Cheap enough for every request. A collision or a new release only mixes up what was noted about two URLs.
+/// Cheap enough for every request. It may collide, and may change with a release.
 pub fn quick(value: impl Hash) -> u64 {
     foldhash::fast::FixedState::default().hash_one(value)
 }

@@ -26,7 +26,7 @@ pub struct Directives {
     pub max_wait: Option<Duration>,
     pub exit: Option<Box<str>>,
     pub session: Option<Box<str>>,
-    /// A hash of who asks: a `curtsy run`, or else a proxy user, address and User-Agent. 0 for curtsy's own requests.
+    /// A hash of who asks: a `curtsy run`, or else a proxy user, address and User-Agent. 0 for probes and controls.
     pub client: u64,
     /// The `curtsy run` that it is counted for.
     pub run: Option<Arc<Run>>,

@@ -1,4 +1,4 @@
-//! What the other modules are built from. Nothing here knows of origins, exits or the fleet.
+//! What the other modules are built from.
 
 pub mod activity;
 pub mod alarm;

@@ -26,7 +26,7 @@ pub struct Notice {
     pub text: String,
 }
 
-/// Mistakes that are pointed out once per run.
+/// Mistakes that are pointed out once per process.
 #[derive(Clone, Copy)]
 pub enum Hint {
     CertificateRejected,

@@ -58,7 +58,8 @@ impl RunCounts {
 
     /// Requests that curtsy answered itself, because they could not be sent in time.
     pub fn turned_away(&self) -> u64 {
-        let outcomes = [RequestOutcome::WaitExceeded, RequestOutcome::BudgetExhausted, RequestOutcome::Paused];
+        use RequestOutcome::{BudgetExhausted, Paused, QueueFull, WaitExceeded};
+        let outcomes = [WaitExceeded, QueueFull, BudgetExhausted, Paused];
         outcomes.iter().filter_map(|outcome| self.outcomes.get(outcome.name())).sum()
     }
 
@@ -124,5 +125,18 @@ fn add_to<T: AddAssign>(sums: &mut BTreeMap<String, T>, key: &str, amount: T) {
 fn add_all<T: AddAssign + Copy>(sums: &mut BTreeMap<String, T>, amounts: &BTreeMap<String, T>) {
     for (key, amount) in amounts {
         add_to(sums, key, *amount);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_found_the_queue_full_was_turned_away() {
+        let mut counts = RunCounts::default();
+        counts.count_request(RequestOutcome::Ok, Some(StatusCode::OK));
+        counts.count_request(RequestOutcome::QueueFull, Some(StatusCode::TOO_MANY_REQUESTS));
+        assert_eq!((counts.requests, counts.turned_away()), (2, 1));
     }
 }

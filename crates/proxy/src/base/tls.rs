@@ -43,7 +43,7 @@ impl Trust {
         Self { generation, extra_roots, verifier: OnceCell::new() }
     }
 
-    /// Reads the roots, if that has not been done. Without it, each new configuration reads them on its own thread.
+    /// Reads the roots, if that has not been done. Call before a handshake that verifies.
     ///
     /// Fails for lack of descriptors, since the roots that were missed would make sites' certificates look bad.
     pub async fn load(&self) -> io::Result<()> {

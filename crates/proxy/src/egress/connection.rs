@@ -71,12 +71,7 @@ const MAX_FIELDS: usize = 1000;
 impl Connection {
     /// Speaks what the client speaks if the site allows, since only HTTP/1.1 keeps the case of fields.
     pub async fn open(dialer: Dialer<'_>, key: PoolKey, verify: bool) -> Result<Box<Self>, Failure> {
-        let via = dialer
-            .exit
-            .settings
-            .via
-            .as_ref()
-            .filter(|via| super::via::speaks_http(via) && !key.target.tls && !key.is_upgrade);
+        let via = super::takes_whole_urls(&dialer).filter(|_| !key.is_upgrade);
         let SiteStream { stream, is_http2, asked_for_certificate } = match via {
             Some(via) => SiteStream::plain(dialer.exit_itself(via).await?),
             None if !key.target.tls => SiteStream::plain(dialer.tunnel().await?),

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 /// An exit's traffic. It outlives reloads.
 #[derive(Debug, Default)]
 pub struct Usage {
-    /// From earlier runs.
+    /// From before this start.
     carried: Traffic,
     requests: AtomicU64,
     bytes: AtomicU64,
@@ -40,14 +40,14 @@ impl Usage {
         bytes.saturating_sub(self.charged.fetch_max(bytes, Relaxed))
     }
 
-    pub fn this_run(&self) -> Traffic {
+    pub fn since_start(&self) -> Traffic {
         let [requests, bytes, wasted_bytes] =
             [&self.requests, &self.bytes, &self.wasted_bytes].map(|n| n.load(Relaxed));
         Traffic { requests, bytes, wasted_bytes }
     }
 
     pub fn all_time(&self) -> Traffic {
-        let run = self.this_run();
+        let run = self.since_start();
         Traffic {
             requests: self.carried.requests.saturating_add(run.requests),
             bytes: self.carried.bytes.saturating_add(run.bytes),

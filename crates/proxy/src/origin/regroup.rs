@@ -118,13 +118,10 @@ impl Regrouper {
         heir.inherit(&from.name, Some(&from.document().pacing), None);
     }
 
-    /// Returns whether a group of this name was paused when it lost hosts.
-    pub fn resume_former_group(&self, name: &str) -> bool {
-        let was_paused = self.origins.former_groups.resume(name);
-        if was_paused {
+    pub fn resume_former_group(&self, name: &str) {
+        if self.origins.former_groups.resume(name) {
             self.save();
         }
-        was_paused
     }
 
     pub fn drop_lapsed(&self) {

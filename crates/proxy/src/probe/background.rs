@@ -6,7 +6,7 @@ use std::time::Duration;
 use configuration::ProbeUrl;
 use fleet::Order;
 use http::Uri;
-use pace::{Moment, RateMode};
+use pace::Moment;
 use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::driver::ProbeDriver;
@@ -130,7 +130,7 @@ fn is_due(view: &OriginView<'_>) -> bool {
 
 fn probe_url(view: &OriginView<'_>) -> Option<Uri> {
     let policy = &view.rule.policy;
-    if policy.pace.rate != RateMode::Auto || policy.pace.observe {
+    if !policy.pace.measures() {
         return None;
     }
     match policy.probe_url.as_ref()? {

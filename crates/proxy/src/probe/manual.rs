@@ -214,7 +214,7 @@ impl Job {
         let exit = staircase.and_then(|staircase| rule.exits.identity(staircase.exit?));
         let exits = if snapshot.shared_limit { 1 } else { rule.exits.identities() };
         let recommended = knee.map(|knee| knee.get() * rule.policy.pace.margin);
-        let max_total = rule.policy.pace.max_total_rate.map_or(100.0f64.max(recommended.unwrap_or(0.0)), Rate::get);
+        let max_total = rule.policy.pace.total_rate().map_or(f64::INFINITY, Rate::get);
         let (sent, held_for) = (self.driver.sent.load(Relaxed), view.summary().held_for);
         let remaining = staircase
             .filter(|staircase| staircase.trigger == Trigger::Manual)

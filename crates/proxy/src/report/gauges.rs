@@ -103,7 +103,7 @@ impl Scrape {
         let wasted = self.exit_counter("curtsy_exit_wasted_bytes_total", "Bytes spent on refusals and block pages.")?;
         let cost = self.exit_counter("curtsy_exit_cost_total", "Bytes on the wire, priced by cost_per_gb.")?;
         for exit in &exits.members {
-            let (label, traffic) = ([&*exit.name], exit.usage.this_run());
+            let (label, traffic) = ([&*exit.name], exit.usage.since_start());
             up.with_label_values(&label).set(f64::from(exit.condition(self.now) == Condition::Up));
             bytes.with_label_values(&label).inc_by(traffic.bytes as f64);
             wasted.with_label_values(&label).inc_by(traffic.wasted_bytes as f64);

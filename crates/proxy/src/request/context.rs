@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use pace::{Moment, RequestInfo, RequestKind};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::control_holders::ControlHolders;
-use super::exit_checks::ExitChecks;
+use super::failover::ExitFailures;
+use super::forwarder::Forwarder;
 use super::heartbeat::Heartbeat;
 use super::retry::Limits;
 use crate::base::headers::Directives;
@@ -19,29 +17,11 @@ use crate::base::outcome::RequestOutcome;
 use crate::base::run_counts::RunCounts;
 use crate::base::target::Target;
 use crate::base::wait_cause::WaitCause;
-use crate::budget::{Accounts, Ledger, Payers};
-use crate::egress::{ConnectionPool, Dialer, Exit, Sessions, Supervisor};
-use crate::origin::{Budgets, Deadline, OriginHandle, OriginTable, Regrouper, Servers, Waiting};
+use crate::budget::{Accounts, Payers};
+use crate::egress::{Dialer, Exit};
+use crate::origin::{Deadline, OriginHandle, Waiting};
 use crate::services::Services;
 use crate::setup::{Rule, Setup};
-
-/// The parts that a request uses on its way.
-pub struct Forwarder {
-    pub setup: Arc<ArcSwap<Setup>>,
-    pub services: Arc<Services>,
-    pub origins: Arc<OriginTable>,
-    pub regrouper: Arc<Regrouper>,
-    pub servers: Arc<Servers>,
-    pub ledger: Arc<Ledger>,
-    pub budgets: Budgets,
-    pub supervisor: Arc<Supervisor>,
-    pub sessions: Sessions,
-    pub exit_checks: ExitChecks,
-    pub connections: ConnectionPool,
-    pub controls: ControlHolders,
-    /// Origins that have a `probe.url` and no task that probes it.
-    pub needs_prober: mpsc::UnboundedSender<Arc<OriginHandle>>,
-}
 
 pub struct RequestContext {
     pub forwarder: Arc<Forwarder>,
@@ -70,29 +50,6 @@ pub struct RequestContext {
     waiting_since: Option<Moment>,
     /// Under a lock, since the wait itself borrows the context.
     waiting: Mutex<Option<Box<Waiting>>>,
-}
-
-/// What has gone wrong with exits since the site was last reached.
-#[derive(Default)]
-pub(super) struct ExitFailures {
-    pub since: Moment,
-    /// Exits that answered but did not reach the site. Whose fault that was shows when another is tried.
-    pub fell_short: Vec<Arc<Exit>>,
-    /// How many of those were not known to be down.
-    pub witnesses: u32,
-    /// How many of them had been working.
-    pub proven: u32,
-    pub tries: u32,
-    /// Tries in which an exit was handed the request.
-    pub maybe_delivered: u32,
-    /// The time that the slowest of the tries took.
-    pub longest: Duration,
-    /// The next try is to take another exit.
-    pub moves_on: bool,
-    /// More exits were worth trying.
-    pub is_out_of_time: bool,
-    pub last_cause: String,
-    pub last_reply: Option<LocalReply>,
 }
 
 impl RequestContext {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use pace::{Moment, Outcome, RequestKind, Signal};
 use signal::{KindId, Role};
 
-use super::context::{Forwarder, RequestContext};
+use super::context::RequestContext;
 use super::forward::{Outbound, Sent, assign_blame};
+use super::forwarder::Forwarder;
 use super::heartbeat;
 use super::upstream::UpstreamRequest;
 use super::wait::next_attempt;

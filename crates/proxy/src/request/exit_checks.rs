@@ -12,7 +12,8 @@ use pace::{Moment, Route};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::context::{Forwarder, RequestContext, dialer};
+use super::context::{RequestContext, dialer};
+use super::forwarder::Forwarder;
 use crate::base::target::Target;
 use crate::egress::{self, Check, Exit, ExitTable, Failure, Penalty, SiteId, Standing};
 use crate::origin::{self, OriginHandle};

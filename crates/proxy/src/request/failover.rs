@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pace::{Moment, Outcome, Report, Signal};
 
-use super::context::{ExitFailures, RequestContext};
+use super::context::RequestContext;
 use super::exit_checks::{self, Progress};
 use super::retry::{MAX_EXIT_TRIES, RetryCause};
 use super::wait::Attempt;
@@ -19,6 +19,29 @@ pub struct Route {
     pub only: Option<Arc<Exit>>,
     /// Whether that exit, or else any, can be used now.
     pub is_open: bool,
+}
+
+/// What has gone wrong with exits since the site was last reached.
+#[derive(Default)]
+pub(super) struct ExitFailures {
+    pub since: Moment,
+    /// Exits that answered but did not reach the site. Whose fault that was shows when another is tried.
+    pub fell_short: Vec<Arc<Exit>>,
+    /// How many of those were not known to be down.
+    pub witnesses: u32,
+    /// How many of them had been working.
+    pub proven: u32,
+    pub tries: u32,
+    /// Tries in which an exit was handed the request.
+    pub maybe_delivered: u32,
+    /// The time that the slowest of the tries took.
+    pub longest: Duration,
+    /// The next try is to take another exit.
+    pub moves_on: bool,
+    /// More exits were worth trying.
+    pub is_out_of_time: bool,
+    pub last_cause: String,
+    pub last_reply: Option<LocalReply>,
 }
 
 pub fn route(context: &RequestContext, now: Moment) -> Result<Route, LocalReply> {

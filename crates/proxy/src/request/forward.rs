@@ -61,7 +61,7 @@ pub(super) async fn forward_with<O: Outbound>(
     let mut last_site_answer: Option<Box<Result<O::Reply, LocalReply>>> = None;
     let mut redial = None;
     loop {
-        used.redial = redial.is_some();
+        used.redial &= redial.is_some();
         let mut attempt = match redial.take() {
             Some(attempt) => attempt,
             None => match next_attempt(context).await {

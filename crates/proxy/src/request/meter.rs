@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::{Forwarder, RequestContext};
+use super::context::RequestContext;
+use super::forwarder::Forwarder;
 use crate::base::run::Run;
 use crate::budget::BudgetLine;
 use crate::egress::Exit;

@@ -5,14 +5,11 @@ mod chart;
 use std::process::ExitCode;
 
 use curtsy_sim::hazards::{self, Hazard};
-use curtsy_sim::limiter::Limiter;
 use curtsy_sim::pools::Counting;
-use curtsy_sim::rule::{Curtsy, Throttle};
+use curtsy_sim::rule::Throttle;
 use curtsy_sim::shapes::Shape;
-use curtsy_sim::site::{self, RefusalStyle};
+use curtsy_sim::site::RefusalStyle;
 use curtsy_sim::steady::{Case, Family, Score, percentile};
-use curtsy_sim::world::{Scraper, World};
-use pace::Policy;
 
 fn main() -> ExitCode {
     let grid = Case::grid(4);

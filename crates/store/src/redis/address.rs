@@ -110,10 +110,14 @@ fn node(text: &str, default_port: u16) -> Option<Node> {
     Some((if is_name { host.to_owned() } else { ipv6?.to_string() }, port))
 }
 
+pub(super) fn shown((host, port): &Node) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 /// Without the login.
 impl fmt::Display for RedisAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.nodes.iter().map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(","))
+        f.write_str(&self.nodes.iter().map(shown).collect::<Vec<_>>().join(","))
     }
 }
 
@@ -137,6 +141,7 @@ mod tests {
 
         let cluster: RedisAddress = "REDISS://app:p%40ss/@w@a:7000, [::1]/".parse().unwrap();
         assert_eq!(cluster.nodes, [("a".into(), 7000), ("::1".into(), 6379)]);
+        assert_eq!(cluster.to_string(), "a:7000,[::1]:6379");
         assert_eq!(
             (cluster.tls, cluster.user.as_deref(), cluster.password.as_deref()),
             (true, Some("app"), Some("p@ss/@w"))

@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::RedisError;
-use super::address::{Node, RedisAddress};
+use super::address::{Node, RedisAddress, shown};
 
 pub struct Connection {
     pub commands: MultiplexedConnection,
@@ -254,10 +254,6 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 
 fn text(value: &Value) -> Option<String> {
     redis::from_redis_value_ref(value).ok()
-}
-
-fn shown((host, port): &Node) -> String {
-    format!("{host}:{port}")
 }
 
 fn failure(cause: String) -> RedisError {

@@ -30,7 +30,8 @@ impl OriginHandle {
                 details.recent_requests = details.recent_requests.saturating_add(1);
                 details.last_target = Some(target.clone());
             }
-            let needs_prober = rule.policy.probe_url.is_some() && details.prober.is_none();
+            let needs_prober =
+                rule.policy.probe_url.is_some() && rule.policy.pace.measures() && details.prober.is_none();
             (details.last_used, rule.generation > details.rule.generation, needs_prober)
         });
         if is_outdated {
