@@ -410,6 +410,8 @@ tuning! {
     route_trial_share: f32 = 0.7,
     /// Under this share, a route's part of the origin's knee is too rough, and its own is measured.
     route_exact_share: f32 = 0.25,
+    /// A search's refusals say nothing more once their route has fallen to this part of its share of the traffic.
+    route_receded_share: f32 = 0.4,
     /// Memories after which a trial ends if demand has not even reached the old knee.
     route_stall_memories: u32 = 3,
     /// Memories for which a trial waits for the origin's search. That takes about eight.

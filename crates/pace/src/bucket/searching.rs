@@ -9,7 +9,7 @@ use crate::measurements::{NotTaken, is_later};
 use crate::saturated_run::SaturatedRun;
 use crate::search::{Progress, Restart, Staircase, Start};
 use crate::tuning::TUNING;
-use crate::{EventKind, Rate, StaircaseView, Trigger};
+use crate::{EventKind, Phase, Rate, StaircaseView, Trigger};
 
 /// Why a search ends.
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +109,15 @@ impl Bucket {
             && let Some(from) = self.rate(policy)
         {
             self.start_search(Start::Climb { trigger: Trigger::Failures, from }, policy, journal);
+        }
+    }
+
+    /// A search that is closing in on a refused rate forgets it, and climbs on from where it is.
+    pub fn climb_again(&mut self, policy: &EffectivePolicy, journal: &mut Journal) {
+        let Some(staircase) = self.active_search(policy) else { return };
+        if matches!(staircase.phase(), Phase::Confirm | Phase::Creep) {
+            staircase.restart(Restart::From(staircase.rate()), policy);
+            self.follow_search(Progress::NewStage, policy, journal);
         }
     }
 

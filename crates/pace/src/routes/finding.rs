@@ -73,6 +73,9 @@ impl Routes {
         if !policy.may_search() || self.probed().is_some() {
             return false;
         }
+        if self.watch.has_suspect_receded() {
+            origin.climb_again(policy, journal);
+        }
         self.end_trial(origin, policy, journal)
             || self.drop_unlimited(journal, policy.now)
             || self.narrow_on_proof(answer, origin, policy, journal)

@@ -15,6 +15,8 @@ pub(super) struct Watch {
     spread: Spread,
     /// The suspect's share of the traffic when that knee was found, if it rests on the suspect's refusals alone.
     pub share_at_knee: Option<f32>,
+    /// The same at the last refusal of the search under way. It is not stored, since it only saves time.
+    share_at_refusal: Option<f32>,
     /// A trial needs a smaller share than one that came to nothing.
     pub tried_at_share: Option<f32>,
     closed_since: Option<Moment>,
@@ -36,7 +38,15 @@ impl Watch {
         let is_the_cause = |suspect: &&Suspect| self.spread == Spread::OnSuspect || suspect.evidence.is_a_hint();
         self.share_at_knee = self.suspect.as_ref().filter(is_the_cause).map(Suspect::share);
         self.spread = Spread::Nowhere;
+        self.share_at_refusal = None;
         self.tried_at_share = None;
+    }
+
+    /// True once, when the route that met all of a search's refusals has become rare.
+    pub fn has_suspect_receded(&mut self) -> bool {
+        let Some(suspect) = &self.suspect else { return false };
+        let has_receded = |before: &mut f32| suspect.share() <= *before * TUNING.route_receded_share;
+        self.spread == Spread::OnSuspect && !self.may_ban && self.share_at_refusal.take_if(has_receded).is_some()
     }
 
     /// The largest share of the traffic at which the suspect is worth a trial.
@@ -70,6 +80,7 @@ impl Watch {
                     if is_fair {
                         suspect.count_refusal();
                         suspect.on_answer(&route);
+                        self.share_at_refusal = Some(suspect.share());
                     }
                     if suspect.evidence.is_a_hint() {
                         self.share_at_knee.get_or_insert(suspect.share());
@@ -84,6 +95,7 @@ impl Watch {
                         if is_narrow && self.spread == Spread::Nowhere { Spread::OnSuspect } else { Spread::Scattered };
                     self.suspect = is_narrow.then_some(suspect);
                     self.share_at_knee = None;
+                    self.share_at_refusal = None;
                 }
             }
             _ => {}
@@ -113,6 +125,7 @@ impl Watch {
                 Some(false) => Spread::Scattered,
             },
             share_at_knee: stored.share_at_knee.map(|share| share.clamp(f32::EPSILON, 1.0)),
+            share_at_refusal: None,
             tried_at_share: stored.tried_at_share,
             closed_since: stored.closed_since.map(|since| clock.moment(since)),
             may_ban: stored.may_ban,

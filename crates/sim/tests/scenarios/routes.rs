@@ -58,7 +58,8 @@ fn a_rare_strict_route_runs_under_its_own_limit() {
 
 #[test]
 fn the_rest_of_a_site_is_measured_again_when_the_searches_end() {
-    for seed in seeds(3) {
+    // With the last two, the first search is still creeping up from a low rate when they end.
+    for seed in seeds(3).chain([15, 198]) {
         let mut run = crawl(mixture::<50>, seed);
         run.run(720.0, &mut two_limits(50));
         run.rule.request_for = mixture::<0>;
