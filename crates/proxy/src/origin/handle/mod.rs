@@ -1,7 +1,6 @@
 //! One origin or group: its state under one lock, and the one step by which that changes.
 
 mod commands;
-mod membership;
 mod traffic;
 
 use std::sync::Arc;
