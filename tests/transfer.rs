@@ -152,3 +152,15 @@ fn a_verdict_travels_without_the_words_or_the_paths_of_pages() {
     assert_eq!(there.admin_post("/v1/import", &export).json()["items"][0]["result"], "taken");
     there.get(&site.url("/shut")).is(403, "throttled");
 }
+
+#[test]
+fn a_margin_is_claimed_only_for_a_knee_that_has_one() {
+    for (basis, has_margin) in [("pushback", true), ("capped", false)] {
+        let home = Home::new("");
+        home.write("knee.json", knee("site.test", "direct", 4.0).replace("pushback", basis));
+        home.run(&["import", "knee.json"]).succeeds();
+        let explanation = home.run(&["explain", "site.test", "--json"]).succeeds().stdout;
+        assert_has(&explanation, "4 requests a second");
+        assert_eq!(explanation.contains("no more than 60%"), has_margin, "{explanation}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pace::{BucketView, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, StageResult};
+use pace::{BucketView, Limit, LimitDetail, Note, Phase, Policy, Rate, RateMode, SetBy, Snapshot, Source, StageResult};
 
 use super::origin_rows::lead_bucket;
 use crate::base::local_reply::spoken;
@@ -177,6 +177,11 @@ impl Sentences<'_> {
             format!("On {date} we measured its limit at about {amount}{evidence}.")
         };
         if self.policy.rate != RateMode::Auto || self.is_measuring() {
+            return Some(finding);
+        }
+        // A search that could not send any faster leaves no margin.
+        let is_used_whole = |limit: &Limit| matches!(limit.detail, LimitDetail::Knee { margin: 1.0.., .. });
+        if self.snapshot.limits.iter().any(is_used_whole) {
             return Some(finding);
         }
         let (of, percent) =
