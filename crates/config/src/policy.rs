@@ -119,7 +119,7 @@ pub fn soft_block_rules(table: &Table) -> Result<SoftBlock, ConfigError> {
     })
 }
 
-pub fn soft_block(table: &Table) -> Result<SoftBlockRule, ConfigError> {
+fn soft_block(table: &Table) -> Result<SoftBlockRule, ConfigError> {
     let rules = soft_block_rules(table)?;
     let checks = Checks::new(&rules).map_err(|error| table.error(&format!("soft_block.{}", error.key()), &error))?;
     let pass = table.get("soft_block.pass", boolean)?.unwrap_or(false);

@@ -110,7 +110,7 @@ pub(crate) fn readable(value: &HeaderValue) -> &str {
 }
 
 /// Ignores ASCII case.
-pub(crate) fn starts_with(text: &[u8], start: &str) -> bool {
+pub fn starts_with(text: &[u8], start: &str) -> bool {
     text.get(..start.len()).is_some_and(|first| first.eq_ignore_ascii_case(start.as_bytes()))
 }
 

@@ -44,7 +44,7 @@ pub use decode::decode;
 pub use exit::{exit_error, may_be_exit_error, proxy_error};
 pub use experiment::{ControlSlot, Doubt, Experiment, ImportedVerdict, Step};
 pub use glob::Glob;
-pub use head::Head;
+pub use head::{Head, starts_with};
 pub use inspection::{Examined, Inspection};
 pub use limits::{MAX_BUFFERED_BYTES, MAX_BUFFERING_TIME, MAX_DECODED_BYTES};
 pub use memory::Memory;

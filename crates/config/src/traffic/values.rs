@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Budget, ExitSettings, FleetSettings, ProbeUrl, Settings};
+use crate::{Budget, ExitSettings, FleetSettings, ProbeUrl, Settings, SoftBlockRule};
 use aws_lc_rs::digest::{SHA256, digest};
 use pace::{Allowance, Rate, RateMode};
 use rustls::pki_types::CertificateDer;
@@ -127,7 +127,8 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
     });
     let mut paths = Vec::new();
     for ((entry, rule), limit) in own.entries("paths").zip(&site.paths).zip(&pace.path_rates) {
-        paths.push((rule.pattern.to_string(), limit.map(rate), soft_block_values(&entry.over(&table))?));
+        let soft_block = soft_block_values(&entry.over(&table), rule.soft_block.as_ref().unwrap_or(&site.soft_block))?;
+        paths.push((rule.pattern.to_string(), limit.map(rate), soft_block));
     }
     let mut values = vec![
         ("rate", mode),
@@ -161,13 +162,12 @@ fn policy_values(own: &Table, inherited: &Table) -> Result<Vec<(&'static str, St
         ("budget.bytes", allowance(site.budget.bytes)),
         ("paths", format!("{paths:?}")),
     ];
-    values.extend(soft_block_values(&table)?);
+    values.extend(soft_block_values(&table, &site.soft_block)?);
     Ok(values)
 }
 
-fn soft_block_values(table: &Table) -> Result<[(&'static str, String); 8], ConfigError> {
+fn soft_block_values(table: &Table, rule: &SoftBlockRule) -> Result<[(&'static str, String); 8], ConfigError> {
     let rules = policy::soft_block_rules(table)?;
-    let rule = policy::soft_block(table)?;
     let text = |key| Ok::<_, ConfigError>(table.get(key, or_empty(verbatim))?.flatten());
     Ok([
         ("soft_block.pass", rule.pass.to_string()),

@@ -140,9 +140,9 @@ impl SiteReply {
     pub fn keep_permit(mut self, permit: Permit) -> Self {
         let kind = self.head.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
         let streams = ["text/event-stream", "application/grpc", "multipart/x-mixed-replace"];
-        let is_kind =
-            |name: &str| kind.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name.as_bytes()));
-        if self.head.status != StatusCode::SWITCHING_PROTOCOLS && !streams.into_iter().any(is_kind) {
+        if self.head.status != StatusCode::SWITCHING_PROTOCOLS
+            && !streams.iter().any(|name| signal::starts_with(kind, name))
+        {
             self.body.keep_permit(permit);
         }
         self
