@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::answer::Answer;
-use crate::detect::{Detectors, RandomRefusalDetector, Trend, Watch};
+use crate::detect::{Detectors, RandomRefusalDetector, Timing, Trend, Watch};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::limit::Hold;
@@ -35,7 +35,7 @@ pub(crate) enum Diagnosis {
     StillSlow(Duration),
     /// A refusal from a site that has accepted nothing yet, so no rate is to blame.
     NeverAnswered(Signal),
-    /// A refusal of a quick asset, for which the pace is not to blame.
+    /// A refusal of a quick asset, or of requests that a stall has bunched, for which the pace is not to blame.
     Unpaced(Signal),
     /// A refusal that going slower will not cure.
     Unrelated(Signal),
@@ -130,6 +130,9 @@ fn diagnose_clean(
         }
         return Diagnosis::Clean { closure: closure.map(|_| Closure::Ordinary), load: Load::SlowAnyway(latency) };
     }
+    if detectors.stall.on_clean(bucket.timing(answer, latency)) {
+        return Diagnosis::Clean { closure, load: Load::Normal };
+    }
     let starts_search = matches!(closure, Some(Closure::LongWindow(_) | Closure::Random)) && policy.may_search();
     let tests_knee = bucket.has_untested_latency_knee();
     let watch = if bucket.staircase.is_some() || starts_search || tests_knee { Watch::Close } else { Watch::Loose };
@@ -212,6 +215,13 @@ fn diagnose_refusal(
         if !evidence.detectors.has_answered {
             return Diagnosis::NeverAnswered(signal);
         }
+        // A cut that was not needed heals by itself, but a knee does not.
+        if let (Some(latency), Some(rate), Some(_)) = (answer.latency, answer.rate, bucket.staircase)
+            && signal != Signal::Timeout
+            && evidence.detectors.stall.on_refusal(bucket.timing(answer, latency), rate.interval())
+        {
+            return Diagnosis::Unpaced(signal);
+        }
     }
     let onset = onset(answer, bucket, policy);
     // A refusal that is slow to come fills the concurrency by itself, so what was in flight says nothing.
@@ -293,6 +303,10 @@ impl BucketState<'_> {
             return false;
         };
         self.staircase.is_none() && !knee.is_lower_bound() && knee.measured_at >= since
+    }
+
+    fn timing(&self, answer: &Answer, latency: Duration) -> Timing {
+        Timing { sent: answer.sent, latency, is_slow: self.detectors.latency.is_slow(latency, answer.route) }
     }
 
     fn is_stale(&self, answer: &Answer) -> bool {

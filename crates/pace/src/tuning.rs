@@ -161,6 +161,9 @@ tuning! {
     slow_run_gap: u8 = 20,
     /// The log-likelihood ratio at which a run has too many slow answers. Chance gives that to one run in 20,000.
     slow_share_evidence: f32 = 10.0,
+    /// Slow answers are a stall's backlog while they get quicker by this many seconds a second, as they do at up to
+    /// nine tenths of what a site can serve.
+    backlog_drain_share: f64 = 0.1,
 
     // Limits that are not on the rate, and refusals that are not limits.
 

@@ -1,6 +1,7 @@
 //! Limiters as servers ship them, and sites of odd shapes, met with the default policy by eight clients.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use fastrand::Rng;
 use pace::{Policy, RequestInfo};
@@ -42,12 +43,19 @@ impl Shape {
     }
 
     pub fn run(self, seed: u64) -> ShapeRun {
+        self.run_with_stall(seed, 0.0..0.0)
+    }
+
+    /// The requests that arrive during the `stall` all reach the site at its end.
+    pub fn run_with_stall(self, seed: u64, stall: Range<f64>) -> ShapeRun {
         let mut rule = Curtsy::new(Policy::default(), 1, seed);
         rule.request_for = self.request_for;
         let mut world = World::new(rule, self.scraper, seed);
         let (mut site, mut served) = ((self.site)(seed), 0.0);
         world.run(Self::LENGTH, &mut |request| {
-            let reply = site(request);
+            let at = if stall.contains(&request.at) { stall.end } else { request.at };
+            let mut reply = site(Request { at, ..request });
+            reply.delay += at - request.at;
             if reply.status == 200 && request.at >= Self::LENGTH * 2.0 / 3.0 {
                 served += reply.cost;
             }

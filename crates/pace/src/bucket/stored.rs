@@ -3,7 +3,7 @@
 use schema::{commitments, learned, working};
 
 use super::Bucket;
-use crate::detect::{ConcurrencyDetector, Detectors, FailureAccrual, LatencyDetector};
+use crate::detect::{ConcurrencyDetector, Detectors, FailureAccrual, LatencyDetector, StallDetector};
 use crate::effective_policy::{EffectivePolicy, Regime};
 use crate::knee::Knee;
 use crate::limit::{Aimd, Hold, Pacer};
@@ -62,6 +62,7 @@ impl StoredBucket {
             detectors: Detectors {
                 failures: FailureAccrual::restore(&working.failures),
                 latency: LatencyDetector::restore(&working.latency),
+                stall: StallDetector::default(),
                 concurrency,
                 clean_run: working.clean_run,
                 has_answered: learned.answered,

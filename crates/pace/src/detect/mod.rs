@@ -8,6 +8,7 @@ mod random_refusals;
 mod refused_urls;
 mod shared_limit;
 mod slow_share;
+mod stall;
 
 pub(crate) use concurrency::ConcurrencyDetector;
 pub(crate) use failures::FailureAccrual;
@@ -16,12 +17,14 @@ pub(crate) use long_window::{Cycle, LongWindowDetector};
 pub(crate) use random_refusals::RandomRefusalDetector;
 pub(crate) use refused_urls::{Blame, RefusedUrlDetector};
 pub(crate) use shared_limit::{SharedLimitDetector, SoloTrial};
+pub(crate) use stall::{StallDetector, Timing};
 
 /// The detectors that every bucket has. Those that only matter after pushback are kept in its `Recovery`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Detectors {
     pub failures: FailureAccrual,
     pub latency: LatencyDetector,
+    pub stall: StallDetector,
     pub concurrency: ConcurrencyDetector,
     /// Clean answers since the last pushback.
     pub clean_run: u32,

@@ -40,6 +40,17 @@ fn every_shape_ends_its_search_and_settles_with_few_refusals() {
 }
 
 #[test]
+fn one_stall_neither_sets_a_knee_nor_takes_one_back() {
+    let refusing = ["Token bucket, 3/s", "Token bucket, 6/s", "Fixed window, 120", "Shedding"];
+    for name in refusing.into_iter().chain(["Queued", "Delayed 1 s past 120", "Delayed 2 s"]) {
+        for start in (120..480).step_by(56).map(f64::from) {
+            let ShapeRun { share, world } = Shape::named(name).unwrap().run_with_stall(0, start..start + 6.0);
+            check(&world, &format!("{name}, stalled at {start} s"), share, 0.45..=0.7);
+        }
+    }
+}
+
+#[test]
 fn a_search_under_a_cap_ends_with_a_lower_bound_and_takes_no_margin() {
     for run in runs("Two at once").chain(runs("No limit; every page")) {
         assert!(!has_met_a_knee(&run.world), "{}", run.world.rule.event_log());
