@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
@@ -66,10 +64,13 @@ fn max_wait(text: &str) -> Result<Duration, LocalReply> {
 ///
 /// An upgrade keeps the two fields that ask for it or grant it.
 pub fn end_to_end(fields: HeaderMap, upgrade: bool) -> HeaderMap {
+    let is_chunked = fields.contains_key(TRANSFER_ENCODING);
+    if !is_chunked && !fields.keys().any(is_hop_by_hop) {
+        return fields;
+    }
     let is_usual = |token: &str| token.eq_ignore_ascii_case("keep-alive") || token.eq_ignore_ascii_case("close");
     let named: SmallVec<[HeaderName; 2]> =
         tokens(&fields, CONNECTION).filter(|token| !is_usual(token)).filter_map(|token| token.parse().ok()).collect();
-    let is_chunked = fields.contains_key(TRANSFER_ENCODING);
     let mut kept = HeaderMap::try_with_capacity(fields.keys_len() + ADDED).unwrap_or_default();
     let mut current = None;
     for (name, value) in fields {
@@ -81,15 +82,21 @@ pub fn end_to_end(fields: HeaderMap, upgrade: bool) -> HeaderMap {
             TE => has_token(&value, "trailers").then(|| HeaderValue::from_static("trailers")),
             CONTENT_LENGTH => (!is_chunked).then_some(value),
             HOST | TRANSFER_ENCODING => Some(value),
-            CONNECTION | EXPECT | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION => None,
-            _ if matches!(name.as_str(), "keep-alive" | "proxy-connection") => None,
-            _ => (!name.as_str().starts_with(OUR_PREFIX) && !named.contains(name)).then_some(value),
+            _ => (!is_hop_by_hop(name) && !named.contains(name)).then_some(value),
         };
         if let Some(value) = value {
             kept.append(name.clone(), value);
         }
     }
     kept
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    match name.as_str() {
+        "connection" | "expect" | "keep-alive" | "te" | "upgrade" => true,
+        "proxy-authenticate" | "proxy-authorization" | "proxy-connection" => true,
+        name => name.starts_with(OUR_PREFIX),
+    }
 }
 
 /// `h2c` is declined: once a connection switched to it, its requests would pass unpaced.

@@ -35,8 +35,8 @@ pub fn check_client(access: &Access, address: IpAddr) -> Result<(), LocalReply> 
 pub fn check_user(access: &Access, login: Option<&HeaderValue>) -> Result<User, LocalReply> {
     let given = login.and_then(basic);
     let (user, password) = given.as_ref().map_or(("", ""), |given| (&given.user, &given.password));
-    let (plain_user, session) =
-        user.rsplit_once(SESSION_MARK).map_or((user, None), |(user, session)| (user, Some(session)));
+    let marked = given.as_ref().and_then(|given| given.user.rsplit_once(SESSION_MARK));
+    let (plain_user, session) = marked.map_or((user, None), |(user, session)| (user, Some(session)));
     let is_known = |user: &str| {
         let matches = |known: &Credentials| same_secret(&known.user, user) & same_secret(&known.password, password);
         access.users.iter().fold(false, |any, known| any | matches(known))

@@ -46,6 +46,10 @@ pub fn escape_target(bytes: &[u8]) -> Option<Vec<u8>> {
 
 /// Percent-encodes the characters that hyper refuses. `None` if there are none.
 pub fn escape_url(url: &[u8]) -> Option<Vec<u8>> {
+    // Without branches, so that it is vectorised: every URL passes here.
+    if !url.iter().fold(false, |found, byte| found | matches!(byte, b'<' | b'>' | b'`' | b'"' | 0x7f..)) {
+        return None;
+    }
     let query = url.iter().position(|&byte| byte == b'?').unwrap_or(url.len());
     // Parts of a text in another encoding can look like UTF-8, so all of it is encoded or none.
     let is_utf8 = str::from_utf8(url).is_ok();

@@ -14,8 +14,14 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn add(&mut self, weight: u64) {
+        let weight = u32::try_from(weight).unwrap_or(u32::MAX);
+        let oldest = self.latest.first().copied().filter(|_| self.latest.len() == KEPT);
         self.latest.drain(..self.latest.len().saturating_sub(KEPT - 1));
-        self.latest.push(u32::try_from(weight).unwrap_or(u32::MAX));
+        self.latest.push(weight);
+        // The median stays if the weight that left and the one that came are on the same side of it.
+        if oldest.is_some_and(|oldest| oldest.cmp(&self.median) == weight.cmp(&self.median)) {
+            return;
+        }
         let mut scratch = [0; KEPT];
         if let Some(scratch) = scratch.get_mut(..self.latest.len()) {
             scratch.copy_from_slice(&self.latest);
@@ -63,3 +69,19 @@ const KEPT: usize = 31;
 
 /// The fewest from which a median ignores one odd page.
 const FEWEST: usize = 3;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_is_that_of_the_latest_pages() {
+        let (mut sizes, weights) = (Sizes::default(), (0..500_u64).map(|n| n * n % 23 + n / 40).collect::<Vec<_>>());
+        for (index, &weight) in weights.iter().enumerate() {
+            sizes.add(weight);
+            let mut latest = weights[index.saturating_sub(KEPT - 1)..=index].to_vec();
+            latest.sort_unstable();
+            assert_eq!(u64::from(sizes.median), latest[latest.len() / 2]);
+        }
+    }
+}
