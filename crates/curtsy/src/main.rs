@@ -32,6 +32,7 @@ fn main() -> ExitCode {
     // On one core, a second thread would only add switches between the two.
     let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
     let mut builder = if has_cores { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    builder.on_thread_park(proxy::on_worker_park);
     let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(commands::dispatch(cli));
         // Blocking work, such as the shared proxy's wait for its clients, may never end.

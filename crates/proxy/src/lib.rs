@@ -39,6 +39,7 @@ mod server;
 
 mod proxy;
 
+pub use base::batch::on_worker_park;
 pub use base::descriptors::{accept_with_reserve, is_reserve_in_use};
 pub use base::local_reply::spoken;
 pub use base::notices::{NOTICES, Notice};

@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod alarm;
+pub mod batch;
 pub mod clock;
 pub mod descriptors;
 pub mod guard;

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::reply_head::{Head, Scan, complete_at_close, scan};
+use crate::base::batch::BatchGate;
 use crate::base::stream::Stream;
 
 /// Also the most that one read takes from a download.
@@ -22,6 +23,7 @@ pub struct LenientStream {
     partial: Vec<u8>,
     /// How many bytes at the front of `stream` have been checked already.
     checked: usize,
+    gate: BatchGate,
 }
 
 /// Tells the stream, which hyper owns, that a request is being sent.
@@ -37,7 +39,10 @@ impl NextHead {
 impl LenientStream {
     pub fn new(stream: Stream) -> (Self, NextHead) {
         let next_head = NextHead::default();
-        (Self { stream, next_head: next_head.clone(), partial: Vec::new(), checked: 0 }, next_head)
+        (
+            Self { stream, next_head: next_head.clone(), partial: Vec::new(), checked: 0, gate: BatchGate::default() },
+            next_head,
+        )
     }
 
     pub fn into_inner(self) -> Stream {
@@ -121,6 +126,7 @@ impl AsyncWrite for LenientStream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        ready!(self.gate.poll_pass(cx));
         Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 

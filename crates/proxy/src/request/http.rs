@@ -16,6 +16,7 @@ use super::retry::Replay;
 use super::silence::{Silence, note_connect_timeout};
 use super::upstream::UpstreamRequest;
 use super::wait::{self, Attempt};
+use crate::base::batch::BatchGate;
 use crate::base::local_reply::LocalReply;
 use crate::base::outcome::RequestOutcome;
 use crate::egress::{Connection, Exit, Failure, Penalty, PoolKey, SendError, Unprocessed, is_tls_error, unprocessed};
@@ -82,6 +83,10 @@ impl Outbound for UpstreamRequest {
             if let Some(failure) = Box::pin(exit_doubts::own_error(context, &attempt.exit, status, headers)).await {
                 return Sent::Failed(failure);
             }
+        }
+        // A refusal is judged at once, since it may stop other requests.
+        if head.response.status().is_success() {
+            BatchGate::default().pass().await;
         }
         let (reply, advice) = reply::classify(context, attempt, self, head).await;
         let is_good = reply.outcome == RequestOutcome::Ok && reply.head.status.is_success();

@@ -26,7 +26,7 @@ pub const MAX_HEAD: usize = 64 << 10;
 pub const HEAD_WITHIN: Duration = Duration::from_secs(30);
 const MAX_FIELDS: usize = 256;
 /// A connection that is quiet for this long gives hyper's buffers back until it speaks again.
-const PARK_AFTER: Duration = Duration::from_millis(100);
+const PARK_AFTER: Duration = Duration::from_millis(20);
 /// Closing with unread input sends a reset, which can overtake the reply. So that input is read for a moment.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -118,7 +118,9 @@ fn respond_unless_gone<'a>(
 ) -> impl Future<Output = std::io::Result<Response<ReplyBody>>> + use<'a> {
     // What goes through a tunnel may be sent at once, and followed by a close of the client's half.
     let watches_hang_up = request.method() != Method::CONNECT;
-    let mut reply = Box::pin(respond(client.clone(), client.activity.begin_request(), request));
+    // Unlike `Box::pin`, this builds the large future in place.
+    let place = Box::new_uninit();
+    let mut reply = Box::into_pin(Box::write(place, respond(client.clone(), client.activity.begin_request(), request)));
     poll_fn(move |cx| {
         if watches_hang_up && io.poll_hang_up(cx).is_ready() {
             return Poll::Ready(Err(std::io::ErrorKind::ConnectionAborted.into()));

@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::client::Client;
 use super::escape::RequestLine;
 use super::interim::{Form, InterimWriter, UndiciDetector};
+use crate::base::batch::BatchGate;
 use crate::base::stream::Stream;
 
 /// hyper reads and writes through a reference to it. The lock is never contended: one task does both.
@@ -32,6 +33,7 @@ struct State {
     arriving: u32,
     line: RequestLine,
     writes: u32,
+    gate: BatchGate,
     is_blocked: bool,
     muted: bool,
     interim: InterimWriter,
@@ -57,6 +59,7 @@ impl<'a> HyperIo<'a> {
             arriving: begun,
             line: RequestLine::default(),
             writes: 0,
+            gate: BatchGate::default(),
             is_blocked: false,
             muted: false,
             interim: InterimWriter::default(),
@@ -128,6 +131,16 @@ impl<'a> HyperIo<'a> {
     }
 }
 
+impl State {
+    fn poll_write(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>], may_yield: bool) -> Poll<io::Result<usize>> {
+        if may_yield {
+            ready!(self.gate.poll_pass(cx));
+        }
+        ready!(self.interim.poll_finish(cx, &mut self.stream))?;
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+}
+
 impl AsyncRead for &HyperIo<'_> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (state, before) = (&mut *self.state.lock(), buffer.filled().len());
@@ -165,11 +178,8 @@ impl AsyncWrite for &HyperIo<'_> {
             state.muted = true;
             return Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()));
         }
-        let State { interim, stream, .. } = &mut *state;
-        let written = match interim.poll_finish(cx, stream)? {
-            Poll::Ready(()) => Pin::new(stream).poll_write_vectored(cx, slices),
-            Poll::Pending => Poll::Pending,
-        };
+        // Only a reply's last write yields: if its body failed meanwhile, hyper would drop what it had not written.
+        let written = state.poll_write(cx, slices, !self.client.activity.is_busy());
         state.is_blocked = written.is_pending();
         state.writes = state.writes.wrapping_add(written.is_ready().into());
         written
