@@ -45,6 +45,10 @@ pub struct Used {
 }
 
 impl Used {
+    pub fn has_retry(&self, limits: Limits) -> bool {
+        limits.retries.is_some_and(|retries| self.retries < retries)
+    }
+
     /// Whether an experiment may send the request again. Its first repeat is free, and any other costs a retry.
     pub fn has_repeat(&self, retries: u32) -> bool {
         !self.has_repeated || self.retries < retries
@@ -86,7 +90,7 @@ pub fn decide(
     earliest_retry: impl FnOnce() -> Option<Moment>,
 ) -> Next {
     let may_resend = replay.may_resend();
-    let has_retry = limits.retries.is_some_and(|retries| used.retries < retries);
+    let has_retry = used.has_retry(limits);
     match cause {
         RetryCause::ConnectionLost if replay.is_available && !used.redial => {
             used.redial = true;

@@ -95,7 +95,7 @@ impl<'a> Silence<'a> {
         if !self.is_dropped || !may_wait {
             return may_wait;
         }
-        if self.can_be_sent_again() {
+        if attempt.has_retry && self.request.is_safe_to_repeat(&context.rule.policy) {
             return false;
         }
         // The pace must hear of it now. The client loses nothing if its request is listened to for longer.
@@ -118,12 +118,6 @@ impl<'a> Silence<'a> {
             control::spawn_control(context, kept, attempt.exit.clone(), until);
         }
         stall
-    }
-
-    fn can_be_sent_again(&self) -> bool {
-        let retries = self.context.retry_limits().retries;
-        self.request.is_safe_to_repeat(&self.context.rule.policy)
-            && retries.is_some_and(|retries| self.context.attempts < retries)
     }
 }
 

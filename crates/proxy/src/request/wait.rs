@@ -22,6 +22,8 @@ pub struct Attempt {
     pub exit: Arc<Exit>,
     /// A request has been written under this permit, or was about to be.
     pub has_departed: bool,
+    /// The request may be tried again if this attempt fails.
+    pub has_retry: bool,
     pub began: Moment,
 }
 
@@ -103,7 +105,7 @@ async fn wait(context: &mut RequestContext) -> Result<Attempt, LocalReply> {
         }
         let Some(permit) = wait_for_a_permit(context, only.as_deref()).await? else { continue };
         if let Some(exit) = exit_for(context, &permit, only.as_deref()) {
-            return Ok(Attempt { permit, exit, has_departed: false, began: context.now() });
+            return Ok(Attempt { permit, exit, has_departed: false, has_retry: false, began: context.now() });
         }
         must_name_exit = permit.is_lent();
     }
