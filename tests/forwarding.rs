@@ -1,5 +1,7 @@
 //! What reaches a site, and what comes back, in HTTP/1.1.
 
+use rustix::process::Signal;
+
 use crate::harness::*;
 
 #[test]
@@ -182,5 +184,29 @@ fn ipv6_sites_are_reached_and_certified() {
     for is_secure in [false, true] {
         let site = Site::answering("[::1]:0", is_secure, |request, _| reply(200, &[], request.field("host").unwrap()));
         curtsy.get(&site.url("/")).is_ok().says(&site.origin());
+    }
+}
+
+#[test]
+fn a_busy_proxy_writes_each_reply_before_it_closes_or_opens_a_tunnel() {
+    let (site, curtsy) = (Site::http(|_, _| reply(200, &[], "hello")), Curtsy::unpaced(""));
+    let (url, upgrade) = (site.url("/"), "Connection: Upgrade, close\r\nUpgrade: h2c");
+    let requests = [
+        (200, format!("GET {url} HTTP/1.1\r\nConnection: close\r\n\r\n")),
+        (200, format!("POST {url} HTTP/1.1\r\n{upgrade}\r\nContent-Length: 2\r\n\r\nhi")),
+        // Refused before its body has come.
+        (400, format!("POST {url} HTTP/1.1\r\n{upgrade}\r\nCurtsy-Max-Wait: soon\r\nContent-Length: 2\r\n\r\n")),
+        (200, format!("CONNECT {} HTTP/1.1\r\n\r\n", site.origin())),
+        (200, format!("CONNECT {} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", site.origin())),
+    ];
+    let mut clients: Vec<_> = requests.iter().cycle().take(150).map(|request| (request, curtsy.connect())).collect();
+    // They are all ready at once when it goes on.
+    curtsy.signal(Signal::STOP);
+    for ((_, request), client) in &mut clients {
+        client.send(request);
+    }
+    curtsy.signal(Signal::CONT);
+    for ((status, request), mut client) in clients {
+        assert_eq!(client.head().map(|head| head.status()), Some(*status), "{request}");
     }
 }

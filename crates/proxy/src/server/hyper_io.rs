@@ -1,10 +1,11 @@
 //! Telling what an HTTP/1.1 connection is doing from the bytes that pass, since hyper does not say.
 //!
-//! This relies on three habits of hyper's, and a test in `tests/bad_input.rs` fails if an update changes one:
+//! This relies on four habits of hyper's, and an end-to-end test fails if an update changes one:
 //!
 //! - It writes outside a request only to refuse a malformed one (`malformed_requests_are_told_what_is_wrong`).
 //! - It flushes when a reply ends (`a_malformed_request_after_a_good_one_is_told_too`).
 //! - It reads a head as it arrives (`a_head_that_trickles_is_cut_off_after_thirty_seconds`).
+//! - It waits for a write that yielded (`a_busy_proxy_writes_each_reply_before_it_closes_or_opens_a_tunnel`).
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
