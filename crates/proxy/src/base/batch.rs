@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_single_client_soon_stops_yielding_however_busy_the_worker_was() {
-        assert!((0..1000).map(|_| yields()).last().unwrap());
+        assert_eq!((0..1000).filter(|_| yields()).count(), 1000 - usize::from(BUSY_FROM));
         let request = |_| {
             on_worker_park();
             let to_site = yields();
