@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_single_client_soon_stops_yielding_however_busy_the_worker_was() {
+    fn a_single_client_yields_in_one_request_however_busy_the_worker_was() {
         assert_eq!((0..1000).filter(|_| yields()).count(), 1000 - usize::from(BUSY_FROM));
         let request = |_| {
             on_worker_park();
@@ -70,7 +70,7 @@ mod tests {
             on_worker_park();
             to_site | yields() | yields()
         };
-        assert_eq!((0..100).map(request).collect::<Vec<_>>().iter().rposition(|&yielded| yielded), Some(1));
+        assert_eq!([0; 5].map(request), [true, false, false, false, false]);
     }
 
     #[tokio::test]
