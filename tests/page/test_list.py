@@ -1,5 +1,6 @@
 """Finding an origin and opening it: by search, by sorting, with a keyboard and on a phone."""
 
+import re
 import time
 
 from page_rig import PHONE, Curtsy, Start, refresh
@@ -58,7 +59,9 @@ def test_sorting_agrees_with_the_states_and_the_times_on_show(page: Page, start:
     curtsy.fetch(f"http://shop.test:{port}/")
     page.goto(curtsy.url)
     page.get_by_role("button", name="State").click()
-    expect(page.locator("#origins .word")).to_have_text(["paused", "held 10m", "measuring", "cruising"])
+    # A hold lasts up to a tenth longer than was asked.
+    held = re.compile(r"^held 1[01]m$")
+    expect(page.locator("#origins .word")).to_have_text(["paused", held, "measuring", "cruising"])
 
     # The daemon sorts by its own clock, on which every use in the last three seconds is "now".
     time.sleep(max(idle_from - time.monotonic(), 0))
