@@ -71,6 +71,7 @@ pub(super) async fn forward_with<O: Outbound>(
         };
         attempt.has_retry = used.has_retry(context.retry_limits());
         let sent = outbound.send(context, &mut attempt).await;
+        let (replay, limits) = (outbound.replay(context), context.retry_limits());
         let is_connection_lost = matches!(sent, Sent::ConnectionLost(_));
         let (result, cause) = match sent {
             Sent::Deferred => continue,
@@ -78,7 +79,6 @@ pub(super) async fn forward_with<O: Outbound>(
             Sent::Answered(reply, advice) => (Ok(reply), RetryCause::Site(advice)),
             Sent::ConnectionLost(failure) | Sent::Failed(failure) => {
                 if is_connection_lost {
-                    let (replay, limits) = (outbound.replay(context), context.retry_limits());
                     let next = retry::decide(RetryCause::ConnectionLost, replay, limits, used, || None);
                     if next == Next::Redial {
                         redial = Some(attempt);
@@ -89,7 +89,6 @@ pub(super) async fn forward_with<O: Outbound>(
                 (Err(failure.reply(&context.target, &attempt.exit.name)), cause)
             }
         };
-        let (replay, limits) = (outbound.replay(context), context.retry_limits());
         match retry::decide(cause, replay, limits, used, || attempt.permit.claim_retry()) {
             Next::Failover | Next::Redial => {}
             Next::Retry { delay } => {
